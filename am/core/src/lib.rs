@@ -1,0 +1,1 @@
+//! The AM's pure core: events, state machines and scheduling.

@@ -1,0 +1,1 @@
+//! The AM's shell: connections, timers and the journal.

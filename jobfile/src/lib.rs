@@ -1,0 +1,1 @@
+//! Job files: parsing, checking and planning.

@@ -1,0 +1,1 @@
+//! QUIC, identities and framing.

@@ -1,0 +1,53 @@
+//! Requests to the AM. Each has a stream of its own, and any can be answered with
+//! [`Response::Refused`].
+
+use crate::control::WorkerInfo;
+use crate::plan::JobPlan;
+use crate::status::{JobStatus, LogLine, Transition, WorkerStatus};
+use crate::{BlobHash, Failure, JobId, WorkerId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Workers only. Answered by `Joined`; see [`control`](crate::control).
+    Join(WorkerInfo),
+    /// Workers only. Answered by `Blob`, which the blob's raw bytes follow.
+    GetBlob(BlobHash),
+    /// Answered by `MissingBlobs`.
+    FindBlobs(Vec<BlobHash>),
+    /// Followed by `size` raw bytes. Answered by `Done`.
+    PutBlob { hash: BlobHash, size: u64 },
+    /// Answered by `Submitted` once the job is durable. The plan's blobs must have been put.
+    /// Sending a `token` again gives the job that it started.
+    Submit { token: u128, plan: Box<JobPlan> },
+    /// Answered by `Jobs`, oldest first.
+    Jobs,
+    /// Answered by `Workers`.
+    Workers,
+    /// Answered by `Status`.
+    Status(JobId),
+    /// Answered by a `Status` at once, then one about every 100 ms if it has changed. The last,
+    /// sent without delay, shows the job ended.
+    Watch(JobId),
+    /// Answered by `Done` once the request is durable.
+    Cancel(JobId),
+    /// Answered by any number of `Logs`, then `Done`: at once, or with `follow` when the job ends.
+    Logs { job: JobId, follow: bool },
+    /// Answered by any number of `Events`, then `Done`.
+    Events(JobId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    Refused(Failure),
+    Done,
+    Joined(WorkerId),
+    Blob { size: u64 },
+    MissingBlobs(Vec<BlobHash>),
+    Submitted(JobId),
+    Jobs(Vec<JobStatus>),
+    Workers(Vec<WorkerStatus>),
+    Status(Box<JobStatus>),
+    Logs(Vec<LogLine>),
+    Events(Vec<Transition>),
+}

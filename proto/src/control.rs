@@ -1,0 +1,214 @@
+//! The conversation between the AM and a worker.
+//!
+//! A worker opens one stream, sends [`Request::Join`](crate::client::Request::Join) and gets
+//! [`Response::Joined`](crate::client::Response::Joined). From then on that stream carries
+//! [`ToWorker`] one way and [`FromWorker`] the other, in order. When it breaks, the AM counts the
+//! worker as lost, and the worker drops all its work and joins again under a new id.
+
+use crate::plan::{EdgeId, JobPlan, OutputId};
+use crate::status::{LogLine, Metrics};
+use crate::{AttemptId, CallId, Failure, Fence, JobId, VertexId, WorkerId};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerInfo {
+    /// The host name that splits' locality hints are matched against.
+    pub host: String,
+    /// Where other workers fetch shuffle data, as `HOST:PORT`.
+    pub address: String,
+    pub slots: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToWorker {
+    /// Precedes every other message about the job on this stream.
+    OpenJob { job: JobId, fence: Fence, plan: Arc<JobPlan> },
+    /// The job has ended: drop its attempts, calls and shuffle data, and report nothing more.
+    CloseJob(JobId),
+    /// Answered by exactly one [`Report::ended`] entry.
+    Launch(Box<Launch>),
+    /// Stop the attempt. An attempt that is unknown or has ended is ignored.
+    Kill(AttemptId),
+    /// News of where a vertex's finished tasks left their edge output, oldest first. A worker is
+    /// told each piece once, however many consumers it runs, so a launch need not list producers.
+    Locations { job: JobId, vertex: VertexId, updates: Vec<LocationUpdate> },
+    /// No task will read this edge's data again: delete it.
+    Release { job: JobId, edge: EdgeId },
+    CommitAnswer { attempt: AttemptId, answer: CommitAnswer },
+    /// Run an initializer or committer, outside the task slots. Answered by exactly one
+    /// [`FromWorker::CallEnded`].
+    Call { id: CallId, call: Arc<Call> },
+    /// Stop a call early, if it is still running.
+    CancelCall(CallId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromWorker {
+    Report(Report),
+    /// An attempt has written all its sinks' records and asks to finish as its task's winner.
+    MayCommit(AttemptId),
+    CallEnded { id: CallId, result: Result<CallOutput, Failure> },
+    Logs { job: JobId, lines: Vec<LogLine> },
+}
+
+/// Sent when an attempt ends, and regularly while any runs. `progress` is applied first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub progress: Vec<(AttemptId, Progress)>,
+    pub ended: Vec<(AttemptId, Outcome)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// How much of the input has been read, from 0 to 1.
+    pub fraction: f32,
+    /// Totals since the attempt began.
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Succeeded(Box<Produced>),
+    Failed(Failure),
+    /// The attempt stopped because it could not read what `producer` had written.
+    InputLost {
+        producer: AttemptId,
+        /// The producer's worker itself said that the data is gone or damaged. Otherwise that
+        /// worker could not be reached, which may be the consumer's own trouble.
+        certain: bool,
+        failure: Failure,
+    },
+    /// The answer to [`ToWorker::Kill`].
+    Killed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Produced {
+    pub metrics: Metrics,
+    /// One for each edge out of the vertex.
+    pub edges: Vec<EdgeSummary>,
+    pub staged: Vec<(OutputId, StagedFile)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EdgeSummary {
+    pub edge: EdgeId,
+    pub bytes: u64,
+    /// For a range edge, evenly spaced keys in ascending order.
+    pub samples: Vec<KeySample>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeySample {
+    /// The start of a key.
+    pub key: Vec<u8>,
+    /// How many bytes of records the sample stands for.
+    pub weight: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StagedFile {
+    /// Relative to the output's path.
+    pub path: String,
+    pub vertex: VertexId,
+    pub task: u32,
+    pub size: u64,
+    pub records: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub attempt: AttemptId,
+    pub fence: Fence,
+    /// How many tasks the vertex has.
+    pub parallelism: u32,
+    /// What to read of the vertex's own input.
+    pub splits: Arc<[Split]>,
+    /// For each edge into the vertex, in plan order, how many tasks its producer has. The attempt
+    /// waits for [`ToWorker::Locations`] to name those that it needs.
+    pub producers: Vec<u32>,
+    /// For each edge out of the vertex, in plan order, how many tasks its consumer has.
+    /// It is 1 where the route does not [partition at the producer].
+    ///
+    /// [partition at the producer]: crate::plan::Route::partitions_at_producer
+    pub consumers: Vec<u32>,
+    /// The keys that this task reads from range edges.
+    pub keys: KeyRange,
+}
+
+/// Keys from `start` up to but not including `end`, in byte order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyRange {
+    pub start: Vec<u8>,
+    /// Absent for no upper bound.
+    pub end: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Split {
+    /// The records of a file that start in `start..end`. `path` is absolute.
+    File { path: String, start: u64, end: u64, version: String },
+    Opaque { label: String, bytes: Vec<u8> },
+}
+
+/// The input of one task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskInput {
+    pub splits: Arc<[Split]>,
+    /// Hosts that are close to the data.
+    pub hosts: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocationUpdate {
+    pub task: u32,
+    /// Absent when the output that was announced earlier is no longer valid.
+    pub location: Option<Location>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    /// The number of the attempt that wrote the output.
+    pub attempt: u32,
+    pub worker: WorkerId,
+    pub address: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommitAnswer {
+    Yes,
+    /// Another attempt holds the grant. The asker waits and asks again; it is killed if that wins.
+    No,
+    /// The AM does not yet know that this attempt runs.
+    AskAgain,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// `slots` is the cluster's total.
+    Initialize { vertex: VertexId, slots: u32 },
+    Setup(OutputId),
+    /// `files` are ordered by vertex, then task.
+    Prepare { output: OutputId, files: Vec<StagedFile> },
+    Commit { output: OutputId, files: Vec<StagedFile>, prepared: Vec<u8> },
+    Abort(OutputId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CallOutput {
+    /// From `Initialize`. An input with a `limit` has already been merged into one task.
+    Tasks(Vec<TaskInput>),
+    /// From `Prepare`.
+    Prepared(Vec<u8>),
+    Done,
+}
+
+impl std::fmt::Display for Split {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File { path, start, end, .. } => write!(f, "{path} (bytes {start}..{end})"),
+            Self::Opaque { label, .. } => f.write_str(label),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Errors as users see them: a stable code, the cause and the fix.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// A stable error number, shown as `H0123`. `docs/errors.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Code(pub u16);
+
+impl Code {
+    pub const BAD_JOB: Self = Self(101);
+    pub const UNKNOWN_JOB: Self = Self(102);
+    pub const TOO_LATE: Self = Self(103);
+    pub const OUTPUT_BUSY: Self = Self(104);
+    pub const CANCELLED: Self = Self(105);
+    pub const LIMIT: Self = Self(106);
+
+    pub const BAD_PLUGIN: Self = Self(201);
+    pub const PLUGIN_FAILED: Self = Self(202);
+    pub const PLUGIN_PANICKED: Self = Self(203);
+    pub const OUT_OF_MEMORY: Self = Self(204);
+    pub const TIMED_OUT: Self = Self(205);
+    pub const BROKEN_CONTRACT: Self = Self(206);
+
+    pub const INPUT: Self = Self(301);
+    pub const OUTPUT: Self = Self(302);
+    pub const SHUFFLE: Self = Self(303);
+    pub const WORKER_DISK: Self = Self(304);
+
+    pub const UNREACHABLE: Self = Self(401);
+    pub const NOT_ALLOWED: Self = Self(402);
+    pub const PROTOCOL: Self = Self(403);
+    pub const WORKER_LOST: Self = Self(404);
+    pub const STORE: Self = Self(405);
+
+    pub const INTERNAL: Self = Self(901);
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "H{:04}", self.0)
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Code {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return u16::deserialize(deserializer).map(Self);
+        }
+        let text = String::deserialize(deserializer)?;
+        let number = text.strip_prefix('H').and_then(|digits| digits.parse().ok());
+        number.map(Self).ok_or_else(|| serde::de::Error::custom("expected a code such as H0101"))
+    }
+}
+
+/// Why a job, attempt or request failed. Its text may come from a plugin: escape it for display.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: Code,
+    pub message: String,
+    /// Where it happened, innermost first, such as "reading a.txt" or "vertex `split`, task 3".
+    pub context: Vec<String>,
+    pub fix: Option<String>,
+    /// Trying again cannot help.
+    pub fatal: bool,
+}
+
+impl Failure {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), context: Vec::new(), fix: None, fatal: false }
+    }
+
+    #[must_use]
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn fatal(self) -> Self {
+        Self { fatal: true, ..self }
+    }
+
+    #[must_use]
+    pub fn within(mut self, place: impl Into<String>) -> Self {
+        self.context.push(place.into());
+        self
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)?;
+        for place in &self.context {
+            write!(f, "\n  at: {place}")?;
+        }
+        match &self.fix {
+            Some(fix) => write!(f, "\n  fix: {fix}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}

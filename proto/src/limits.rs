@@ -1,0 +1,29 @@
+//! Limits that more than one crate enforces. `docs/limits.md` lists them for users.
+
+/// One message on a connection.
+pub const FRAME_BYTES: usize = 64 << 20;
+/// One plugin or side file.
+pub const BLOB_BYTES: u64 = 1 << 30;
+/// One record's key and value together, and so one line of a file.
+pub const RECORD_BYTES: usize = 64 << 20;
+/// One key on a sorted edge.
+pub const SORT_KEY_BYTES: usize = 64 << 10;
+/// One batch that a guest emits.
+pub const BATCH_BYTES: usize = 256 << 20;
+
+pub const VERTICES: usize = 1_000;
+/// The inputs, and the outputs, of one vertex.
+pub const PORTS: usize = 64;
+pub const TASKS_PER_VERTEX: u32 = 1_000_000;
+/// All that one initializer returns, which must fit in a frame.
+pub const SPLIT_BYTES: usize = 48 << 20;
+/// What a committer's `prepare` returns.
+pub const PREPARED_BYTES: usize = 16 << 20;
+/// The name of a job, vertex, edge, plugin, side file or counter.
+pub const NAME_BYTES: usize = 128;
+/// One `config` table, as JSON.
+pub const CONFIG_BYTES: usize = 1 << 20;
+/// Counter names in one attempt, and in one vertex.
+pub const COUNTERS: usize = 256;
+/// One line of a job's log, or one message from a plugin.
+pub const LOG_LINE_BYTES: usize = 8 << 10;

@@ -1,0 +1,230 @@
+//! A job as it is submitted: parameters filled in, plugins named by hash, nothing left to look up.
+
+mod check;
+
+use crate::{BlobHash, VertexId};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A plan from the network must pass [`JobPlan::check`] before anything indexes into it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobPlan {
+    pub name: String,
+    /// Producers come before their consumers.
+    pub vertices: Vec<VertexPlan>,
+    pub edges: Vec<EdgePlan>,
+    pub outputs: Vec<OutputPlan>,
+    pub side_files: BTreeMap<String, BlobHash>,
+    pub commit: CommitMode,
+    /// Whether committed output is synced to disk.
+    pub sync: bool,
+}
+
+/// An edge, by its position in [`JobPlan::edges`].
+pub type EdgeId = u32;
+/// An output, by its position in [`JobPlan::outputs`].
+pub type OutputId = u32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VertexPlan {
+    pub name: String,
+    pub processor: PluginUse,
+    /// A vertex with an input has the tasks that its initializer makes, and this is passed to it as
+    /// a wish. One with a forward edge has its producer's. Others default to the cluster's slots.
+    pub parallelism: Option<u32>,
+    pub input: Option<InputPlan>,
+    /// Several vertices may write to one output.
+    pub sinks: Vec<SinkPlan>,
+    /// How many failed attempts fail a task.
+    pub max_attempts: u32,
+}
+
+/// One offer of a plugin, with what it is given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PluginUse {
+    /// The plugin's name in the job file, for messages.
+    pub plugin: String,
+    pub component: BlobHash,
+    pub offer: String,
+    /// A JSON object.
+    pub config: String,
+    pub limits: GuestLimits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestLimits {
+    pub memory_bytes: u64,
+    /// For one call into the guest.
+    pub call_timeout_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputPlan {
+    pub initializer: PluginUse,
+    /// Absent for an initializer that reads no files.
+    pub path: Option<InputPath>,
+    pub format: Format,
+    /// Read only this many records, from the start, in one task.
+    pub limit: Option<u64>,
+}
+
+/// A file, folder or glob. Kept in two parts so that a `[` in `base` is never taken for a glob.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputPath {
+    /// The absolute folder that `written` is relative to, unless that is absolute itself.
+    pub base: String,
+    pub written: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SinkPlan {
+    /// What the processor calls it.
+    pub name: String,
+    pub output: OutputId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputPlan {
+    pub committer: PluginUse,
+    /// An absolute folder, with no `.` or `..` name and no trailing `/`.
+    pub path: String,
+    pub format: Format,
+    pub overwrite: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Format {
+    Lines,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EdgePlan {
+    pub from: VertexId,
+    pub to: VertexId,
+    /// Replaces the other vertex's name as the port's name, at both ends.
+    pub name: Option<String>,
+    pub route: Route,
+    /// The consumer gets these records in key order, merged with its other sorted inputs.
+    pub sorted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Route {
+    Hash,
+    /// Always sorted. Every range edge into a vertex shares one set of bounds.
+    Range,
+    Broadcast,
+    Forward,
+    RoundRobin,
+    Plugin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommitMode {
+    /// Outputs commit when every vertex has succeeded.
+    Job,
+    /// Each output commits when the vertices that write it have.
+    Vertex,
+}
+
+impl GuestLimits {
+    pub const DEFAULT: Self = Self { memory_bytes: 512 << 20, call_timeout_ms: 300_000 };
+    pub const MEMORY_BYTES: std::ops::RangeInclusive<u64> = 2 << 20..=4 << 30;
+    pub const CALL_TIMEOUT_MS: std::ops::RangeInclusive<u64> = 10..=86_400_000;
+}
+
+impl VertexPlan {
+    pub const DEFAULT_MAX_ATTEMPTS: u32 = 4;
+    pub const MAX_ATTEMPTS: std::ops::RangeInclusive<u32> = 1..=100;
+}
+
+impl InputPlan {
+    /// The name of the port through which a vertex reads its input.
+    pub const PORT: &str = "input";
+}
+
+impl Format {
+    pub const ALL: [Self; 1] = [Self::Lines];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lines => "lines",
+        }
+    }
+}
+
+impl Route {
+    pub const ALL: [Self; 6] =
+        [Self::Hash, Self::Range, Self::Broadcast, Self::Forward, Self::RoundRobin, Self::Plugin];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hash => "hash",
+            Self::Range => "range",
+            Self::Broadcast => "broadcast",
+            Self::Forward => "forward",
+            Self::RoundRobin => "round-robin",
+            Self::Plugin => "plugin",
+        }
+    }
+
+    /// Whether a producer must know how many tasks its consumer has before it can start.
+    pub fn partitions_at_producer(self) -> bool {
+        matches!(self, Self::Hash | Self::RoundRobin | Self::Plugin)
+    }
+}
+
+impl JobPlan {
+    pub fn vertex(&self, id: VertexId) -> &VertexPlan {
+        &self.vertices[id as usize]
+    }
+
+    pub fn edge(&self, id: EdgeId) -> &EdgePlan {
+        &self.edges[id as usize]
+    }
+
+    pub fn output(&self, id: OutputId) -> &OutputPlan {
+        &self.outputs[id as usize]
+    }
+
+    /// A vertex's input ports are its own input, if it has one, and then these.
+    pub fn edges_into(&self, vertex: VertexId) -> impl Iterator<Item = (EdgeId, &EdgePlan)> {
+        (0..).zip(&self.edges).filter(move |(_, edge)| edge.to == vertex)
+    }
+
+    /// A vertex's output ports are these, and then its sinks.
+    pub fn edges_from(&self, vertex: VertexId) -> impl Iterator<Item = (EdgeId, &EdgePlan)> {
+        (0..).zip(&self.edges).filter(move |(_, edge)| edge.from == vertex)
+    }
+
+    /// What the consumer calls this edge.
+    pub fn input_name<'a>(&'a self, edge: &'a EdgePlan) -> &'a str {
+        edge.name.as_deref().unwrap_or(&self.vertex(edge.from).name)
+    }
+
+    /// What the producer calls this edge.
+    pub fn output_name<'a>(&'a self, edge: &'a EdgePlan) -> &'a str {
+        edge.name.as_deref().unwrap_or(&self.vertex(edge.to).name)
+    }
+
+    pub fn plugin_uses(&self) -> impl Iterator<Item = &PluginUse> {
+        let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
+        (self.vertices.iter().map(|vertex| &vertex.processor))
+            .chain(inputs.map(|input| &input.initializer))
+            .chain(self.outputs.iter().map(|output| &output.committer))
+    }
+
+    /// Every plugin and side file that the job needs.
+    pub fn blobs(&self) -> std::collections::BTreeSet<BlobHash> {
+        let plugins = self.plugin_uses().map(|plugin| plugin.component);
+        plugins.chain(self.side_files.values().copied()).collect()
+    }
+}
+
+impl OutputPlan {
+    /// Whether one of the two folders is, or is inside, the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mine, theirs) = (std::path::Path::new(&self.path), std::path::Path::new(&other.path));
+        mine.starts_with(theirs) || theirs.starts_with(mine)
+    }
+}

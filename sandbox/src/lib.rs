@@ -1,0 +1,1 @@
+//! Compiles, caches, limits and calls plugins.

@@ -1,0 +1,1 @@
+//! Builds plugin source folders into components.

@@ -1,0 +1,1 @@
+//! The data path: readers, writers, partitioning, sorting and spilling.

@@ -1,0 +1,1 @@
+//! The worker: tasks, mailboxes, shuffle service and plugin calls.
