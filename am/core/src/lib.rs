@@ -1,1 +1,21 @@
-//! The AM's pure core: events, state machines and scheduling.
+//! The AM's pure core: it is handed inputs and the time, and returns effects.
+//!
+//! # Call order
+//!
+//! 1. [`Core::new`], with every [`Fact`] in the journal. Then run each of [`Core::lanes`] once.
+//! 2. [`Core::push`] each [`Input`], from any thread, and run the lanes that it names.
+//! 3. [`Core::run`] a lane, carry out its effects in order, and run the lanes that it names. Give
+//!    each lane one thread, so that one turn's effects are started before the next turn's. A caller
+//!    with a single thread uses [`Core::run_all`] instead.
+//! 4. To stop, [`Core::drain`], and go on running lanes until [`Core::is_idle`].
+//!
+//! Queries such as [`Core::status`] may be made at any time, from any thread. They wait for at most
+//! one turn of a lane. A panic is a fault in the core, and the AM must exit.
+
+mod api;
+mod dispatcher;
+mod journal;
+
+pub use api::{Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Timer, Turn, Warning};
+pub use dispatcher::Core;
+pub use journal::{Decision, Ending, Fact, JOURNAL_VERSION};

@@ -1,0 +1,218 @@
+//! What goes into the core and what comes out.
+
+use crate::Fact;
+use heddle_proto::control::{FromWorker, ToWorker, WorkerInfo};
+use heddle_proto::plan::{JobPlan, OutputId};
+use heddle_proto::{Failure, JobId, WorkerId};
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Higher than that of every earlier AM on the same store.
+    pub epoch: u64,
+    /// With 1, jobs share the central lane. With more, up to [`Config::MAX_JOB_LANES`], they are
+    /// spread by id over that many lanes of their own.
+    pub job_lanes: usize,
+    /// A lane warns when its queue reaches this depth, and again at each doubling.
+    pub deep_queue: usize,
+    /// A lane warns when one event takes this long.
+    pub slow_handler_ms: u64,
+    /// How many transitions each job keeps. Those of tasks and attempts are dropped first.
+    pub transitions: usize,
+    /// How many ended jobs are kept. The one that ended first is forgotten first.
+    pub ended_jobs: usize,
+}
+
+impl Config {
+    pub const MAX_JOB_LANES: usize = 62;
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            epoch: 1,
+            job_lanes: 1,
+            deep_queue: 100_000,
+            slow_handler_ms: 1_000,
+            transitions: 10_000,
+            ended_jobs: 1_000,
+        }
+    }
+}
+
+/// Chosen by the caller, to match an [`Effect::Reply`] with its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    /// `job` is a fresh random id. The core checks the plan; the caller, that it has the blobs.
+    /// The reply names the job, which is an earlier one if `token` has been seen before.
+    Submit {
+        request: RequestId,
+        job: JobId,
+        token: u128,
+        plan: Arc<JobPlan>,
+    },
+    /// Succeeds for a job that is already stopping or killed. Any other job that has ended, or has
+    /// decided to commit, refuses with `TOO_LATE`.
+    Cancel {
+        request: RequestId,
+        job: JobId,
+    },
+    /// The caller numbers workers, and never uses a number twice.
+    WorkerJoined {
+        worker: WorkerId,
+        info: WorkerInfo,
+    },
+    WorkerLost(WorkerId),
+    /// The core ignores [`FromWorker::Logs`]: the caller keeps logs.
+    FromWorker {
+        worker: WorkerId,
+        message: FromWorker,
+    },
+    /// An error must mean that the fact is certainly not in the journal. A caller that cannot tell
+    /// must exit instead, and leave the question to recovery.
+    Journaled {
+        receipt: Receipt,
+        result: Result<(), Failure>,
+    },
+    Timer(Timer),
+}
+
+/// Work for the caller, to be started in order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Drop the message if the worker is gone.
+    Send { worker: WorkerId, message: ToWorker },
+    /// Append the fact, after all earlier ones, and answer with [`Input::Journaled`] once it is
+    /// durable.
+    Journal { fact: Fact, receipt: Receipt },
+    /// The one answer to [`Input::Submit`] or [`Input::Cancel`].
+    Reply { request: RequestId, result: Result<JobId, Failure> },
+    /// Answer with [`Input::Timer`]. Timers are never cancelled; a late one does nothing.
+    StartTimer { after_ms: u64, timer: Timer },
+    /// The job's status now shows it ended, and its output paths are free.
+    JobEnded(JobId),
+    /// The job is no longer known, so its logs and facts may be deleted.
+    JobForgotten(JobId),
+    /// For the AM's own log.
+    Warn(Warning),
+}
+
+/// Names a journal write. Hand it back unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) job: JobId,
+    pub(crate) subject: Subject,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Submission,
+    Stop,
+    /// For one output, or for all of the job's.
+    Decision(Option<OutputId>),
+    Commit,
+    End,
+}
+
+/// Names a wait. Hand it back unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timer {
+    pub(crate) job: JobId,
+    pub(crate) purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    RepeatCommit(OutputId),
+    Abandon,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Warning {
+    DeepQueue {
+        lane: Lane,
+        depth: usize,
+    },
+    SlowHandler {
+        lane: Lane,
+        event: &'static str,
+        took_ms: u64,
+    },
+    /// Trouble that the job's outcome may not show, such as an abort that failed.
+    Job {
+        job: JobId,
+        failure: Failure,
+    },
+}
+
+/// A queue of events that are handled one at a time, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lane(pub(crate) u8);
+
+impl Lane {
+    /// Admission and scheduling, and every job unless jobs have lanes of their own.
+    pub const CENTRAL: Self = Self(0);
+    /// Progress reports, which are many and must not delay anything else.
+    pub const PROGRESS: Self = Self(1);
+
+    /// The lane's position in [`Core::lanes`](crate::Core::lanes).
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// A set of lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lanes(u64);
+
+impl Lanes {
+    pub(crate) fn insert(&mut self, lane: Lane) {
+        self.0 |= 1 << lane.0;
+    }
+}
+
+impl Iterator for Lanes {
+    type Item = Lane;
+
+    fn next(&mut self) -> Option<Lane> {
+        let lowest = (self.0 != 0).then(|| Lane(self.0.trailing_zeros() as u8))?;
+        self.0 &= self.0 - 1;
+        Some(lowest)
+    }
+}
+
+/// What came of one [`Core::run`](crate::Core::run).
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Turn {
+    pub effects: Vec<Effect>,
+    /// The lanes that now have events to run. They include this one if it has more.
+    pub wake: Lanes,
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::CENTRAL => f.write_str("the central lane"),
+            Self::PROGRESS => f.write_str("the progress lane"),
+            Self(number) => write!(f, "job lane {}", number - 1),
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DeepQueue { lane, depth } => write!(f, "{depth} events are waiting on {lane}"),
+            Self::SlowHandler { lane, event, took_ms } => {
+                write!(f, "the event `{event}` held up {lane} for {took_ms} ms")
+            }
+            // Escaped, because the text may come from a plugin.
+            Self::Job { job, failure } => write!(f, "job {job}: {:?}", failure.to_string()),
+        }
+    }
+}
