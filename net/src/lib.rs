@@ -1,1 +1,20 @@
-//! QUIC, identities and framing.
+//! QUIC between the members of a cluster: identities, connections and framed streams.
+//!
+//! Both ends of a connection prove with a certificate that they belong to the same cluster, and in
+//! which [`Role`]. What a role may ask for, and what the messages mean, is up to the caller.
+
+mod authority;
+mod connection;
+mod endpoint;
+mod error;
+mod hello;
+mod identity;
+mod stream;
+mod transport;
+
+pub use authority::{Authority, init_cluster};
+pub use connection::Connection;
+pub use endpoint::{Endpoint, Incoming};
+pub use error::NetError;
+pub use identity::{Identity, Role};
+pub use stream::{Receiver, Sender};
