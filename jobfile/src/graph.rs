@@ -1,0 +1,135 @@
+//! The rules about how vertices are joined, and an order to list them in.
+
+use crate::error::{At, Problem, Span, quoted};
+use crate::suggest::suggest;
+use crate::vertex::VertexSpec;
+use heddle_proto::limits::PORTS;
+use heddle_proto::plan::{InputPlan, Route};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Checks the edges, and puts producers before consumers, otherwise keeping the file's order.
+pub(crate) fn in_order(vertices: Vec<VertexSpec>) -> Result<Vec<VertexSpec>, Problem> {
+    let producers = producers(&vertices)?;
+    let ranks = ranks(&vertices, &producers)?;
+    check_ports(&vertices, &producers)?;
+    vertices.iter().try_for_each(check_forward)?;
+    let mut ranked: Vec<_> = ranks.into_iter().zip(vertices).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    Ok(ranked.into_iter().map(|(_, vertex)| vertex).collect())
+}
+
+/// For each edge of each vertex, the index of the vertex that it comes from.
+fn producers(vertices: &[VertexSpec]) -> Result<Vec<Vec<usize>>, Problem> {
+    let indexes: BTreeMap<_, _> =
+        vertices.iter().map(|vertex| vertex.name.value.as_str()).zip(0..).collect();
+    let look_up = |from: &At<String>| {
+        indexes.get(from.value.as_str()).copied().ok_or_else(|| {
+            from.problem(format!("unknown vertex {}", quoted(&from.value))).help(suggest(
+                &from.value,
+                "vertices",
+                indexes.keys().copied(),
+            ))
+        })
+    };
+    let of_vertex = |vertex: &VertexSpec| vertex.edges.iter().map(|e| look_up(&e.from)).collect();
+    vertices.iter().map(of_vertex).collect()
+}
+
+/// Each vertex's place in the order, by a depth-first walk against the edges.
+fn ranks(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<Vec<usize>, Problem> {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Visit {
+        Ahead,
+        OnPath,
+        Done,
+    }
+    let mut visits = vec![Visit::Ahead; vertices.len()];
+    let mut ranks = vec![0; vertices.len()];
+    let mut next_rank = 0;
+    for start in 0..vertices.len() {
+        if visits[start] == Visit::Done {
+            continue;
+        }
+        // Each step holds a vertex and the next of its edges to follow.
+        let mut path = vec![(start, 0)];
+        while let Some((vertex, edge)) = path.pop() {
+            let Some(&producer) = producers[vertex].get(edge) else {
+                visits[vertex] = Visit::Done;
+                ranks[vertex] = next_rank;
+                next_rank += 1;
+                continue;
+            };
+            visits[vertex] = Visit::OnPath;
+            path.push((vertex, edge + 1));
+            match visits[producer] {
+                Visit::Ahead => path.push((producer, 0)),
+                Visit::Done => {}
+                Visit::OnPath => {
+                    let between = path.iter().rev().map(|step| step.0);
+                    let names: Vec<_> = (Some(producer).into_iter())
+                        .chain(between.take_while(|&step| step != producer))
+                        .chain(Some(producer))
+                        .map(|step| vertices[step].name.value.as_str())
+                        .collect();
+                    return Err((vertices[vertex].edges[edge].from)
+                        .problem(format!("the edges form a cycle: {}", quoted(names.join(" -> "))))
+                        .help("remove one of them: records cannot return to a vertex"));
+                }
+            }
+        }
+    }
+    Ok(ranks)
+}
+
+fn check_ports(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<(), Problem> {
+    let mut outputs = vec![Vec::new(); vertices.len()];
+    for (index, vertex) in vertices.iter().enumerate() {
+        let mut inputs: Vec<_> =
+            vertex.input.iter().map(|input| (InputPlan::PORT, &input.span)).collect();
+        for (edge, &producer) in vertex.edges.iter().zip(&producers[index]) {
+            let At { value: input_name, span } = edge.name.as_ref().unwrap_or(&edge.from);
+            inputs.push((input_name, span));
+            let output_name = edge.name.as_ref().unwrap_or(&vertex.name);
+            outputs[producer].push((output_name.value.as_str(), span));
+        }
+        check_distinct(vertex, "input", &inputs)?;
+        outputs[index].extend(vertex.sinks.iter().map(|(name, _)| (&*name.value, &name.span)));
+    }
+    vertices.iter().zip(outputs).try_for_each(|(it, ports)| check_distinct(it, "output", &ports))
+}
+
+fn check_distinct(vertex: &VertexSpec, kind: &str, ports: &[(&str, &Span)]) -> Result<(), Problem> {
+    let vertex = quoted(&vertex.name.value);
+    if let Some(&(_, span)) = ports.get(PORTS) {
+        return Err(Problem::new(
+            span.clone(),
+            format!("vertex {vertex} has over {PORTS} {kind}s"),
+        )
+        .help("spread them over more vertices"));
+    }
+    let mut seen = BTreeSet::new();
+    match ports.iter().find(|(name, _)| !seen.insert(name)) {
+        None => Ok(()),
+        Some(&(name, span)) => {
+            let message = format!("vertex {vertex} has two {kind}s named {}", quoted(name));
+            Err(Problem::new(span.clone(), message)
+                .help("rename one; an edge takes a `name` beside its `route`"))
+        }
+    }
+}
+
+fn check_forward(vertex: &VertexSpec) -> Result<(), Problem> {
+    let Some(edge) = vertex.edges.iter().find(|edge| edge.route == Route::Forward) else {
+        return Ok(());
+    };
+    let (key, span) = match (&vertex.input, &vertex.parallelism) {
+        (Some(input), _) => ("input", &input.span),
+        (None, Some(parallelism)) => ("parallelism", &parallelism.span),
+        (None, None) => return Ok(()),
+    };
+    let message = format!(
+        "the forward edge from {} decides this vertex's tasks, so it cannot have `{key}`",
+        quoted(&edge.from.value)
+    );
+    Err(Problem::new(span.clone(), message).help(format!("remove `{key}`, or use another route")))
+}

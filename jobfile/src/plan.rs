@@ -1,0 +1,147 @@
+//! Joins a job file with what its plugins offer.
+
+use crate::Options;
+use crate::error::{NOWHERE, Problem, quoted};
+use crate::spec::JobSpec;
+use crate::suggest::suggest;
+use crate::vertex::{InputSpec, OutputSpec, UseSpec, VertexSpec};
+use heddle_proto::plan::{
+    EdgePlan, InputPlan, JobPlan, OutputPlan, PluginUse, Route, SinkPlan, VertexPlan,
+};
+use heddle_proto::{BlobHash, VertexId};
+use std::collections::BTreeMap;
+
+/// What the caller found out about the things that a job file names.
+#[derive(Clone, Debug, Default)]
+pub struct Resolved {
+    /// One for each of [`JobFile::plugins`](crate::JobFile::plugins).
+    pub plugins: BTreeMap<String, Plugin>,
+    /// One for each of [`JobFile::side_files`](crate::JobFile::side_files).
+    pub side_files: BTreeMap<String, BlobHash>,
+    /// The absolute folder that stands in for an output of `-`. Without it, `-` is refused.
+    pub stdout_folder: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plugin {
+    pub component: BlobHash,
+    pub offers: Vec<Offer>,
+}
+
+/// One entry of a plugin's catalog.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub name: String,
+    pub kind: String,
+    pub traits: Vec<String>,
+}
+
+pub(crate) fn build(
+    spec: &JobSpec,
+    options: &Options,
+    resolved: &Resolved,
+) -> Result<JobPlan, Problem> {
+    let ids: BTreeMap<_, VertexId> =
+        spec.vertices.iter().map(|vertex| vertex.name.value.as_str()).zip(0..).collect();
+    let mut vertices = Vec::new();
+    let mut edges = Vec::new();
+    for vertex in &spec.vertices {
+        let (processor, offer) = resolved.find(&vertex.processor, "processor")?;
+        let grouped = offer.traits.iter().any(|it| it == "grouped");
+        edges.extend(edges_into(vertex, grouped, &ids)?);
+        let input = vertex.input.as_ref().map(|input| resolved.input(input, options.limit));
+        vertices.push(VertexPlan {
+            name: vertex.name.value.clone(),
+            processor,
+            parallelism: vertex.parallelism.as_ref().map(|tasks| tasks.value),
+            input: input.transpose()?,
+            sinks: (vertex.sinks.iter())
+                .map(|(name, output)| SinkPlan { name: name.value.clone(), output: *output })
+                .collect(),
+            max_attempts: vertex.max_attempts,
+        });
+    }
+    let plan = JobPlan {
+        name: spec.name.clone(),
+        vertices,
+        edges,
+        outputs: spec.outputs.iter().map(|it| resolved.output(it)).collect::<Result<_, _>>()?,
+        side_files: resolved.side_files.clone(),
+        commit: spec.commit,
+        sync: !options.no_sync,
+    };
+    plan.check().map_err(|failure| Problem::from_failure(failure, None))?;
+    Ok(plan)
+}
+
+fn edges_into(
+    vertex: &VertexSpec,
+    grouped: bool,
+    ids: &BTreeMap<&str, VertexId>,
+) -> Result<Vec<EdgePlan>, Problem> {
+    let has_range = vertex.edges.iter().any(|edge| edge.route == Route::Range);
+    let mut edges = Vec::new();
+    for edge in &vertex.edges {
+        let sorted = edge.sorted.unwrap_or(match edge.route {
+            Route::Range => true,
+            Route::Broadcast => false,
+            Route::Hash | Route::Forward | Route::RoundRobin | Route::Plugin => grouped,
+        });
+        if sorted && has_range && edge.route == Route::Hash {
+            return Err((edge.from)
+                .problem("hash and range edges send equal keys to different tasks")
+                .help("use one route for all the edges whose keys must meet"));
+        }
+        edges.push(EdgePlan {
+            from: ids[edge.from.value.as_str()],
+            to: ids[vertex.name.value.as_str()],
+            name: edge.name.as_ref().map(|name| name.value.clone()),
+            route: edge.route,
+            sorted,
+        });
+    }
+    Ok(edges)
+}
+
+impl Resolved {
+    fn input(&self, input: &InputSpec, limit: Option<u64>) -> Result<InputPlan, Problem> {
+        let (initializer, _) = self.find(&input.initializer, "initializer")?;
+        Ok(InputPlan { initializer, path: input.path.clone(), format: input.format, limit })
+    }
+
+    fn output(&self, output: &OutputSpec) -> Result<OutputPlan, Problem> {
+        let (committer, _) = self.find(&output.committer, "committer")?;
+        let path = output.path.value.as_ref().or(self.stdout_folder.as_ref()).ok_or_else(|| {
+            (output.path)
+                .problem("an output of `-` works only with `heddle run`")
+                .help("name a folder that the workers can reach")
+        })?;
+        let OutputSpec { format, overwrite, .. } = *output;
+        Ok(OutputPlan { committer, path: path.clone(), format, overwrite })
+    }
+
+    fn find(&self, wanted: &UseSpec, kind: &str) -> Result<(PluginUse, &Offer), Problem> {
+        let plugin = self.plugins.get(&wanted.plugin).ok_or_else(|| {
+            Problem::new(NOWHERE, format!("the plugin {} was not loaded", quoted(&wanted.plugin)))
+        })?;
+        let of_kind = || plugin.offers.iter().filter(|offer| offer.kind == kind);
+        let Some(offer) = of_kind().find(|offer| offer.name == wanted.offer) else {
+            let (plugin_name, name) = (quoted(&wanted.plugin), quoted(&wanted.offer));
+            let mut message = format!("the plugin {plugin_name} has no {kind} named {name}");
+            if let Some(other) = plugin.offers.iter().find(|offer| offer.name == wanted.offer) {
+                message += &format!("; that is of the kind {}", quoted(&other.kind));
+            }
+            let names = of_kind().map(|offer| offer.name.as_str());
+            let advice = suggest(&wanted.offer, &format!("{kind}s in {plugin_name}"), names);
+            return Err(Problem::new(wanted.span.clone(), message).help(advice));
+        };
+        let found = PluginUse {
+            plugin: wanted.plugin.clone(),
+            component: plugin.component,
+            offer: wanted.offer.clone(),
+            config: wanted.config.clone(),
+            limits: wanted.limits,
+        };
+        Ok((found, offer))
+    }
+}

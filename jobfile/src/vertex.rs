@@ -1,0 +1,224 @@
+//! One `[vertex.NAME]` table, with its input, edges and outputs.
+
+use crate::STOCK;
+use crate::error::{At, Problem, Span, quoted};
+use crate::node::{Node, Table, check_name};
+use crate::paths::Bases;
+use heddle_proto::limits::{TASKS_PER_VERTEX, VERTICES};
+use heddle_proto::plan::{Format, GuestLimits, InputPath, OutputId, Route, VertexPlan};
+use heddle_proto::units::{parse_duration, parse_size};
+
+const VERTEX_KEYS: &[&str] = &[
+    "processor",
+    "input",
+    "from",
+    "output",
+    "outputs",
+    "parallelism",
+    "config",
+    "memory",
+    "call_timeout",
+    "max_attempts",
+];
+const INPUT_KEYS: &[&str] = &["path", "format", "initializer", "config", "memory", "call_timeout"];
+const EDGE_KEYS: &[&str] = &["route", "sorted", "name"];
+const OUTPUT_KEYS: &[&str] =
+    &["path", "format", "committer", "config", "overwrite", "memory", "call_timeout"];
+
+/// The stock plugin's initializer and committer.
+const STOCK_FILES: &str = "files";
+
+#[derive(Debug)]
+pub(crate) struct VertexSpec {
+    pub(crate) name: At<String>,
+    pub(crate) processor: UseSpec,
+    pub(crate) parallelism: Option<At<u32>>,
+    pub(crate) max_attempts: u32,
+    pub(crate) input: Option<InputSpec>,
+    pub(crate) edges: Vec<EdgeSpec>,
+    pub(crate) sinks: Vec<(At<String>, OutputId)>,
+}
+
+/// A processor, initializer or committer, with what it is given.
+#[derive(Debug)]
+pub(crate) struct UseSpec {
+    pub(crate) plugin: String,
+    pub(crate) offer: String,
+    pub(crate) config: String,
+    pub(crate) limits: GuestLimits,
+    pub(crate) span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct InputSpec {
+    pub(crate) initializer: UseSpec,
+    pub(crate) path: Option<InputPath>,
+    pub(crate) format: Format,
+    pub(crate) span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct EdgeSpec {
+    pub(crate) from: At<String>,
+    pub(crate) name: Option<At<String>>,
+    pub(crate) route: Route,
+    pub(crate) sorted: Option<bool>,
+}
+
+#[derive(Debug)]
+pub(crate) struct OutputSpec {
+    pub(crate) committer: UseSpec,
+    /// An absolute folder, or `None` for standard output.
+    pub(crate) path: At<Option<String>>,
+    pub(crate) format: Format,
+    pub(crate) overwrite: bool,
+}
+
+/// Reads vertices one by one, and gathers their outputs, which they may share.
+pub(crate) struct VertexReader<'a> {
+    bases: &'a Bases<'a>,
+    overwrite_all: bool,
+    outputs: Vec<OutputSpec>,
+}
+
+impl<'a> VertexReader<'a> {
+    pub(crate) fn new(bases: &'a Bases<'a>, overwrite_all: bool) -> Self {
+        Self { bases, overwrite_all, outputs: Vec::new() }
+    }
+
+    pub(crate) fn into_outputs(self) -> Vec<OutputSpec> {
+        self.outputs
+    }
+
+    pub(crate) fn read(&mut self, node: &Node) -> Result<VertexSpec, Problem> {
+        let name = node.name()?;
+        let table = node.table(VERTEX_KEYS, "[vertex.NAME]")?;
+        table.required("processor", "stock.pass")?;
+        let edges = table.entries_of("from", "from.VERTEX = { route = \"hash\" }")?;
+        let named_outputs = table.entries_of("outputs", "outputs.NAME = { path = \"out\" }")?;
+        let sinks = (table.get("output").into_iter().chain(&named_outputs))
+            .map(|node| Ok((node.name()?, self.output(node)?)))
+            .collect::<Result<_, Problem>>()?;
+        Ok(VertexSpec {
+            name,
+            processor: read_use(&table, "processor", node)?,
+            parallelism: table
+                .optional("parallelism", |node| Ok(node.at(node.count(1..=TASKS_PER_VERTEX)?)))?,
+            max_attempts: table
+                .optional("max_attempts", |node| node.count(VertexPlan::MAX_ATTEMPTS))?
+                .unwrap_or(VertexPlan::DEFAULT_MAX_ATTEMPTS),
+            input: table.optional("input", |node| self.input(node))?,
+            edges: edges.iter().map(read_edge).collect::<Result<_, _>>()?,
+            sinks,
+        })
+    }
+
+    fn input(&self, node: &Node) -> Result<InputSpec, Problem> {
+        let table = node.table(INPUT_KEYS, "input = { path = \"data\" }")?;
+        let initializer = read_use(&table, "initializer", node)?;
+        if initializer.plugin == STOCK {
+            table.required("path", "data")?;
+        }
+        Ok(InputSpec {
+            initializer,
+            path: table.optional("path", |node| self.bases.input(node))?,
+            format: read_format(&table)?,
+            span: node.key_span.clone(),
+        })
+    }
+
+    fn output(&mut self, node: &Node) -> Result<OutputId, Problem> {
+        let example = if node.key == "output" { "output" } else { "outputs.NAME" };
+        let table = node.table(OUTPUT_KEYS, &format!("{example} = {{ path = \"out\" }}"))?;
+        let path = table.required("path", "out")?;
+        let overwrite = table.optional("overwrite", Node::flag)?;
+        let output = OutputSpec {
+            committer: read_use(&table, "committer", node)?,
+            path: path.at(self.bases.output(path)?),
+            format: read_format(&table)?,
+            overwrite: self.overwrite_all || overwrite == Some(true),
+        };
+        match self.outputs.iter().position(|known| known.path.value == output.path.value) {
+            Some(index) if self.outputs[index].is_written_like(&output) => Ok(index as OutputId),
+            Some(_) => Err(path
+                .problem("an earlier output has the same path but other settings")
+                .help("give both the same settings to share the folder, or use another path")),
+            None if self.outputs.len() == VERTICES => {
+                Err(node.key_problem(format!("a job has at most {VERTICES} outputs")))
+            }
+            None => {
+                self.outputs.push(output);
+                Ok(self.outputs.len() as OutputId - 1)
+            }
+        }
+    }
+}
+
+impl OutputSpec {
+    fn is_written_like(&self, other: &Self) -> bool {
+        let (mine, theirs) = (&self.committer, &other.committer);
+        (self.format, self.overwrite) == (other.format, other.overwrite)
+            && (&mine.plugin, &mine.offer) == (&theirs.plugin, &theirs.offer)
+            && (&mine.config, mine.limits) == (&theirs.config, theirs.limits)
+    }
+}
+
+fn read_edge(node: &Node) -> Result<EdgeSpec, Problem> {
+    let table = node.table(EDGE_KEYS, "from.VERTEX = { route = \"hash\" }")?;
+    let route = table.required("route", "hash")?.choice(&Route::ALL.map(|r| (r.name(), r)))?;
+    let sorted = table.optional("sorted", |node| match node.flag()? {
+        false if route == Route::Range => {
+            Err(node.problem("a range edge is always sorted").help("remove `sorted`"))
+        }
+        sorted => Ok(sorted),
+    })?;
+    let name = table.optional("name", |node| {
+        node.text().and_then(|name| check_name(&name, &node.span()).map(|()| node.at(name)))
+    })?;
+    Ok(EdgeSpec { from: node.name()?, name, route, sorted })
+}
+
+fn read_format(table: &Table) -> Result<Format, Problem> {
+    let formats = Format::ALL.map(|format| (format.name(), format));
+    Ok(table.optional("format", |node| node.choice(&formats))?.unwrap_or(Format::Lines))
+}
+
+/// Reads the reference under the key `kind`, which defaults to `stock.files`, and the keys beside it.
+fn read_use(table: &Table, kind: &str, owner: &Node) -> Result<UseSpec, Problem> {
+    let (plugin, offer) = table
+        .optional(kind, read_reference)?
+        .unwrap_or_else(|| (STOCK.to_owned(), STOCK_FILES.to_owned()));
+    let memory_bytes = table.optional("memory", |node| {
+        node.parse("a size from \"2MiB\" to \"4GiB\"", |text| {
+            parse_size(text).ok().filter(|bytes| GuestLimits::MEMORY_BYTES.contains(bytes))
+        })
+    })?;
+    let call_timeout_ms = table.optional("call_timeout", |node| {
+        node.parse("a duration from \"10ms\" to \"24h\"", |text| {
+            let ms = u64::try_from(parse_duration(text).ok()?.as_millis()).ok();
+            ms.filter(|ms| GuestLimits::CALL_TIMEOUT_MS.contains(ms))
+        })
+    })?;
+    Ok(UseSpec {
+        plugin,
+        offer,
+        config: table.optional("config", Node::config)?.unwrap_or_else(|| "{}".into()),
+        limits: GuestLimits {
+            memory_bytes: memory_bytes.unwrap_or(GuestLimits::DEFAULT.memory_bytes),
+            call_timeout_ms: call_timeout_ms.unwrap_or(GuestLimits::DEFAULT.call_timeout_ms),
+        },
+        span: table.get(kind).map_or(owner.key_span.clone(), Node::span),
+    })
+}
+
+fn read_reference(node: &Node) -> Result<(String, String), Problem> {
+    let text = node.text()?;
+    match text.split_once('.') {
+        Some((plugin, offer)) if !plugin.is_empty() && !offer.is_empty() => {
+            Ok((plugin.to_owned(), offer.to_owned()))
+        }
+        _ => Err(node
+            .problem(format!("{} does not name both a plugin and its {}", quoted(text), node.key))
+            .help("write `PLUGIN.NAME`, where PLUGIN is `stock` or a key of `plugins`")),
+    }
+}

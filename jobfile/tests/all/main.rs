@@ -1,0 +1,7 @@
+//! Job files, from text on disk to a plan or a message.
+
+mod paths;
+mod plans;
+mod refusals;
+mod support;
+mod text;
