@@ -1,3 +1,68 @@
-//! The heddle command.
+//! The `heddle` command. `docs/commands.md` is its manual.
 
-fn main() {}
+mod args;
+mod client;
+mod commands;
+mod error;
+mod follow;
+mod interrupt;
+mod job;
+mod local;
+mod logging;
+mod print;
+mod sandbox;
+mod show;
+mod terminal;
+
+use args::{Cli, ClusterCommand, Command};
+use clap::Parser;
+use error::{Error, Exit, Result};
+use heddle_proto::{Code, Failure};
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let exit = match Cli::try_parse() {
+        Ok(Cli::CompilePlugin) => return heddle_sandbox::compile_main(),
+        Ok(Cli::Public(command)) => execute(*command).map_or_else(Error::report, |()| Exit::Done),
+        Err(error) => explain_usage(&error),
+    };
+    exit.into()
+}
+
+fn explain_usage(error: &clap::Error) -> Exit {
+    if error.use_stderr() {
+        // It quotes the arguments, so it goes through the escaping.
+        terminal::note(error.to_string().trim_end());
+        return Exit::Usage;
+    }
+    terminal::result(error.to_string().trim_end()).map_or_else(Error::report, |()| Exit::Done)
+}
+
+fn execute(command: Command) -> Result {
+    logging::start(matches!(command, Command::Am(_) | Command::Worker(_)))?;
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::new(Code::INTERNAL, format!("cannot start threads: {error}")))?;
+    let result = runtime.block_on(dispatch(command));
+    // An interrupted build, or a write to a stalled pipe, must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(command: Command) -> Result {
+    use commands::{check, query, run, serve, submit};
+    match command {
+        Command::Run(args) => run::run(args).await,
+        Command::Check(args) => check::check(args).await,
+        Command::Cluster(ClusterCommand::Init { dir, format }) => serve::init(&dir, format),
+        Command::Am(args) => serve::am(args).await,
+        Command::Worker(args) => serve::worker(args).await,
+        Command::Submit(args) => submit::submit(args).await,
+        Command::Jobs(args) => query::jobs(args).await,
+        Command::Workers(args) => query::workers(args).await,
+        Command::Status(args) => query::status(args).await,
+        Command::Wait(args) => query::wait(args).await,
+        Command::Cancel(args) => query::cancel(args).await,
+        Command::Logs { job, follow } => query::logs(job, follow).await,
+        Command::Events(args) => query::events(args).await,
+    }
+}

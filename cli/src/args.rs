@@ -1,0 +1,260 @@
+//! The command line. The doc comments here are the `--help` text.
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use heddle_proto::JobId;
+use heddle_proto::units::{format_size, parse_size};
+use heddle_worker::MIN_BUFFER_BYTES;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+const MOST_SLOTS: i64 = 4096;
+const MOST_LOCAL_WORKERS: i64 = 64;
+const MOST_LANES: i64 = 64;
+
+const AFTER_HELP: &str = "\
+Exit codes: 0 done, 1 the job or request failed, 2 bad usage or job file, 3 cluster unreachable.
+
+Environment:
+  HEDDLE_AM, HEDDLE_IDENTITY  Defaults for --am and --identity in client commands
+  HEDDLE_CACHE                The folder for compiled plugins
+  HEDDLE_LOG                  How much Heddle logs: off, error, warn, info, debug or trace";
+
+/// Runs dataflow jobs whose code is sandboxed WebAssembly
+#[derive(Parser)]
+#[command(name = "heddle", version, after_help = AFTER_HELP)]
+pub(crate) enum Cli {
+    #[command(flatten)]
+    Public(Box<Command>),
+    #[command(hide = true)]
+    CompilePlugin,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a job on this machine
+    Run(RunArgs),
+    /// Check a job file and print its plan
+    Check(CheckArgs),
+    /// Set up a cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
+    /// Serve as a cluster's AM (application master)
+    Am(AmArgs),
+    /// Serve as a worker
+    Worker(WorkerArgs),
+    /// Run a job on a cluster
+    Submit(SubmitArgs),
+    /// List a cluster's jobs
+    Jobs(ClientArgs),
+    /// List a cluster's workers
+    Workers(ClientArgs),
+    /// Show a job's state and counters
+    Status(JobRef),
+    /// Wait for a job to end, and fail unless it succeeds
+    Wait(JobRef),
+    /// Stop a job without committing its output
+    Cancel(JobRef),
+    /// Print what a job's plugins logged
+    Logs {
+        #[command(flatten)]
+        job: JobRef,
+        /// Keep printing until the job ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Print a job's changes of state, each with its cause
+    Events(JobRef),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClusterCommand {
+    /// Write a new cluster's keys: ca.key, am.pem, worker.pem and admin.pem
+    Init {
+        /// The folder to write them to
+        dir: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Format {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct JobArgs {
+    /// The job file, or a folder with a job.toml
+    #[arg(value_name = "JOB.toml")]
+    pub(crate) file: PathBuf,
+    /// Give a parameter a value; a path is relative to the current folder
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub(crate) set: Vec<(String, String)>,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub(crate) struct CommitArgs {
+    /// Replace output that already exists
+    #[arg(long)]
+    pub(crate) overwrite: bool,
+    /// Commit output without syncing it to disk
+    #[arg(long)]
+    pub(crate) no_sync: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Read only the first N records of each input
+    #[arg(long, value_name = "N")]
+    pub(crate) limit: Option<u64>,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+    /// How many workers to start
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=MOST_LOCAL_WORKERS))]
+    pub(crate) workers: u32,
+    #[command(flatten)]
+    pub(crate) capacity: Capacity,
+    /// Where to make the scratch folder [default: the temporary folder]
+    #[arg(long)]
+    pub(crate) dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) format: Format,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Capacity {
+    /// How many tasks a worker runs at once [default: its share of the cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_SLOTS))]
+    pub(crate) slots: Option<u32>,
+    /// How much shuffle data a worker holds before it spills to disk, such as 256MiB
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    pub(crate) buffer_memory: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct CheckArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    #[command(flatten)]
+    pub(crate) format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct AmArgs {
+    /// The cluster's am.pem
+    #[arg(long, value_name = "FILE")]
+    pub(crate) identity: PathBuf,
+    /// The UDP address to serve on, such as 0.0.0.0:7700; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    pub(crate) listen: SocketAddr,
+    /// The folder that keeps the jobs and their plugins
+    #[arg(long, value_name = "DIR", value_parser = store_folder)]
+    pub(crate) store: PathBuf,
+    /// How many threads handle events
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u16).range(1..=MOST_LANES))]
+    pub(crate) lanes: u16,
+}
+
+#[derive(Args)]
+pub(crate) struct WorkerArgs {
+    /// The cluster's worker.pem
+    #[arg(long, value_name = "FILE")]
+    pub(crate) identity: PathBuf,
+    /// The AM's address; several are tried in turn
+    #[arg(long, value_name = "ADDR", required = true, value_delimiter = ',')]
+    #[arg(value_parser = host_and_port)]
+    pub(crate) am: Vec<String>,
+    /// The UDP address to serve shuffle data on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    pub(crate) listen: SocketAddr,
+    /// The folder for shuffle data
+    #[arg(long)]
+    pub(crate) dir: PathBuf,
+    #[command(flatten)]
+    pub(crate) capacity: Capacity,
+    /// The address that other workers reach this one at, if it is not --listen
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    pub(crate) advertise: Option<String>,
+    /// The name that inputs' locality hints are matched against [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) host: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct ClientArgs {
+    /// The AM's address; several are tried at once
+    #[arg(long, env = "HEDDLE_AM", value_name = "ADDR", required = true, value_delimiter = ',')]
+    #[arg(value_parser = host_and_port, hide_env_values = true)]
+    pub(crate) am: Vec<String>,
+    /// The cluster's admin.pem
+    #[arg(long, env = "HEDDLE_IDENTITY", value_name = "FILE", hide_env_values = true)]
+    pub(crate) identity: PathBuf,
+    #[command(flatten)]
+    pub(crate) format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct SubmitArgs {
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Print the job's id and return without waiting
+    #[arg(long)]
+    pub(crate) detach: bool,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct JobRef {
+    /// The job's id, as `submit` and `jobs` print it
+    pub(crate) id: JobId,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn buffer_size(text: &str) -> Result<u64, String> {
+    match parse_size(text)? {
+        bytes if bytes >= MIN_BUFFER_BYTES => Ok(bytes),
+        _ => Err(format!("a worker needs at least {}", format_size(MIN_BUFFER_BYTES))),
+    }
+}
+
+/// Checks only the shape, since a name need not resolve until it is dialled.
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    match text.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() && is_host(host) => Ok(text.to_owned()),
+        _ => Err("write it as HOST:PORT, such as 127.0.0.1:7700"),
+    }
+}
+
+fn is_host(text: &str) -> bool {
+    !text.is_empty() && !text.contains(|c: char| c == '/' || c.is_whitespace())
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let mut found = host_and_port(text)?.to_socket_addrs().map_err(|error| error.to_string())?;
+    found.next().ok_or_else(|| "that host has no address".into())
+}
+
+fn store_folder(text: &str) -> Result<PathBuf, &'static str> {
+    match text.split_once("://") {
+        None if text.is_empty() => Err("name a folder"),
+        None => Ok(text.into()),
+        Some(("file", path)) if path.starts_with('/') => Ok(path.into()),
+        Some(_) => Err("the store must be a folder, or a file:/// URL"),
+    }
+}

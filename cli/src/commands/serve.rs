@@ -1,0 +1,80 @@
+//! The commands that make and serve a cluster.
+
+use crate::args::{AmArgs, Format, WorkerArgs};
+use crate::error::{Error, Exit, Result};
+use crate::interrupt::Interrupt;
+use crate::{sandbox, terminal};
+use heddle_am::{Am, AmConfig, StoreLocation};
+use heddle_net::{Identity, Role, init_cluster};
+use heddle_proto::{Code, Failure};
+use heddle_worker::{Worker, WorkerConfig};
+use std::path::Path;
+
+pub(crate) fn init(dir: &Path, format: Format) -> Result {
+    let files: Vec<_> = init_cluster(dir)?.iter().map(|path| path.display().to_string()).collect();
+    if format.json {
+        terminal::json(&serde_json::json!({ "files": files }))
+    } else {
+        terminal::result(&files.join("\n"))
+    }
+}
+
+pub(crate) async fn am(args: AmArgs) -> Result {
+    let stop = Interrupt::listen()?;
+    let config = AmConfig {
+        identity: load_identity(&args.identity, Role::Am)?,
+        listen: args.listen,
+        store: StoreLocation::Folder(args.store),
+        lanes: args.lanes.into(),
+    };
+    let am = Am::start(config).await.map_err(broke_down)?;
+    terminal::note(&format!("AM listening on {}", am.local_addr()));
+    let ended = serve_until(&stop, am.failed()).await;
+    am.stop().await;
+    ended
+}
+
+pub(crate) async fn worker(args: WorkerArgs) -> Result {
+    let stop = Interrupt::listen()?;
+    let config = WorkerConfig {
+        identity: load_identity(&args.identity, Role::Worker)?,
+        ams: args.am,
+        listen: args.listen,
+        advertise: args.advertise,
+        host: args.host,
+        dir: args.dir,
+        slots: args.capacity.slots_among(1),
+        buffer_bytes: args.capacity.buffer_bytes_among(1),
+        sandbox: sandbox::open()?,
+    };
+    let worker = Worker::start(config).await.map_err(broke_down)?;
+    terminal::note(&format!("Worker listening on {}", worker.local_addr()));
+    let ended = serve_until(&stop, worker.failed()).await;
+    worker.stop().await;
+    ended
+}
+
+async fn serve_until(stop: &Interrupt, failed: impl Future<Output = Failure>) -> Result {
+    tokio::select! {
+        failure = failed => Err(broke_down(failure)),
+        () = stop.requested() => {
+            tracing::info!("stopping");
+            Ok(())
+        }
+    }
+}
+
+fn broke_down(failure: Failure) -> Error {
+    Error::new(Exit::Failed, failure)
+}
+
+fn load_identity(path: &Path, role: Role) -> Result<Identity> {
+    let identity = Identity::load(path)?;
+    if identity.role() == role {
+        return Ok(identity);
+    }
+    let (path, found) = (path.display(), identity.role());
+    let failure =
+        Failure::new(Code::NOT_ALLOWED, format!("{path} has the role `{found}`, not `{role}`"));
+    Err(Error::usage(failure.fix(format!("give --identity the cluster's {}.pem", role.name()))))
+}

@@ -1,0 +1,54 @@
+//! Follows a job to its end, and reports that end.
+
+use crate::args::Format;
+use crate::client::Client;
+use crate::error::{Error, Exit, Result};
+use crate::interrupt::Interrupt;
+use crate::show::progress::Progress;
+use crate::{show, terminal};
+use heddle_proto::status::{JobStatus, State};
+use heddle_proto::{Code, JobId};
+use std::pin::pin;
+
+/// Shows progress until the job has ended.
+pub(crate) async fn watch(client: &Client, job: JobId) -> Result<JobStatus> {
+    let mut changes = client.watch(job).await?;
+    let mut progress = Progress::new();
+    loop {
+        let status = changes.status().await?;
+        if status.state.has_ended() {
+            return Ok(status);
+        }
+        progress.show(&status);
+    }
+}
+
+/// Like [`watch`], but an interrupt cancels the job.
+pub(crate) async fn attend(client: &Client, job: JobId, stop: &Interrupt) -> Result<JobStatus> {
+    let mut ended = pin!(watch(client, job));
+    tokio::select! {
+        status = &mut ended => return status,
+        () = stop.requested() => {}
+    }
+    terminal::note("Cancelling the job. Press Ctrl-C again to exit without waiting.");
+    match client.cancel(job).await {
+        Err(failure) if failure.code == Code::TOO_LATE => terminal::note(&failure.message),
+        other => other?,
+    }
+    ended.await
+}
+
+/// Prints the summary of a job that has ended, and fails unless it succeeded.
+pub(crate) fn conclude(status: &JobStatus, format: Format) -> Result {
+    let printed =
+        if format.json { terminal::json(status) } else { terminal::result(&show::job(status)) };
+    verdict(status).and(printed)
+}
+
+pub(crate) fn verdict(status: &JobStatus) -> Result {
+    match (status.state, &status.failure) {
+        (State::Succeeded, _) => Ok(()),
+        (_, Some(failure)) => Err(Error::new(Exit::Failed, failure)),
+        (state, None) => Err(Error::new(Exit::Failed, format!("the job is {}", state.name()))),
+    }
+}

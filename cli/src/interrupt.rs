@@ -1,0 +1,69 @@
+//! Ctrl-C and its kin: the first asks for a clean stop, and a second exits at once.
+
+use crate::error::{Error, Exit, Result};
+use crate::terminal;
+use heddle_proto::{Code, Failure};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// What shells report for a command that Ctrl-C ended.
+const FORCED_EXIT: i32 = 130;
+
+#[derive(Clone, Default)]
+pub(crate) struct Interrupt {
+    requested: CancellationToken,
+    scratch: Arc<OnceLock<PathBuf>>,
+}
+
+impl Interrupt {
+    /// From now on SIGINT and SIGTERM no longer end the process by themselves.
+    pub(crate) fn listen() -> Result<Self> {
+        let listen = |kind| {
+            signal(kind)
+                .map_err(|error| Error::new(Exit::Failed, format!("cannot catch signals: {error}")))
+        };
+        let mut interrupts = listen(SignalKind::interrupt())?;
+        let mut terminations = listen(SignalKind::terminate())?;
+        let this = Self::default();
+        let Self { requested, scratch } = this.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    // Only Ctrl-C insists. `timeout` and the like send SIGTERM twice in a row.
+                    Some(()) = interrupts.recv() => if requested.is_cancelled() { break },
+                    Some(()) = terminations.recv() => {}
+                    else => return,
+                }
+                requested.cancel();
+            }
+            if let Some(Err(error)) = scratch.get().map(std::fs::remove_dir_all) {
+                terminal::note(&format!("warning: cannot remove the scratch folder: {error}"));
+            }
+            std::process::exit(FORCED_EXIT);
+        });
+        Ok(this)
+    }
+
+    /// Names the folder to delete if the process has to exit without unwinding.
+    pub(crate) fn guard_scratch(&self, folder: PathBuf) {
+        self.scratch.get_or_init(|| folder);
+    }
+
+    pub(crate) async fn requested(&self) {
+        self.requested.cancelled().await;
+    }
+
+    /// Runs work that can simply be dropped when a stop is asked for.
+    pub(crate) async fn unless_requested<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.requested() => Err(Failure::new(Code::CANCELLED, "interrupted").into()),
+            result = work => result,
+        }
+    }
+}

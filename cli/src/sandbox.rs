@@ -1,0 +1,31 @@
+//! Sets up the sandbox: where it caches, and how it starts the compiler.
+
+use crate::error::{Error, Exit, Result};
+use heddle_sandbox::Sandbox;
+use std::env;
+use std::path::{Path, PathBuf};
+
+pub(crate) fn open() -> Result<Sandbox> {
+    Ok(Sandbox::new(cache_folder()?, vec![own_program()?.into(), "compile-plugin".into()])?)
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let users_caches = || {
+        (folder("XDG_CACHE_HOME").filter(|path| path.is_absolute()))
+            .or_else(|| Some(env::home_dir()?.join(".cache")))
+    };
+    folder("HEDDLE_CACHE").or_else(|| Some(users_caches()?.join("heddle"))).ok_or_else(|| {
+        Error::usage("there is no home folder to cache plugins in\n  fix: set HEDDLE_CACHE")
+    })
+}
+
+fn own_program() -> Result<PathBuf> {
+    // This stays the running program even after an upgrade has replaced its file.
+    let running = Path::new("/proc/self/exe");
+    if running.exists() {
+        return Ok(running.into());
+    }
+    env::current_exe()
+        .map_err(|error| Error::new(Exit::Failed, format!("cannot find this program: {error}")))
+}

@@ -1,0 +1,134 @@
+//! Jobs, workers, logs and events as text for people.
+
+pub(crate) mod plan;
+pub(crate) mod progress;
+mod table;
+mod words;
+
+use crate::terminal::{escape, hanging};
+use heddle_proto::status::{JobStatus, Level, LogLine, Transition, VertexStatus, WorkerStatus};
+use heddle_proto::units::format_size;
+use table::Align::{Left, Right};
+use table::table;
+
+/// One line that says how a job stands.
+pub(crate) fn headline(job: &JobStatus) -> String {
+    let (name, id, state) = (escape(&job.name), job.id, job.state.name());
+    let took = job.ended_at_ms.map(|end| words::duration(end.saturating_sub(job.submitted_at_ms)));
+    match (took, &job.waiting_for) {
+        (Some(took), _) => format!("Job {name} ({id}): {state} after {took}"),
+        (None, Some(need)) => format!("Job {name} ({id}): {state}, waiting for {}", escape(need)),
+        (None, None) => format!("Job {name} ({id}): {state}"),
+    }
+}
+
+/// All about a job but its failure.
+pub(crate) fn job(job: &JobStatus) -> String {
+    let columns = [
+        ("VERTEX", Left),
+        ("STATE", Left),
+        ("TASKS", Right),
+        ("RECORDS IN", Right),
+        ("RECORDS OUT", Right),
+        ("BYTES IN", Right),
+        ("BYTES OUT", Right),
+        ("TIME", Right),
+    ];
+    let counters: Vec<_> = job.vertices.iter().flat_map(counter_rows).collect();
+    let committed = job.outputs.iter().filter(|output| output.committed);
+    let committed: Vec<_> = committed.map(|it| format!("Output: {}", escape(&it.path))).collect();
+
+    let mut parts = vec![headline(job), table(columns, job.vertices.iter().map(vertex_row))];
+    if !counters.is_empty() {
+        parts.push(table([("VERTEX", Left), ("COUNTER", Left), ("VALUE", Right)], counters));
+    }
+    if !committed.is_empty() {
+        parts.push(committed.join("\n"));
+    }
+    parts.join("\n\n")
+}
+
+fn vertex_row(vertex: &VertexStatus) -> [String; 8] {
+    let times = vertex.started_at_ms.zip(vertex.ended_at_ms);
+    [
+        vertex.name.clone(),
+        vertex.state.name().into(),
+        tasks(vertex),
+        words::count(vertex.metrics.records_in),
+        words::count(vertex.metrics.records_out),
+        format_size(vertex.metrics.bytes_in),
+        format_size(vertex.metrics.bytes_out),
+        times.map_or("-".into(), |(start, end)| words::duration(end.saturating_sub(start))),
+    ]
+}
+
+/// The plugin's counters, then those of Heddle's own that are not zero, in parentheses.
+fn counter_rows(vertex: &VertexStatus) -> impl Iterator<Item = [String; 3]> {
+    let metrics = &vertex.metrics;
+    let own = [
+        ("(failed attempts)", vertex.failed_attempts.into(), words::count as fn(u64) -> String),
+        ("(from other workers)", metrics.remote_bytes, format_size),
+        ("(spilled to disk)", metrics.spilled_bytes, format_size),
+    ];
+    let own = own.into_iter().filter(|(_, amount, _)| *amount > 0);
+    (metrics.counters.iter().map(|(name, amount)| (name.as_str(), words::count(*amount))))
+        .chain(own.map(|(name, amount, as_text)| (name, as_text(amount))))
+        .map(|(name, amount)| [vertex.name.clone(), name.into(), amount])
+}
+
+fn tasks(vertex: &VertexStatus) -> String {
+    vertex.parallelism.map_or("-".into(), |all| format!("{}/{all}", vertex.succeeded_tasks))
+}
+
+pub(crate) fn jobs(jobs: &[JobStatus]) -> String {
+    let columns =
+        [("ID", Left), ("NAME", Left), ("STATE", Left), ("SUBMITTED", Left), ("TIME", Right)];
+    let row = |job: &JobStatus| {
+        let took = job.ended_at_ms.map(|end| end.saturating_sub(job.submitted_at_ms));
+        [
+            job.id.to_string(),
+            job.name.clone(),
+            job.state.name().into(),
+            words::time(job.submitted_at_ms, 0),
+            took.map_or("-".into(), words::duration),
+        ]
+    };
+    table(columns, jobs.iter().map(row))
+}
+
+pub(crate) fn workers(workers: &[WorkerStatus]) -> String {
+    let columns =
+        [("ID", Left), ("HOST", Left), ("ADDRESS", Left), ("BUSY SLOTS", Right), ("JOINED", Left)];
+    let row = |worker: &WorkerStatus| {
+        [
+            worker.id.to_string(),
+            worker.host.clone(),
+            worker.address.clone(),
+            format!("{}/{}", worker.busy_slots, worker.slots),
+            words::time(worker.joined_at_ms, 0),
+        ]
+    };
+    table(columns, workers.iter().map(row))
+}
+
+pub(crate) fn log_line(line: &LogLine) -> String {
+    format!("{} {}", words::time(line.at_ms, 3), brief_log_line(line))
+}
+
+pub(crate) fn brief_log_line(line: &LogLine) -> String {
+    let level = match line.level {
+        Level::Debug => "debug: ",
+        Level::Info => "",
+        Level::Warning => "warning: ",
+        Level::Error => "error: ",
+    };
+    format!("[{}] {level}{}", escape(&line.source), hanging(&line.message))
+}
+
+pub(crate) fn transition(transition: &Transition) -> String {
+    let Transition { id, cause, at_ms, entity, event, from, to, detail } = transition;
+    let cause = cause.map(|cause| format!(", caused by #{cause}")).unwrap_or_default();
+    let detail = detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
+    let time = words::time(*at_ms, 3);
+    escape(&format!("{time} #{id} {entity}: {from} -> {to} on {event}{cause}{detail}"))
+}

@@ -1,0 +1,136 @@
+//! A plan, as `heddle check` prints it.
+
+use crate::terminal::escape;
+use heddle_proto::VertexId;
+use heddle_proto::plan::{
+    CommitMode, EdgePlan, InputPath, InputPlan, JobPlan, PluginUse, Route, SinkPlan, VertexPlan,
+};
+use serde_json::{Value, json};
+use std::path::Path;
+
+pub(crate) fn as_text(plan: &JobPlan) -> String {
+    let mut lines = vec![format!("Job {}", plan.name)];
+    if plan.commit == CommitMode::Vertex {
+        lines.push("  each output commits as soon as its vertices succeed".into());
+    }
+    lines.extend(plan.side_files.keys().map(|name| format!("  side file {name}")));
+    for (id, vertex) in (0..).zip(&plan.vertices) {
+        lines.push(String::new());
+        lines.push(format!("Vertex {}", vertex.name));
+        lines.push(format!("  runs    {}", use_text(&vertex.processor)));
+        lines.push(format!("  tasks   {}", tasks_text(plan, id, vertex)));
+        lines.extend(vertex.input.iter().map(input_text));
+        lines.extend(plan.edges_into(id).map(|(_, edge)| edge_text(plan, edge)));
+        lines.extend(vertex.sinks.iter().map(|sink| sink_text(plan, sink)));
+    }
+    lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n")
+}
+
+fn use_text(plugin: &PluginUse) -> String {
+    match plugin.config.as_str() {
+        "{}" => reference(plugin),
+        config => format!("{} {config}", reference(plugin)),
+    }
+}
+
+fn tasks_text(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> String {
+    let forward = plan.edges_into(id).find(|(_, edge)| edge.route == Route::Forward);
+    match (&vertex.input, vertex.parallelism, forward) {
+        (Some(_), Some(tasks), _) => {
+            format!("as its initializer decides, which is asked for {tasks}")
+        }
+        (Some(_), None, _) => "as its initializer decides".into(),
+        (None, Some(tasks), _) => tasks.to_string(),
+        (None, None, Some((_, edge))) => format!("as many as {}", plan.vertex(edge.from).name),
+        (None, None, None) => "one for each slot".into(),
+    }
+}
+
+fn input_text(input: &InputPlan) -> String {
+    let initializer = use_text(&input.initializer);
+    match &input.path {
+        Some(path) => {
+            format!("  reads   {} ({}, {initializer})", joined(path), input.format.name())
+        }
+        None => format!("  reads   {initializer}"),
+    }
+}
+
+fn edge_text(plan: &JobPlan, edge: &EdgePlan) -> String {
+    let sorted = if edge.sorted { ", sorted" } else { "" };
+    let name = edge.name.as_ref().map(|name| format!(" as {name}")).unwrap_or_default();
+    format!("  from    {} ({}{sorted}){name}", plan.vertex(edge.from).name, edge.route.name())
+}
+
+fn sink_text(plan: &JobPlan, sink: &SinkPlan) -> String {
+    let output = plan.output(sink.output);
+    let (format, committer) = (output.format.name(), use_text(&output.committer));
+    let overwrite = if output.overwrite { ", overwrite" } else { "" };
+    let name = if sink.name == "output" { String::new() } else { format!(" as {}", sink.name) };
+    format!("  writes  {} ({format}, {committer}{overwrite}){name}", output.path)
+}
+
+/// Uses the job file's own keys. The plan's serde form is for the wire, and free to change.
+pub(crate) fn as_json(plan: &JobPlan) -> Value {
+    let vertices = (0..).zip(&plan.vertices).map(|(id, vertex)| vertex_json(plan, id, vertex));
+    json!({
+        "name": plan.name,
+        "commit": match plan.commit { CommitMode::Job => "job", CommitMode::Vertex => "vertex" },
+        "files": Vec::from_iter(plan.side_files.keys()),
+        "vertices": Vec::from_iter(vertices),
+    })
+}
+
+fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
+    let input = vertex.input.as_ref().map(|input| {
+        json!({
+            "path": input.path.as_ref().map(joined),
+            "format": input.format.name(),
+            "initializer": reference(&input.initializer),
+            "config": config_json(&input.initializer),
+        })
+    });
+    let edges = plan.edges_into(id).map(|(_, edge)| {
+        json!({
+            "vertex": plan.vertex(edge.from).name,
+            "name": plan.input_name(edge),
+            "route": edge.route.name(),
+            "sorted": edge.sorted,
+        })
+    });
+    let outputs = vertex.sinks.iter().map(|sink| {
+        let output = plan.output(sink.output);
+        json!({
+            "name": sink.name,
+            "path": output.path,
+            "format": output.format.name(),
+            "committer": reference(&output.committer),
+            "config": config_json(&output.committer),
+            "overwrite": output.overwrite,
+        })
+    });
+    json!({
+        "name": vertex.name,
+        "processor": reference(&vertex.processor),
+        "config": config_json(&vertex.processor),
+        "parallelism": vertex.parallelism,
+        "memory_bytes": vertex.processor.limits.memory_bytes,
+        "call_timeout_ms": vertex.processor.limits.call_timeout_ms,
+        "max_attempts": vertex.max_attempts,
+        "input": input,
+        "from": Vec::from_iter(edges),
+        "outputs": Vec::from_iter(outputs),
+    })
+}
+
+fn config_json(plugin: &PluginUse) -> Value {
+    serde_json::from_str(&plugin.config).unwrap_or_default()
+}
+
+fn reference(plugin: &PluginUse) -> String {
+    format!("{}.{}", plugin.plugin, plugin.offer)
+}
+
+fn joined(path: &InputPath) -> String {
+    Path::new(&path.base).join(&path.written).display().to_string()
+}

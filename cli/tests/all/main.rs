@@ -1,0 +1,3 @@
+//! The `heddle` binary, as users run it.
+
+mod support;

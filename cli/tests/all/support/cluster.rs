@@ -1,0 +1,73 @@
+//! An AM and workers as separate processes on loopback.
+
+use super::{Outcome, Process, Project, wait_for};
+
+/// Lives in the project's folder: `_cluster/` holds its keys, `store` and each `worker-N`.
+pub(crate) struct Cluster<'a> {
+    project: &'a Project,
+    pub(crate) address: String,
+    pub(crate) workers: Vec<Process>,
+    /// Absent while it is stopped.
+    pub(crate) am: Option<Process>,
+    workers_started: usize,
+}
+
+impl<'a> Cluster<'a> {
+    /// Returns once the workers, of two slots each, have joined.
+    pub(crate) fn start(project: &'a Project, workers: usize) -> Self {
+        project.heddle(&["cluster", "init", "_cluster"]).succeeds();
+        let address = "127.0.0.1:0".into();
+        let mut cluster =
+            Self { project, address, workers: Vec::new(), am: None, workers_started: 0 };
+        cluster.start_am();
+        (0..workers).for_each(|_| cluster.add_worker(&["--slots", "2"]));
+        cluster.wait_for_workers(workers);
+        cluster
+    }
+
+    /// Starts the AM, on the same address and store as before.
+    pub(crate) fn start_am(&mut self) {
+        let args = ["am", "--identity", "_cluster/am.pem", "--store", "_cluster/store"];
+        let mut am = self.project.start(&[&args[..], &["--listen", &self.address]].concat());
+        self.address = am.wait_for_stderr("AM listening on ");
+        self.am = Some(am);
+    }
+
+    /// Starts a worker, without waiting for it to join.
+    pub(crate) fn add_worker(&mut self, flags: &[&str]) {
+        let dir = format!("_cluster/worker-{}", self.workers_started);
+        self.workers_started += 1;
+        let args = ["worker", "--identity", "_cluster/worker.pem", "--listen", "127.0.0.1:0"];
+        let places = ["--am", &self.address, "--dir", &dir];
+        let mut worker = self.project.start(&[&args[..], &places, flags].concat());
+        worker.wait_for_stderr("Worker listening on ");
+        self.workers.push(worker);
+    }
+
+    pub(crate) fn wait_for_workers(&self, count: usize) {
+        wait_for("the workers to join", || {
+            let workers = self.heddle(&["workers", "--json"]).succeeds().json();
+            (workers.as_array()?.len() == count).then_some(())
+        });
+    }
+
+    /// Starts a client command as the admin.
+    pub(crate) fn start_client(&self, args: &[&str]) -> Process {
+        let mut command = self.project.command(args);
+        command.env("HEDDLE_AM", &self.address).env("HEDDLE_IDENTITY", "_cluster/admin.pem");
+        Process::start(&mut command)
+    }
+
+    /// Runs a client command as the admin.
+    #[track_caller]
+    pub(crate) fn heddle(&self, args: &[&str]) -> Outcome {
+        self.start_client(args).finish()
+    }
+
+    /// Submits `job.toml` without waiting, and gives the job's id.
+    #[track_caller]
+    pub(crate) fn detach(&self, flags: &[&str]) -> String {
+        let outcome = self.heddle(&[&["submit", "job.toml", "--detach"], flags].concat());
+        outcome.succeeds().stdout.trim_end().to_owned()
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs the real binary as a user would, in a temporary folder.
+
+mod cluster;
+mod process;
+mod project;
+
+pub(crate) use cluster::Cluster;
+pub(crate) use process::{Outcome, Process, Signal};
+pub(crate) use project::Project;
+
+use heddle_toolchain::{BuildOptions, build_plugin};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+/// Only ends a test that would otherwise hang.
+const PATIENCE: Duration = Duration::from_secs(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A path in the repository.
+pub(crate) fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// The component built from `plugins/testing`.
+pub(crate) fn testing_plugin() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| build_guest("testing"))
+}
+
+/// The component built from `plugins/testing-raw`.
+pub(crate) fn raw_plugin() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| build_guest("testing-raw"))
+}
+
+fn build_guest(name: &str) -> PathBuf {
+    let built = build_plugin(&repository("plugins").join(name), &BuildOptions::default())
+        .unwrap_or_else(|error| panic!("{error}"));
+    // Renamed into place, since another run of the tests may be reading it.
+    let draft = tempfile::NamedTempFile::new_in(shared_folder()).unwrap();
+    std::fs::write(&draft, built.component).unwrap();
+    let path = shared_folder().join(format!("{name}.wasm"));
+    draft.persist(&path).unwrap();
+    path
+}
+
+/// Outlives the tests, so that each plugin is compiled once.
+fn shared_folder() -> &'static Path {
+    Path::new(env!("CARGO_TARGET_TMPDIR"))
+}
+
+/// Asks `check` again and again until it gives a value.
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
+    poll(check).unwrap_or_else(|| panic!("gave up waiting for {what}"))
+}
+
+fn poll<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(value) = check() {
+            return Some(value);
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    None
+}
