@@ -1,3 +1,84 @@
-//! Set-up, tests and benchmarks.
+//! The project's chores, run as `cargo xtask TASK`. See `docs/development.md`.
 
-fn main() {}
+#[cfg(target_os = "linux")]
+mod bench;
+#[cfg(target_os = "linux")]
+mod cluster;
+mod demo;
+#[cfg(target_os = "linux")]
+mod e2e;
+mod files;
+#[cfg(target_os = "linux")]
+mod isolation;
+mod lint;
+mod process;
+mod project;
+mod test;
+
+use anyhow::Context;
+use project::Project;
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  setup            install Rust's WebAssembly target, as the other tasks do when it is missing
+  demo             set everything up, then count the words of the sample text
+  test [ARG...]    run the host's and the guests' tests; each ARG goes to the test programs
+  lint             check the format and lints of all Rust and Python code
+  e2e              run the tests that need network namespaces (Linux)
+  bench [OPTION]   time Heddle beside other engines (Linux); see `cargo xtask bench --help`";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let arguments: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
+    let arguments: Vec<&str> = arguments.iter().map(|argument| &**argument).collect();
+    let project = || Project::locate().context("cannot find the project's folders");
+
+    let outcome = match arguments[..] {
+        ["setup"] => project().and_then(|project| setup(&project)),
+        ["demo"] => project().and_then(|project| demo::run(&project)),
+        ["test", ref rest @ ..] => project().and_then(|project| test::run(&project, rest)),
+        ["lint"] => project().and_then(|project| lint::run(&project)),
+        #[cfg(target_os = "linux")]
+        ["e2e"] => project().and_then(|project| e2e::run(&project)),
+        #[cfg(target_os = "linux")]
+        ["e2e", e2e::ISOLATED] => project().and_then(|project| e2e::run_isolated(&project)),
+        #[cfg(target_os = "linux")]
+        ["bench", "-h" | "--help"] => return help(bench::USAGE),
+        #[cfg(target_os = "linux")]
+        ["bench", ref rest @ ..] => match bench::Options::parse(rest) {
+            Ok(options) => project().and_then(|project| bench::run(&project, &options)),
+            Err(problem) => return misuse(&problem.to_string(), bench::USAGE),
+        },
+        [] | ["help" | "-h" | "--help"] => return help(USAGE),
+        _ => return misuse(&format!("there is no task {:?}", arguments.join(" ")), USAGE),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn setup(project: &Project) -> anyhow::Result<()> {
+    println!("Plugins will be built for {}.", project.guest_compiler()?.target());
+    Ok(())
+}
+
+fn help(usage: &str) -> ExitCode {
+    println!("{usage}");
+    ExitCode::SUCCESS
+}
+
+fn misuse(problem: &str, usage: &str) -> ExitCode {
+    eprintln!("error: {problem}\n\n{usage}");
+    ExitCode::from(2)
+}
+
+/// Announces a step. Standard output is kept for results.
+fn step(what: impl std::fmt::Display) {
+    eprintln!("==> {what}");
+}

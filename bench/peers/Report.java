@@ -1,0 +1,9 @@
+import java.util.Locale;
+
+/** Tells the harness how long a job took, and how much CPU time the process has used so far. */
+class Report {
+  static void job(double seconds) {
+    long cpuMillis = ProcessHandle.current().info().totalCpuDuration().orElseThrow().toMillis();
+    System.out.printf(Locale.ROOT, "job-finished %.3f %.3f%n", seconds, cpuMillis / 1e3);
+  }
+}

@@ -1,0 +1,97 @@
+//! `cargo xtask bench`: times Heddle beside other engines. `bench/README.md` gives the method.
+
+mod heddle;
+mod machine;
+mod measure;
+mod options;
+mod peers;
+mod table;
+mod workload;
+
+pub(crate) use options::{Options, USAGE};
+
+use crate::process::CommandExt;
+use crate::project::{Profile, Project};
+use crate::{files, step};
+use anyhow::{Context, Result, anyhow};
+use peers::Peers;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use workload::Input;
+
+struct Bench<'a> {
+    project: &'a Project,
+    /// Holds the peers' packages, the inputs and the scratch folder.
+    home: PathBuf,
+    /// The program of `bench/native`.
+    native: PathBuf,
+    runs: usize,
+    /// Two benchmarks would share the scratch folder, and spoil each other's times.
+    _lock: File,
+}
+
+pub(crate) fn run(project: &Project, options: &Options) -> Result<()> {
+    let bench = Bench::open(project, options.runs)?;
+    let binary = match &options.binary {
+        _ if !options.with_heddle => None,
+        Some(binary) => Some(binary.clone()),
+        None => Some(project.build_heddle(Profile::Release)?),
+    };
+    let compares = options.workloads.iter().any(|workload| workload.is_comparison());
+    let peers = (options.with_peers && compares).then(|| Peers::install(&bench)).transpose()?;
+    machine::confine()?;
+
+    let mut lines = Vec::new();
+    let outcome = options.workloads.iter().try_for_each(|workload| {
+        let input = Input::prepare(&bench, workload, options.scale)?;
+        let mut rows = Vec::new();
+        if let Some(binary) = &binary {
+            rows.extend(heddle::run(&bench, binary, &input)?);
+        }
+        if let Some(peers) = peers.as_ref().filter(|_| workload.is_comparison()) {
+            rows.extend(peers.run(&input)?);
+        }
+        lines.extend(table::lines(workload.name, &rows));
+        files::remove(&bench.scratch())
+    });
+    // The workloads that ended before a failure took too long to throw away.
+    if !lines.is_empty() {
+        println!("{}\n{}\n", table::HEADER, lines.join("\n"));
+        println!(
+            "Scale {}; timed runs of each: {}; {}. Every result above matched its digest.",
+            options.scale,
+            options.runs,
+            machine::describe()?
+        );
+    }
+    outcome
+}
+
+impl<'a> Bench<'a> {
+    fn open(project: &'a Project, runs: usize) -> Result<Self> {
+        let home = match std::env::var_os("HEDDLE_BENCH_DIR").filter(|home| !home.is_empty()) {
+            Some(home) => std::path::absolute(home)?,
+            None => project.target.join("bench"),
+        };
+        fs::create_dir_all(&home).with_context(|| format!("cannot create {}", home.display()))?;
+        let lock = File::create(home.join("lock"))?;
+        lock.try_lock().map_err(|_| anyhow!("another benchmark is using {}", home.display()))?;
+
+        step("building the data generator");
+        let mut build = project.cargo();
+        build.args(["build", "--quiet", "--release", "--manifest-path", "bench/native/Cargo.toml"]);
+        build.arg("--target-dir").arg(home.join("native")).run()?;
+        let native = home.join("native/release/bench-native");
+        Ok(Self { project, home, native, runs, _lock: lock })
+    }
+
+    /// Where one engine at a time keeps its outputs, spills and logs.
+    fn scratch(&self) -> PathBuf {
+        self.home.join("heddle-bench-scratch")
+    }
+
+    fn fresh_scratch(&self) -> Result<PathBuf> {
+        files::recreate(&self.scratch())?;
+        Ok(self.scratch())
+    }
+}

@@ -1,0 +1,107 @@
+//! The command line of `cargo xtask bench`.
+
+use super::workload::{WORKLOADS, Workload};
+use anyhow::{Context, Result, bail, ensure};
+use std::path::PathBuf;
+
+pub(crate) const USAGE: &str = "\
+usage: cargo xtask bench [WORKLOAD...] [OPTION...]
+
+WORKLOAD is wordcount, sort, join or big-sort. The default is the first three.
+
+  --runs N        timed runs of each engine, from 1 to 100 (default 3)
+  --scale X       multiplies the size of the inputs, from 0.00001 to 100 (default 1)
+  --no-peers      run only Heddle
+  --only-peers    run only the other engines
+  --heddle FILE   time this binary instead of building one
+
+Packages and data are kept in HEDDLE_BENCH_DIR, by default `bench` in the target directory.";
+
+pub(crate) struct Options {
+    pub(super) workloads: Vec<&'static Workload>,
+    pub(super) runs: usize,
+    pub(super) scale: f64,
+    pub(super) with_peers: bool,
+    pub(super) with_heddle: bool,
+    pub(super) binary: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn parse(arguments: &[&str]) -> Result<Self> {
+        let mut options = Self {
+            workloads: Vec::new(),
+            runs: 3,
+            scale: 1.0,
+            with_peers: true,
+            with_heddle: true,
+            binary: None,
+        };
+        let mut words = arguments.iter().flat_map(|argument| match argument.split_once('=') {
+            Some((flag, value)) if flag.starts_with("--") => vec![flag, value],
+            _ => vec![*argument],
+        });
+        while let Some(word) = words.next() {
+            let mut value = || words.next().with_context(|| format!("{word} needs a value"));
+            match word {
+                "--runs" => {
+                    options.runs = (value()?.parse().ok())
+                        .filter(|runs| (1..=100).contains(runs))
+                        .context("--runs takes a whole number from 1 to 100")?;
+                }
+                "--scale" => {
+                    options.scale = (value()?.parse().ok())
+                        .filter(|scale| (0.00001..=100.0).contains(scale))
+                        .context("--scale takes a number from 0.00001 to 100")?;
+                }
+                "--no-peers" => options.with_peers = false,
+                "--only-peers" => options.with_heddle = false,
+                "--heddle" => options.binary = Some(std::path::absolute(value()?)?),
+                _ => match WORKLOADS.iter().find(|workload| workload.name == word) {
+                    Some(workload) => options.workloads.push(workload),
+                    None => bail!("{word:?} is neither a workload nor an option"),
+                },
+            }
+        }
+        ensure!(
+            options.with_peers || options.with_heddle,
+            "--no-peers and --only-peers leave nothing to run"
+        );
+        if options.workloads.is_empty() {
+            options.workloads.extend(WORKLOADS.iter().filter(|workload| workload.is_comparison()));
+        }
+        Ok(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Options> {
+        Options::parse(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    fn names(options: &Options) -> Vec<&str> {
+        options.workloads.iter().map(|workload| workload.name).collect()
+    }
+
+    #[test]
+    fn the_big_sort_runs_only_when_named() {
+        assert_eq!(names(&parse("").unwrap()), ["wordcount", "sort", "join"]);
+        let options = parse("--runs 5 big-sort --scale=0.5").unwrap();
+        assert_eq!((names(&options), options.runs, options.scale), (vec!["big-sort"], 5, 0.5));
+    }
+
+    #[test]
+    fn a_bad_argument_is_named() {
+        for (line, named) in [
+            ("--runs 0", "--runs"),
+            ("--runs", "--runs"),
+            ("--scale NaN", "--scale"),
+            ("srot", "srot"),
+            ("--no-peers --only-peers", "nothing to run"),
+        ] {
+            assert!(parse(line).err().unwrap().to_string().contains(named), "{line}");
+        }
+    }
+}

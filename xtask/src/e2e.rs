@@ -1,0 +1,34 @@
+//! `cargo xtask e2e`: tests that need more than cargo can give them.
+
+mod network;
+mod shuffle;
+
+use crate::isolation::Isolation;
+use crate::process::CommandExt;
+use crate::project::{Profile, Project};
+use crate::{files, step};
+use anyhow::Result;
+
+/// The argument with which xtask starts itself again inside private namespaces.
+pub(crate) const ISOLATED: &str = "--isolated";
+
+pub(crate) fn run(project: &Project) -> Result<()> {
+    let isolation = Isolation::prepare(project)?;
+    let heddle = project.build_heddle(Profile::Dev)?;
+    // Building a plugin may download crates, which cannot be done in isolation.
+    step("building the example's plugin");
+    let job = project.example(shuffle::EXAMPLE, None, &project.target.join("e2e/output"));
+    project.command(heddle).arg("check").args(job).read()?;
+
+    let mut isolated = isolation.command(std::env::current_exe()?);
+    isolated.args(["e2e", ISOLATED]).env("CARGO_MANIFEST_DIR", project.root.join("xtask")).run()
+}
+
+pub(crate) fn run_isolated(project: &Project) -> Result<()> {
+    let scratch = project.target.join("e2e");
+    files::recreate(&scratch)?;
+    step("a shuffle crosses the network between two workers");
+    shuffle::crosses_the_network(project, &scratch)?;
+    // A failed test leaves its files to be looked at.
+    files::remove(&scratch)
+}

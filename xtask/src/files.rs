@@ -1,0 +1,29 @@
+//! Scratch folders and job output.
+
+use anyhow::{Context, Result};
+use std::path::Path;
+use std::{fs, io};
+
+/// Removes a folder and all it holds, if it exists.
+pub(crate) fn remove(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.with_context(|| format!("cannot remove {}", folder.display())),
+    }
+}
+
+/// Leaves `folder` existing and empty.
+pub(crate) fn recreate(folder: &Path) -> Result<()> {
+    remove(folder)?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+/// The text of a job's committed files, in name order.
+pub(crate) fn committed_text(folder: &Path) -> Result<String> {
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    names.retain(|name| !name.to_string_lossy().starts_with(['_', '.']));
+    names.sort();
+    names.iter().map(|name| Ok(fs::read_to_string(folder.join(name))?)).collect()
+}

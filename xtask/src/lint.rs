@@ -1,0 +1,54 @@
+//! `cargo xtask lint`: format and lints of all code, with warnings denied.
+
+use crate::process::CommandExt;
+use crate::project::Project;
+use crate::step;
+use anyhow::{Result, ensure};
+
+const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
+
+/// Runs every check, so that one pass shows all there is to fix.
+pub(crate) fn run(project: &Project) -> Result<()> {
+    let mut checks = Vec::new();
+    for (name, folder, target) in [
+        ("host", project.root.clone(), project.target.clone()),
+        ("guests", project.guests(), project.guest_target()),
+        ("bench", project.root.join("bench/native"), project.target.join("bench-lint")),
+    ] {
+        let (mut format, mut clippy) = (project.cargo(), project.cargo());
+        format.current_dir(&folder).args(["fmt", "--all", "--check"]);
+        clippy.current_dir(&folder).args(["clippy", "--workspace", "--all-targets", "--locked"]);
+        clippy.arg("--keep-going").arg("--target-dir").arg(target).args(DENY_WARNINGS);
+        checks
+            .extend([(format!("rustfmt ({name})"), format), (format!("clippy ({name})"), clippy)]);
+    }
+
+    // Some guest code exists only when compiled for WebAssembly.
+    let compiler = project.guest_compiler()?;
+    let mut clippy = compiler.cargo("clippy", &project.guests(), &project.guest_target());
+    clippy.args(["--workspace", "--locked", "--keep-going"]).args(DENY_WARNINGS);
+    checks.push((format!("clippy (guests, {})", compiler.target()), clippy));
+
+    let python =
+        project.python(&project.target.join("lint-venv"), "xtask/lint-requirements.txt")?;
+    for tool in [
+        &["ruff", "format", "--check"][..],
+        &["ruff", "check", "--extend-select=ANN,B,I,UP"],
+        &["mypy", "--strict", "--exclude-gitignore"],
+    ] {
+        let mut command = project.command(&python);
+        command.arg("-m").args(tool).arg(".");
+        checks.push((tool[..2].join(" "), command));
+    }
+
+    let mut failed = Vec::new();
+    for (name, mut command) in checks {
+        step(&name);
+        if let Err(error) = command.run() {
+            eprintln!("{error:#}");
+            failed.push(name);
+        }
+    }
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}
