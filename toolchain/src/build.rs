@@ -8,7 +8,7 @@ use crate::{Compiler, MissingCompiler};
 use cache::Cache;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
 #[derive(Default)]
 pub struct BuildOptions<'a> {
@@ -59,7 +59,10 @@ pub fn build_plugin(folder: &Path, options: &BuildOptions) -> Result<Built, Buil
     if !folder.join("Cargo.toml").is_file() {
         return Err(BuildError::NoManifest { folder: folder.clone() });
     }
-    let target_dir = options.target_dir.clone().unwrap_or_else(|| workspace::target_dir(folder));
+    let target_dir = options
+        .target_dir
+        .clone()
+        .unwrap_or_else(|| workspace::target_dir(folder, env::var_os("CARGO_TARGET_DIR")));
     let target_dir = std::path::absolute(&target_dir).map_err(cannot("find", &target_dir))?;
     let cache = Cache::new(&target_dir, folder);
     if let Some(built) = cache.load() {

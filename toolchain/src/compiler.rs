@@ -174,17 +174,15 @@ impl MissingCompiler {
                     "{OVERRIDE_VARIABLE} names {}, which has no Rust toolchain for WebAssembly",
                     prefix.display()
                 ),
-                fix: format!("unset it, or run: {conda}"),
+                fix: format!("unset it, or run `{conda}`"),
             };
         }
         let (cause, first) = match Command::new("rustc").arg("--version").output() {
-            Ok(_) => (format!("Rust's {COMPONENT_TARGET} target is not installed"), "run"),
-            Err(_) => {
-                ("Rust is not installed".into(), "install it from https://rustup.rs, then run")
-            }
+            Ok(_) => (format!("Rust's {COMPONENT_TARGET} target is not installed"), ""),
+            Err(_) => ("Rust is not installed".into(), "install it from https://rustup.rs, then "),
         };
         let fix = format!(
-            "{first}: rustup target add {COMPONENT_TARGET}\nor, where rustup cannot: {conda}"
+            "{first}run `rustup target add {COMPONENT_TARGET}`, or where that fails `{conda}`"
         );
         Self { cause, fix }
     }
@@ -197,3 +195,26 @@ impl fmt::Display for MissingCompiler {
 }
 
 impl std::error::Error for MissingCompiler {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_flags_stay_out_and_the_way_to_the_registry_stays_in() {
+        let dropped = |name: &str| describes_host_build(name.as_ref());
+        for name in ["CARGO_ENCODED_RUSTFLAGS", "CARGO_BUILD_TARGET", "RUSTC_WORKSPACE_WRAPPER"] {
+            assert!(dropped(name), "{name}");
+        }
+        for name in ["CARGO_HOME", "CARGO_NET_OFFLINE", "CARGO_HTTP_PROXY", "RUSTUP_TOOLCHAIN"] {
+            assert!(!dropped(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_advised_command_installs_where_the_next_search_looks() {
+        let advice = MissingCompiler::diagnose().to_string();
+        let command = format!("micromamba create --prefix '{}'", conda_prefix().display());
+        assert!(advice.contains(&command), "{advice}");
+    }
+}

@@ -1,7 +1,7 @@
 //! An AM and two one-slot workers, each a process of its own.
 
 use crate::process::CommandExt;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -60,7 +60,7 @@ impl<'a> Cluster<'a> {
         daemons.push(Daemon::start(&am, command, folder)?);
 
         let mut cluster = Self { launcher, am, identities, daemons };
-        cluster.await_workers(workers.len()).with_context(|| cluster.logs())?;
+        cluster.await_workers(workers.len()).map_err(|error| cluster.explain(error))?;
         Ok(cluster)
     }
 
@@ -81,9 +81,9 @@ impl<'a> Cluster<'a> {
         self.daemons.iter().map(|daemon| daemon.process.id())
     }
 
-    /// What the AM and the workers have logged, to go with an error.
-    pub(crate) fn logs(&self) -> String {
-        self.daemons.iter().map(Daemon::logged).collect()
+    /// Adds what the AM and the workers have logged.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        anyhow!("{error:#}{}", self.daemons.iter().map(Daemon::logged).collect::<String>())
     }
 
     /// Sends each process SIGTERM, and requires a clean exit.

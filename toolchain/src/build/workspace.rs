@@ -1,8 +1,9 @@
 //! Where a package's workspace and target directory are, found without starting cargo.
 
 use super::name_for;
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 use toml::{Table, Value};
 
 /// The folder of the workspace that the package in `folder` belongs to.
@@ -15,11 +16,12 @@ pub(super) fn root(folder: &Path) -> PathBuf {
     })
 }
 
-pub(super) fn target_dir(folder: &Path) -> PathBuf {
+/// `configured` is the value of `CARGO_TARGET_DIR`.
+pub(super) fn target_dir(folder: &Path, configured: Option<OsString>) -> PathBuf {
     let root = root(folder);
     let host =
         root.parent().filter(|host| root.ends_with("plugins") && host.join("Cargo.toml").is_file());
-    match (host, env::var_os("CARGO_TARGET_DIR").filter(|dir| !dir.is_empty())) {
+    match (host, configured.filter(|dir| !dir.is_empty())) {
         // Build scripts and tests run in other folders, so a relative path counts from the host.
         (Some(host), Some(dir)) => host.join(dir).join("guests"),
         (Some(host), None) => host.join("target/guests"),
@@ -44,4 +46,38 @@ fn claims(root: &Path, package: &Path) -> bool {
 /// A manifest that cannot be read is left for cargo to explain.
 fn manifest(folder: &Path) -> Option<Table> {
     fs::read_to_string(folder.join("Cargo.toml")).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guests_of_the_host_share_a_target_directory_and_strangers_do_not() {
+        let scratch = tempfile::tempdir().unwrap();
+        let host = scratch.path().canonicalize().unwrap();
+        for (folder, manifest) in [
+            ("", "[workspace]\nexclude = ['examples', 'plugins', 'mine']"),
+            ("plugins", "\u{feff}[workspace]\r\nmembers = ['stock', '../examples/*']\r\n"),
+            ("plugins/stock", "[package]"),
+            ("examples/sort", "package.workspace = '../../plugins'"),
+            ("mine/a", "[package]"),
+            ("mine/b", "[package]"),
+        ] {
+            fs::create_dir_all(host.join(folder)).unwrap();
+            fs::write(host.join(folder).join("Cargo.toml"), manifest).unwrap();
+        }
+        let place = |folder, configured: Option<&str>| {
+            target_dir(&host.join(folder), configured.map(Into::into))
+        };
+
+        for guest in ["plugins/stock", "examples/sort"] {
+            assert_eq!(place(guest, None), host.join("target/guests"));
+            assert_eq!(place(guest, Some("/builds")), Path::new("/builds/guests"));
+            assert_eq!(place(guest, Some("builds")), host.join("builds/guests"));
+        }
+        assert_eq!(place("mine/a", None), host.join("mine/a/target/guests"));
+        assert!(place("mine/a", Some("/builds")).starts_with("/builds"));
+        assert_ne!(place("mine/a", Some("/builds")), place("mine/b", Some("/builds")));
+    }
 }

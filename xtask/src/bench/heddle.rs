@@ -6,7 +6,7 @@ use super::workload::Input;
 use super::{Bench, machine};
 use crate::cluster::{Cluster, Host};
 use crate::process::CommandExt;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::path::Path;
 use std::process::Command;
@@ -57,11 +57,12 @@ impl Heddle<'_> {
         };
         let cpu_s = || cluster.process_ids().map(measure::cpu_s).sum::<Result<f64>>();
 
-        self.compile_plugins(submit(), &scratch).with_context(|| cluster.logs())?;
+        self.compile_plugins(submit(), &scratch).map_err(|error| cluster.explain(error))?;
         let mut samples = Vec::new();
         for _ in 0..self.bench.runs {
             let before = cpu_s()?;
-            let mut sample = self.timed_job(submit(), &scratch).with_context(|| cluster.logs())?;
+            let mut sample =
+                self.timed_job(submit(), &scratch).map_err(|error| cluster.explain(error))?;
             sample.cpu_s += cpu_s()? - before;
             sample.peak_rss_kib +=
                 cluster.process_ids().map(measure::peak_rss_kib).sum::<Result<u64>>()?;

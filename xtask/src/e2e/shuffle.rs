@@ -5,7 +5,7 @@ use crate::cluster::{Cluster, Host};
 use crate::files;
 use crate::process::CommandExt;
 use crate::project::{Profile, Project};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::Path;
@@ -42,7 +42,7 @@ pub(super) fn crosses_the_network(project: &Project, scratch: &Path) -> Result<(
     let wait = cluster.client("wait");
     let mut limited = project.command("timeout");
     limited.arg(JOB_TIMEOUT).arg(wait.get_program()).args(wait.get_args()).arg(&id);
-    limited.read().with_context(|| cluster.logs())?;
+    limited.read().map_err(|error| cluster.explain(error))?;
 
     let status = cluster.query("status", &[&id])?;
     ensure!(status["state"] == "succeeded", "the job did not succeed: {status:#}");
