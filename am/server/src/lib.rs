@@ -1,1 +1,20 @@
-//! The AM's shell: connections, timers and the journal.
+//! The AM's shell. It gives the pure core what it lacks: connections, threads, timers and a store.
+//!
+//! Requests and workers' messages become the core's inputs, and the core's effects become messages,
+//! journal writes and replies. How a job moves from state to state is never decided here.
+
+mod access;
+mod am;
+mod blobs;
+mod connections;
+mod engine;
+mod jobs;
+mod journal;
+mod logs;
+mod requests;
+mod shell;
+mod store;
+mod workers;
+
+pub use am::{Am, AmConfig};
+pub use store::StoreLocation;
