@@ -84,6 +84,21 @@ pub enum Malformed {
     RecordSize(usize),
 }
 
+/// Appends `source[span]`. A short span is copied without a call to `memcpy`, by reading past its end.
+#[inline(always)]
+pub fn append_span(target: &mut Vec<u8>, source: &[u8], span: Range<usize>) {
+    let length = span.end - span.start;
+    match source[span.start..].first_chunk::<32>() {
+        Some(padded) if length <= 32 => {
+            let end = target.len() + length;
+            target.extend_from_slice(padded);
+            target.truncate(end);
+        }
+        _ if length == 0 => {}
+        _ => target.extend_from_slice(&source[span]),
+    }
+}
+
 impl Encoding {
     const ALL: [Self; 7] =
         [Self::Unit, Self::Bytes, Self::U64, Self::I64, Self::F64, Self::Ordered, Self::MsgPack];
@@ -235,6 +250,17 @@ impl ColumnBuf {
         Self { encoding, ..Self::default() }
     }
 
+    /// Checks a column that came from a disk or the network.
+    pub fn from_parts(
+        encoding: Encoding,
+        len: usize,
+        data: Vec<u8>,
+        ends: Vec<u32>,
+    ) -> Result<Self, Malformed> {
+        Column::new(encoding, len, &data, &ends)?;
+        Ok(Self { encoding, len, data, ends })
+    }
+
     /// The cell must have the encoding's width, if that has one.
     #[inline]
     pub fn push(&mut self, cell: &[u8]) {
@@ -250,19 +276,13 @@ impl ColumnBuf {
         }
     }
 
-    /// Like [`push`](Self::push) for `source[span]`, but copies a short cell without a call to
-    /// `memcpy` by reading past its end.
-    #[inline]
+    /// Like [`push`](Self::push) for `source[span]`, and faster for a short cell.
+    #[inline(always)]
     pub fn push_from(&mut self, source: &[u8], span: Range<usize>) {
-        match source[span.start..].first_chunk::<16>() {
-            Some(padded) if span.len() <= 16 && self.encoding.width().is_none() => {
-                let end = self.data.len() + span.len();
-                self.data.extend_from_slice(padded);
-                self.data.truncate(end);
-                self.ends.push(end as u32);
-                self.len += 1;
-            }
-            _ => self.push(&source[span]),
+        self.len += 1;
+        append_span(&mut self.data, source, span);
+        if self.encoding.width().is_none() {
+            self.ends.push(self.data.len() as u32);
         }
     }
 
@@ -294,6 +314,11 @@ impl ColumnBuf {
 }
 
 impl BatchBuf {
+    pub fn from_columns(keys: ColumnBuf, values: ColumnBuf) -> Result<Self, Malformed> {
+        Batch::new(keys.view(), values.view())?;
+        Ok(Self { keys, values })
+    }
+
     pub fn new((keys, values): Encodings) -> Self {
         Self { keys: ColumnBuf::new(keys), values: ColumnBuf::new(values) }
     }
@@ -305,7 +330,7 @@ impl BatchBuf {
     }
 
     /// Copies a record whose key and value lie at these spans of their sources.
-    #[inline]
+    #[inline(always)]
     pub fn push_from(&mut self, key: (&[u8], Range<usize>), value: (&[u8], Range<usize>)) {
         self.keys.push_from(key.0, key.1);
         self.values.push_from(value.0, value.1);
@@ -329,6 +354,7 @@ impl BatchBuf {
         self.keys.size() + self.values.size()
     }
 
+    #[inline]
     pub fn view(&self) -> Batch<'_> {
         Batch { keys: self.keys.view(), values: self.values.view() }
     }
@@ -362,7 +388,7 @@ mod tests {
     #[test]
     fn a_padded_copy_keeps_only_the_cell() {
         let source: Vec<u8> = (0..40).collect();
-        let spans = [0..0, 3..5, 1..17, 2..19, 38..40];
+        let spans = [0..0, 3..5, 1..33, 2..35, 38..40];
         let mut column = ColumnBuf::new(Encoding::Bytes);
         for span in spans.clone() {
             column.push_from(&source, span);

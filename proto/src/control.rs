@@ -23,7 +23,11 @@ pub struct WorkerInfo {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToWorker {
     /// Precedes every other message about the job on this stream.
-    OpenJob { job: JobId, fence: Fence, plan: Arc<JobPlan> },
+    OpenJob {
+        job: JobId,
+        fence: Fence,
+        plan: Arc<JobPlan>,
+    },
     /// The job has ended: drop its attempts, calls and shuffle data, and report nothing more.
     CloseJob(JobId),
     /// Answered by exactly one [`Report::ended`] entry.
@@ -32,13 +36,26 @@ pub enum ToWorker {
     Kill(AttemptId),
     /// News of where a vertex's finished tasks left their edge output, oldest first. A worker is
     /// told each piece once, however many consumers it runs, so a launch need not list producers.
-    Locations { job: JobId, vertex: VertexId, updates: Vec<LocationUpdate> },
+    Locations {
+        job: JobId,
+        vertex: VertexId,
+        updates: Vec<LocationUpdate>,
+    },
     /// No task will read this edge's data again: delete it.
-    Release { job: JobId, edge: EdgeId },
-    CommitAnswer { attempt: AttemptId, answer: CommitAnswer },
+    Release {
+        job: JobId,
+        edge: EdgeId,
+    },
+    CommitAnswer {
+        attempt: AttemptId,
+        answer: CommitAnswer,
+    },
     /// Run an initializer or committer, outside the task slots. Answered by exactly one
     /// [`FromWorker::CallEnded`].
-    Call { id: CallId, call: Arc<Call> },
+    Call {
+        id: CallId,
+        call: Arc<Call>,
+    },
     /// Stop a call early, if it is still running.
     CancelCall(CallId),
 }
@@ -48,8 +65,14 @@ pub enum FromWorker {
     Report(Report),
     /// An attempt has written all its sinks' records and asks to finish as its task's winner.
     MayCommit(AttemptId),
-    CallEnded { id: CallId, result: Result<CallOutput, Failure> },
-    Logs { job: JobId, lines: Vec<LogLine> },
+    CallEnded {
+        id: CallId,
+        result: Result<CallOutput, Failure>,
+    },
+    Logs {
+        job: JobId,
+        lines: Vec<LogLine>,
+    },
 }
 
 /// Sent when an attempt ends, and regularly while any runs. `progress` is applied first.
@@ -148,8 +171,16 @@ pub struct KeyRange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Split {
     /// The records of a file that start in `start..end`. `path` is absolute.
-    File { path: String, start: u64, end: u64, version: String },
-    Opaque { label: String, bytes: Vec<u8> },
+    File {
+        path: String,
+        start: u64,
+        end: u64,
+        version: String,
+    },
+    Opaque {
+        label: String,
+        bytes: Vec<u8>,
+    },
 }
 
 /// The input of one task.
@@ -187,11 +218,21 @@ pub enum CommitAnswer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     /// `slots` is the cluster's total.
-    Initialize { vertex: VertexId, slots: u32 },
+    Initialize {
+        vertex: VertexId,
+        slots: u32,
+    },
     Setup(OutputId),
     /// `files` are ordered by vertex, then task.
-    Prepare { output: OutputId, files: Vec<StagedFile> },
-    Commit { output: OutputId, files: Vec<StagedFile>, prepared: Vec<u8> },
+    Prepare {
+        output: OutputId,
+        files: Vec<StagedFile>,
+    },
+    Commit {
+        output: OutputId,
+        files: Vec<StagedFile>,
+        prepared: Vec<u8>,
+    },
     Abort(OutputId),
 }
 

@@ -26,7 +26,7 @@ pub enum Part {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fetched {
     /// `encodings` are those of keys and values, if the producer emitted anything on the edge.
-    Begin { encodings: Option<(u8, u8)>, runs: u32, bytes: u64 },
+    Begin { encodings: Option<(u8, u8)>, runs: u32 },
     /// On a sorted edge, the records of one run ascend by key.
     Run { blocks: u32 },
     /// Followed by `size` raw bytes.

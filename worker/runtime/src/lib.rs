@@ -1,1 +1,218 @@
-//! The worker: tasks, mailboxes, shuffle service and plugin calls.
+//! The worker: runs the attempts and plugin calls that the AM sends, and serves their shuffle data.
+//!
+//! Connections live on the caller's runtime. Guests run on threads of the worker's own, so that a
+//! busy one cannot delay a message.
+
+mod blobs;
+mod calls;
+mod job;
+pub mod mailbox;
+mod outbox;
+mod scratch;
+mod session;
+mod shuffle;
+mod task;
+
+use heddle_data::shuffle::Buffers;
+use heddle_net::{Endpoint, Identity, Role};
+use heddle_proto::units::format_size;
+use heddle_proto::{Code, Failure, JobId};
+use heddle_sandbox::Sandbox;
+use parking_lot::Mutex;
+use scratch::Scratch;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub const MIN_BUFFER_BYTES: u64 = 1 << 20;
+pub const MAX_SLOTS: u32 = 1_024;
+/// How many initializer and committer calls run at once. Others wait.
+const CALL_THREADS: usize = 32;
+
+pub struct WorkerConfig {
+    pub identity: Identity,
+    /// Tried in turn, as `HOST:PORT`.
+    pub ams: Vec<String>,
+    pub listen: SocketAddr,
+    /// Where other workers reach this one, as `HOST` or `HOST:PORT`.
+    pub advertise: Option<String>,
+    /// The name that locality hints are matched against.
+    pub host: Option<String>,
+    pub dir: PathBuf,
+    pub slots: u32,
+    pub buffer_bytes: u64,
+    pub sandbox: Sandbox,
+}
+
+pub struct Worker {
+    node: Arc<Node>,
+    standing: watch::Receiver<Standing>,
+    stopping: CancellationToken,
+    compute: Mutex<Option<Runtime>>,
+}
+
+/// What outlives any one registration with an AM.
+struct Node {
+    config: WorkerConfig,
+    endpoint: Endpoint,
+    peers: shuffle::Peers,
+    buffers: Arc<Buffers>,
+    scratch: Scratch,
+    network: Handle,
+    compute: Handle,
+    jobs: Mutex<HashMap<JobId, Arc<job::Job>>>,
+}
+
+#[derive(Clone)]
+enum Standing {
+    Joining,
+    Joined,
+    Failed(Failure),
+}
+
+/// A quarter of the memory that this process may use.
+pub fn default_buffer_bytes() -> u64 {
+    let machine = rustix::system::sysinfo();
+    let installed = machine.totalram * u64::from(machine.mem_unit);
+    let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+        .into_iter()
+        .filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
+    (container.fold(installed, u64::min) / 4).max(MIN_BUFFER_BYTES)
+}
+
+impl Worker {
+    /// Returns at once. The worker joins an AM when one answers, and again whenever it loses it.
+    pub async fn start(config: WorkerConfig) -> Result<Self, Failure> {
+        config.check()?;
+        let scratch = Scratch::create(&config.dir)?;
+        let endpoint = Endpoint::listen(&config.identity, config.listen)?;
+        let compute = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(config.slots as usize)
+            .max_blocking_threads(CALL_THREADS)
+            .thread_name("heddle-task")
+            .enable_all()
+            .build()
+            .map_err(|error| Failure::new(Code::INTERNAL, format!("cannot start: {error}")))?;
+        let node = Arc::new(Node {
+            buffers: Buffers::new(scratch.path().into(), config.buffer_bytes, config.slots),
+            config,
+            endpoint,
+            peers: shuffle::Peers::default(),
+            scratch,
+            network: Handle::current(),
+            compute: compute.handle().clone(),
+            jobs: Mutex::default(),
+        });
+        let (report, standing) = watch::channel(Standing::Joining);
+        let stopping = CancellationToken::new();
+        let joining = session::keep_joined(node.clone(), report);
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(joining));
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(shuffle::serve(node.clone())));
+        Ok(Self { node, standing, stopping, compute: Mutex::new(Some(compute)) })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.node.endpoint.local_addr()
+    }
+
+    /// Waits until the worker is registered with an AM.
+    pub async fn joined(&self) {
+        self.wait_for(|standing| matches!(standing, Standing::Joined).then_some(())).await;
+    }
+
+    /// Waits for a refusal that trying again cannot mend, such as another cluster's identity.
+    pub async fn failed(&self) -> Failure {
+        self.wait_for(|standing| match standing {
+            Standing::Failed(failure) => Some(failure.clone()),
+            Standing::Joining | Standing::Joined => None,
+        })
+        .await
+    }
+
+    /// Drops all work and removes the worker's files. The AM runs the work elsewhere.
+    pub async fn stop(self) {
+        self.stopping.cancel();
+        self.node.close_jobs();
+        self.node.endpoint.close().await;
+        let (compute, node) = (self.compute.lock().take(), self.node.clone());
+        let cleaning = tokio::task::spawn_blocking(move || {
+            if let Some(compute) = compute {
+                compute.shutdown_timeout(Duration::from_secs(10));
+            }
+            node.scratch.remove();
+        });
+        if let Err(error) = cleaning.await {
+            tracing::warn!("the worker did not stop cleanly: {error}");
+        }
+    }
+
+    async fn wait_for<T>(&self, pick: impl Fn(&Standing) -> Option<T>) -> T {
+        let mut standing = self.standing.clone();
+        loop {
+            if let Some(found) = pick(&standing.borrow_and_update()) {
+                return found;
+            }
+            if standing.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.stopping.cancel();
+        self.node.close_jobs();
+        if let Some(compute) = self.compute.get_mut().take() {
+            compute.shutdown_background();
+        }
+    }
+}
+
+impl WorkerConfig {
+    fn check(&self) -> Result<(), Failure> {
+        if self.identity.role() != Role::Worker {
+            let role = self.identity.role().name();
+            let message = format!("an identity with the role `{role}` may not join as a worker");
+            return Err(
+                Failure::new(Code::NOT_ALLOWED, message).fix("use the cluster's worker.pem")
+            );
+        }
+        let problem = if !(1..=MAX_SLOTS).contains(&self.slots) {
+            format!("a worker has 1 to {MAX_SLOTS} slots")
+        } else if self.buffer_bytes < MIN_BUFFER_BYTES {
+            format!("a worker needs {} of buffer memory or more", format_size(MIN_BUFFER_BYTES))
+        } else if self.ams.is_empty() {
+            "a worker needs the address of an AM".into()
+        } else {
+            return Ok(());
+        };
+        Err(Failure::new(Code::LIMIT, problem))
+    }
+}
+
+impl Node {
+    fn job(&self, id: JobId) -> Option<Arc<job::Job>> {
+        self.jobs.lock().get(&id).cloned()
+    }
+
+    fn close_jobs(&self) {
+        let jobs = std::mem::take(&mut *self.jobs.lock());
+        jobs.into_values().for_each(|job| job.close());
+    }
+}
+
+/// Turns a panic into a failure, so that a fault in the host still ends its attempt or call.
+async fn without_panic<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+    futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await.map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Failure::new(Code::INTERNAL, format!("the worker panicked: {text}"))
+            .fix("this is a fault in Heddle; please report it")
+    })
+}

@@ -1,0 +1,66 @@
+//! Drives the `initializer` and `committer` interfaces, one fresh instance for each call.
+
+use crate::imports::splits::Tasks;
+use crate::instance::Instance;
+use crate::state::{Context, State};
+use crate::{Plugin, StagedFile, Storage};
+use heddle_proto::control::TaskInput;
+use heddle_proto::{Code, Failure, limits};
+
+#[derive(Clone, Copy)]
+pub enum CommitStep<'a> {
+    Setup,
+    Prepare { files: &'a [StagedFile] },
+    Commit { files: &'a [StagedFile], prepared: &'a [u8] },
+    Abort,
+}
+
+impl Plugin {
+    /// The paths in the splits are as the guest gave them, unchecked.
+    pub async fn initialize(
+        &self,
+        offer: &str,
+        context: Context,
+        storage: Option<Box<dyn Storage>>,
+    ) -> Result<Vec<TaskInput>, Failure> {
+        let initialize = self.export("initializer", "initialize")?;
+        let mut state = State::new(context);
+        state.storage = storage;
+        state.tasks = Some(Tasks::default());
+        let mut instance = Instance::new(self, state).await?;
+        instance.try_call::<_, ()>(&initialize, (offer,)).await?;
+        Ok(instance.state().tasks.take().unwrap_or_default().inputs)
+    }
+
+    /// Returns what `prepare` did, or nothing for the other steps.
+    pub async fn commit(
+        &self,
+        offer: &str,
+        context: Context,
+        storage: Box<dyn Storage>,
+        step: CommitStep<'_>,
+    ) -> Result<Vec<u8>, Failure> {
+        let export = |name| self.export("committer", name);
+        let mut state = State::new(context);
+        state.storage = Some(storage);
+        let mut instance = Instance::new(self, state).await?;
+        let mut result = Vec::new();
+        match step {
+            CommitStep::Setup => instance.try_call(&export("setup")?, (offer,)).await?,
+            CommitStep::Prepare { files } => {
+                result = instance.try_call(&export("prepare")?, (offer, files)).await?;
+            }
+            CommitStep::Commit { files, prepared } => {
+                instance.try_call(&export("commit")?, (offer, files, prepared)).await?
+            }
+            CommitStep::Abort => instance.try_call(&export("abort")?, (offer,)).await?,
+        }
+        if result.len() > limits::PREPARED_BYTES {
+            return Err(Failure::new(Code::LIMIT, "`prepare` returned more than 16 MiB").fatal());
+        }
+        if let Some(storage) = &mut instance.state().storage {
+            storage.sync().map_err(|message| Failure::new(Code::OUTPUT, message))?;
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,30 @@
+//! Everything that a guest can call.
+
+mod host;
+pub(crate) mod splits;
+pub(crate) mod storage;
+pub(crate) mod task;
+
+use crate::plugin::interface;
+use crate::state::State;
+use heddle_proto::{Code, Failure};
+use wasmtime::Engine;
+use wasmtime::component::Linker;
+
+/// The most that one call reads of a file.
+const READ_BYTES: u32 = 16 << 20;
+
+pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
+    let mut linker = Linker::new(engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    host::define(linker.instance(&interface("host"))?)?;
+    task::define(linker.instance(&interface("task"))?)?;
+    storage::define(linker.instance(&interface("storage"))?)?;
+    splits::define(linker.instance(&interface("splits"))?)?;
+    Ok(linker)
+}
+
+/// Traps a guest that did what the contract calls invalid.
+fn invalid(message: impl Into<String>) -> wasmtime::Error {
+    wasmtime::Error::new(Failure::new(Code::BROKEN_CONTRACT, message).fatal())
+}

@@ -1,0 +1,64 @@
+//! The `host` interface.
+
+use super::{READ_BYTES, invalid};
+use crate::log::clip;
+use crate::state::State;
+use heddle_proto::limits;
+use heddle_proto::status::Level;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use wasmtime::component::LinkerInstance;
+
+pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
+    host.func_wrap("config", |store, ()| Ok((store.data().context.config.clone(),)))?;
+    host.func_wrap("fact", |store, (name,): (String,)| {
+        let found = store.data().context.facts.iter().find(|(known, _)| *known == name);
+        Ok((found.map(|(_, value)| value.clone()),))
+    })?;
+    host.func_wrap("log", |store, (level, message): (u8, String)| {
+        let levels = [Level::Debug, Level::Info, Level::Warning, Level::Error];
+        store.data().log.line(levels[usize::from(level.min(3))], &message);
+        Ok(())
+    })?;
+    host.func_wrap("count", |mut store, (name, amount): (String, i64)| {
+        let counters = &mut store.data_mut().counters;
+        if name.len() > limits::NAME_BYTES {
+            return Err(invalid("the plugin named a counter with more than 128 bytes"));
+        }
+        let total = counters.entry(name).or_default();
+        *total = total.wrapping_add(amount);
+        if counters.len() > limits::COUNTERS {
+            return Err(invalid("the plugin made more than 256 counters"));
+        }
+        Ok(())
+    })?;
+    host.func_wrap("side-file-size", |store, (name,): (String,)| {
+        let path = store.data().context.side_files.get(&name);
+        Ok((path.map(|path| path.metadata()).transpose()?.map(|metadata| metadata.len()),))
+    })?;
+    host.func_wrap("read-side-file", |store, (name, offset, length): (String, u64, u32)| {
+        let shown = clip(&name);
+        Ok((match store.data().context.side_files.get(&name) {
+            Some(path) => read(path, offset, length)
+                .map_err(|error| format!("cannot read the side file `{shown}`: {error}")),
+            None => Err(format!("the job file lists no side file named `{shown}` under `files`")),
+        },))
+    })?;
+    host.func_wrap("panicked", |mut store, (message,): (String,)| {
+        store.data_mut().panic = Some(clip(&message).to_owned());
+        Ok(())
+    })?;
+    host.func_wrap("mark-fatal", |mut store, ()| {
+        store.data_mut().fatal = true;
+        Ok(())
+    })
+}
+
+fn read(path: &Path, offset: u64, length: u32) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(offset))?;
+    let mut bytes = Vec::new();
+    file.take(length.min(READ_BYTES).into()).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,83 @@
+//! A compiled component, checked against the contract and ready to instantiate.
+
+use crate::compile::bad_plugin;
+use crate::instance::{Export, Instance};
+use crate::log::clip;
+use crate::state::{Context, State};
+use crate::wire::Offer;
+use heddle_proto::Failure;
+use heddle_proto::plan::GuestLimits;
+use std::sync::Arc;
+use wasmtime::component::{Component, InstancePre, Linker};
+
+const PACKAGE: &str = "heddle:plugin/";
+const VERSION: &str = "1.0.0";
+const OFFERS: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Plugin(InstancePre<State>);
+
+/// The full name of one of the contract's interfaces.
+pub(crate) fn interface(name: &str) -> String {
+    format!("{PACKAGE}{name}@{VERSION}")
+}
+
+impl Plugin {
+    pub(crate) fn link(linker: &Linker<State>, component: &Component) -> Result<Self, Failure> {
+        let shape = component.component_type();
+        let catalog = format!("{PACKAGE}catalog@");
+        let built_for = shape.exports(linker.engine()).find_map(|(name, _)| {
+            name.strip_prefix(&catalog).map(|version| clip(version).to_owned())
+        });
+        let Some(built_for) = built_for else {
+            return Err(bad_plugin("it is a component, but not a Heddle plugin")
+                .fix(format!("build it with the SDK, or export `{}`", interface("catalog"))));
+        };
+        let rebuild = "build it with the SDK of this version of Heddle";
+        if built_for.split('.').next() != VERSION.split('.').next() {
+            return Err(bad_plugin(format!(
+                "it was built for version {built_for} of the plugin interface, \
+                 and this Heddle has version {VERSION}"
+            ))
+            .fix(rebuild));
+        }
+        linker.instantiate_pre(component).map(Self).map_err(|error| {
+            let cause = format!("{error:#}");
+            bad_plugin(format!(
+                "it needs something that version {VERSION} of the plugin interface lacks \
+                 (it was built for {built_for}): {}",
+                clip(&cause)
+            ))
+            .fix(rebuild)
+        })
+    }
+
+    pub(crate) fn pre(&self) -> &InstancePre<State> {
+        &self.0
+    }
+
+    pub(crate) fn export(&self, kind: &str, name: &'static str) -> Result<Export, Failure> {
+        let component = self.0.component();
+        let index = (component.get_export_index(None, &*interface(kind)))
+            .and_then(|exports| component.get_export_index(Some(&exports), name))
+            .ok_or_else(|| bad_plugin(format!("the plugin does not export `{kind}.{name}`")))?;
+        Ok(Export { name, index })
+    }
+
+    pub(crate) async fn describe(&self) -> Result<Vec<Offer>, Failure> {
+        let context = Context {
+            limits: GuestLimits { call_timeout_ms: 30_000, ..GuestLimits::DEFAULT },
+            config: "{}".into(),
+            facts: Vec::new(),
+            side_files: Arc::default(),
+            log: Arc::new(|_, line| tracing::debug!("plugin: {line:?}")),
+        };
+        let describe = self.export("catalog", "describe")?;
+        let mut instance = Instance::new(self, State::new(context)).await?;
+        let offers: Vec<Offer> = instance.call(&describe, ()).await?;
+        if offers.len() > OFFERS {
+            return Err(bad_plugin(format!("it lists more than {OFFERS} offers")));
+        }
+        Ok(offers)
+    }
+}

@@ -1,0 +1,78 @@
+//! Drives the `processor` interface.
+
+use crate::instance::{Export, Instance};
+use crate::state::{Context, State};
+use crate::wire::{LentBatch, LentGroups, LentSide};
+use crate::{Plugin, TaskHost};
+use heddle_proto::Failure;
+use heddle_proto::batch::{Batch, Groups};
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+
+/// An open processor whose calls to the `task` interface go to an `H`.
+/// After an error it must not be called again.
+pub struct Processor<H> {
+    instance: Instance,
+    process: Export,
+    process_groups: Export,
+    end_input: Export,
+    close: Export,
+    host: PhantomData<H>,
+}
+
+impl<H: TaskHost> Processor<H> {
+    pub async fn open(
+        plugin: &Plugin,
+        offer: &str,
+        context: Context,
+        host: H,
+    ) -> Result<Self, Failure> {
+        let export = |name| plugin.export("processor", name);
+        let mut state = State::new(context);
+        state.task = Some(Box::new(host));
+        let mut processor = Self {
+            process: export("process")?,
+            process_groups: export("process-groups")?,
+            end_input: export("end-input")?,
+            close: export("close")?,
+            instance: Instance::new(plugin, state).await?,
+            host: PhantomData,
+        };
+        processor.instance.try_call::<_, ()>(&export("open")?, (offer,)).await?;
+        Ok(processor)
+    }
+
+    pub fn host(&mut self) -> &mut H {
+        let host: &mut dyn Any = self.instance.state().task.as_deref_mut().expect("set by `open`");
+        host.downcast_mut().expect("`open` stored an `H`")
+    }
+
+    pub fn counters(&mut self) -> &BTreeMap<String, i64> {
+        &self.instance.state().counters
+    }
+
+    pub async fn process(&mut self, input: u32, records: Batch<'_>) -> Result<(), Failure> {
+        let records = LentBatch { keys: records.keys().into(), values: records.values().into() };
+        self.instance.try_call(&self.process, (input, records)).await
+    }
+
+    pub async fn process_groups(&mut self, groups: &Groups) -> Result<(), Failure> {
+        let sides = groups.sides.iter().map(|side| LentSide {
+            input: side.input,
+            values: side.values.view().into(),
+            ends: &side.ends,
+            unfinished: side.unfinished,
+        });
+        let groups = LentGroups { keys: groups.keys.view().into(), sides: sides.collect() };
+        self.instance.try_call(&self.process_groups, (groups,)).await
+    }
+
+    pub async fn end_input(&mut self, input: u32) -> Result<(), Failure> {
+        self.instance.try_call(&self.end_input, (input,)).await
+    }
+
+    pub async fn close(&mut self) -> Result<(), Failure> {
+        self.instance.try_call(&self.close, ()).await
+    }
+}

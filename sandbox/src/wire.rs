@@ -1,0 +1,125 @@
+//! The records of `wit/`, as wasmtime lifts and lowers them.
+//!
+//! Written by hand because generated bindings would copy every batch out of guest memory.
+
+use crate::state::State;
+use heddle_proto::batch::{Batch, Column, Encoding, Malformed};
+use wasmtime::StoreContextMut;
+use wasmtime::component::{ComponentType, Lift, Lower, WasmList};
+
+/// One named thing that a plugin offers.
+#[derive(Clone, Debug, PartialEq, Eq, ComponentType, Lift)]
+#[component(record)]
+pub struct Offer {
+    pub name: String,
+    pub kind: String,
+    pub traits: Vec<String>,
+}
+
+/// One input or output of a vertex.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct Port {
+    pub name: String,
+    pub route: String,
+    pub sorted: bool,
+    pub partitions: u32,
+}
+
+/// A file or folder.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct Entry {
+    pub name: String,
+    #[component(name = "is-folder")]
+    pub is_folder: bool,
+    pub size: u64,
+    pub version: String,
+}
+
+/// A file that a winning attempt wrote.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct StagedFile {
+    pub path: String,
+    pub vertex: String,
+    pub task: u32,
+    pub size: u64,
+    pub records: u64,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct HostColumn<Data, Ends> {
+    encoding: u8,
+    len: u32,
+    data: Data,
+    ends: Ends,
+}
+
+pub(crate) type LentColumn<'a> = HostColumn<&'a [u8], &'a [u32]>;
+pub(crate) type OwnedColumn = HostColumn<Vec<u8>, Vec<u32>>;
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct LentBatch<'a> {
+    pub keys: LentColumn<'a>,
+    pub values: LentColumn<'a>,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct LentSide<'a> {
+    pub input: u32,
+    pub values: LentColumn<'a>,
+    pub ends: &'a [u32],
+    pub unfinished: bool,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct LentGroups<'a> {
+    pub keys: LentColumn<'a>,
+    pub sides: Vec<LentSide<'a>>,
+}
+
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub(crate) struct GuestColumn {
+    encoding: u8,
+    len: u32,
+    data: WasmList<u8>,
+    ends: WasmList<u32>,
+}
+
+/// A batch that stays in guest memory.
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub(crate) struct GuestBatch {
+    keys: GuestColumn,
+    values: GuestColumn,
+}
+
+impl<'a, Data: From<&'a [u8]>, Ends: From<&'a [u32]>> From<Column<'a>> for HostColumn<Data, Ends> {
+    fn from(column: Column<'a>) -> Self {
+        Self {
+            encoding: column.encoding() as u8,
+            len: column.len() as u32,
+            data: column.data().into(),
+            ends: column.ends().into(),
+        }
+    }
+}
+
+impl GuestBatch {
+    pub(crate) fn check<'a>(
+        &self,
+        store: &'a StoreContextMut<'_, State>,
+    ) -> Result<Batch<'a>, Malformed> {
+        let column = |column: &GuestColumn| {
+            let (data, ends) = (column.data.as_le_slice(store), column.ends.as_le_slice(store));
+            Column::new(Encoding::from_code(column.encoding)?, column.len as usize, data, ends)
+        };
+        Batch::new(column(&self.keys)?, column(&self.values)?)
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads the lines that start within a range of a file's bytes.
+
+use crate::{BATCH_BYTES, file_version};
+use heddle_proto::batch::{Batch, Column, ColumnBuf, Encoding};
+use heddle_proto::{Code, Failure, limits};
+use std::fs::{File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+pub struct LineReader {
+    file: File,
+    version: String,
+    /// The first `filled` bytes are the file's from `offset` on, of which `taken` are dealt with.
+    buffer: Vec<u8>,
+    offset: u64,
+    taken: usize,
+    filled: usize,
+    at_file_end: bool,
+    /// No line that starts here or later is read.
+    end: u64,
+    lines: ColumnBuf,
+}
+
+impl LineReader {
+    /// An empty `version` matches any.
+    pub fn open(path: &Path, range: Range<u64>, version: &str) -> Result<Self, Failure> {
+        // Opening a pipe could block for ever.
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(Failure::new(Code::INPUT, "the input is not a regular file").fatal());
+        }
+        let file = File::open(path).map_err(unreadable)?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        if !version.is_empty() {
+            check_unchanged(&metadata, version)?;
+        }
+        let mut reader = Self {
+            file,
+            version: version.to_owned(),
+            buffer: vec![0; metadata.len().clamp(4 << 10, BATCH_BYTES as u64 - 1) as usize + 1],
+            offset: range.start.saturating_sub(1),
+            taken: 0,
+            filled: 0,
+            at_file_end: false,
+            end: if range.is_empty() { 0 } else { range.end },
+            lines: ColumnBuf::new(Encoding::Bytes),
+        };
+        if range.start > 0 {
+            reader.skip_line()?;
+        } else if !range.is_empty() {
+            reader.read_head()?;
+        }
+        Ok(reader)
+    }
+
+    /// The offset of the first byte that has not been returned yet.
+    pub fn position(&self) -> u64 {
+        self.offset + self.taken as u64
+    }
+
+    /// Returns the next lines as values, at most `most` of them, or nothing at the end.
+    pub fn next(&mut self, most: usize) -> Result<Option<Batch<'_>>, Failure> {
+        self.lines.clear();
+        while self.lines.is_empty() {
+            let exhausted = self.at_file_end && self.taken == self.filled;
+            if exhausted || most == 0 || self.position() >= self.end {
+                if !self.version.is_empty() {
+                    check_unchanged(&self.file.metadata().map_err(unreadable)?, &self.version)?;
+                }
+                return Ok(None);
+            }
+            self.take_lines(most);
+            if self.lines.is_empty() {
+                self.fill()?;
+            }
+        }
+        let batch = Batch::new(Column::unit(self.lines.len()), self.lines.view());
+        batch.map(Some).map_err(|_| self.too_long())
+    }
+
+    fn take_lines(&mut self, most: usize) {
+        let text = &self.buffer[..self.filled];
+        let stop = usize::try_from(self.end - self.offset).unwrap_or(usize::MAX);
+        let without_cr = |start, end| end - usize::from(end > start && text[end - 1] == b'\r');
+        let mut start = self.taken;
+        for found in memchr::memchr_iter(b'\n', &text[self.taken..]) {
+            let end = self.taken + found;
+            self.lines.push_from(text, start..without_cr(start, end));
+            start = end + 1;
+            if start >= stop || self.lines.len() == most {
+                self.taken = start;
+                return;
+            }
+        }
+        if self.at_file_end && start < text.len() {
+            self.lines.push_from(text, start..without_cr(start, text.len()));
+            start = text.len();
+        }
+        self.taken = start;
+    }
+
+    /// Passes over the line that began before the range, which is the previous split's.
+    fn skip_line(&mut self) -> Result<(), Failure> {
+        while !self.at_file_end && self.position() < self.end {
+            self.fill()?;
+            if let Some(found) = memchr::memchr(b'\n', &self.buffer[..self.filled]) {
+                self.taken = found + 1;
+                break;
+            }
+            self.taken = self.filled;
+        }
+        Ok(())
+    }
+
+    fn read_head(&mut self) -> Result<(), Failure> {
+        self.fill()?;
+        let head = &self.buffer[..self.filled];
+        check_is_text(head)?;
+        if head.starts_with(BOM) {
+            self.taken = BOM.len();
+            // The mark is part of the first line, which therefore starts in this range.
+            self.end = self.end.max(BOM.len() as u64 + 1);
+        }
+        Ok(())
+    }
+
+    /// Drops what has been taken and reads until the buffer is full, growing it if it already is.
+    fn fill(&mut self) -> Result<(), Failure> {
+        self.buffer.copy_within(self.taken..self.filled, 0);
+        self.offset += self.taken as u64;
+        self.filled -= self.taken;
+        self.taken = 0;
+        if self.filled == self.buffer.len() {
+            let longest = limits::RECORD_BYTES + b"\r\n".len();
+            if self.filled >= longest {
+                return Err(self.too_long());
+            }
+            self.buffer.resize(longest.min(self.filled * 2), 0);
+        }
+        while self.filled < self.buffer.len() && !self.at_file_end {
+            let offset = self.offset + self.filled as u64;
+            match self.file.read_at(&mut self.buffer[self.filled..], offset) {
+                Ok(0) => self.at_file_end = true,
+                Ok(count) => self.filled += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(unreadable(error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn too_long(&self) -> Failure {
+        let message = format!("the line at byte {} is over the limit of 64 MiB", self.offset);
+        Failure::new(Code::INPUT, message).fix("check that the file is lines of text").fatal()
+    }
+}
+
+/// Refuses files that would otherwise be misread without a word.
+fn check_is_text(head: &[u8]) -> Result<(), Failure> {
+    let unpack = "unpack it first";
+    let (what, fix) = match head {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => ("is UTF-32 text", "save it as UTF-8"),
+        [0xff, 0xfe, rest @ ..] | [0xfe, 0xff, rest @ ..] if rest.contains(&0) => {
+            ("is UTF-16 text", "save it as UTF-8, for example with `iconv -f UTF-16 -t UTF-8`")
+        }
+        [0x1f, 0x8b, 8, ..] => ("is compressed with gzip", unpack),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => ("is compressed with zstd", unpack),
+        [b'P', b'K', 3, 4, ..] => ("is a zip archive or an office document", unpack),
+        [rest @ .., _] if !head.contains(&b'\n') && rest.contains(&b'\r') => (
+            "has carriage returns but no line feed, so its lines are ambiguous",
+            "end its lines with LF or CRLF, for example with `tr '\\r' '\\n'`",
+        ),
+        _ => return Ok(()),
+    };
+    Err(Failure::new(Code::INPUT, format!("the input file {what}")).fix(fix).fatal())
+}
+
+fn check_unchanged(metadata: &Metadata, version: &str) -> Result<(), Failure> {
+    if file_version(metadata) == version {
+        return Ok(());
+    }
+    Err(Failure::new(Code::INPUT, "the input file changed after the job had listed it")
+        .fix("run the job again once nothing is writing to its input")
+        .fatal())
+}
+
+fn unreadable(error: io::Error) -> Failure {
+    Failure::new(Code::INPUT, format!("cannot read the input file: {error}"))
+        .fix("every worker needs to read the input at the same path")
+}

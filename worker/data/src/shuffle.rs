@@ -1,0 +1,27 @@
+//! What travels along an edge.
+//!
+//! An [`EdgeWriter`] partitions, and perhaps sorts, what an attempt emits into [`Block`]s, which a
+//! [`Spool`] keeps in memory or on disk. Its [`EdgeOutput`] gives each consumer its [`Run`]s.
+//! [`Cogroup`] merges sorted runs into groups.
+
+mod buffers;
+mod cogroup;
+mod frame;
+mod merge;
+mod output;
+mod prefix;
+mod samples;
+mod sort;
+mod spool;
+mod writer;
+
+pub use buffers::Buffers;
+pub use cogroup::Cogroup;
+pub use frame::{MAX_FRAME_BYTES, Packer, unpack};
+pub use merge::{MergeError, Merger, Narrowing};
+pub use output::{EdgeOutput, Run};
+pub use spool::{Block, Spool};
+pub use writer::{EdgeSettings, EdgeWriter};
+
+/// The size at which a block is full. A merge holds one of each run.
+const BLOCK_BYTES: usize = 64 << 10;

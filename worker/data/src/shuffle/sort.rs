@@ -1,0 +1,186 @@
+//! Sorts a buffer of records by partition and key.
+//!
+//! Records lie in arrival order in one arena, each as two lengths, a key and a value. What is
+//! sorted is one number for each: its partition (24 bits), its key's prefix (72) and its offset (32).
+
+use super::prefix::{is_cut, prefix};
+use heddle_proto::batch::{Batch, BatchBuf, append_span};
+use std::ops::Range;
+
+const PREFIX_BYTES: usize = 8;
+const PARTITION_BITS: u32 = 24;
+const OFFSET_BITS: u32 = 32;
+const HEADER_BYTES: usize = 8;
+/// Up to this many entries, comparing beats another radix pass.
+const FEW: usize = 48;
+/// More buckets than this overflow the cache while scattering.
+const RADIX_BITS: u32 = 11;
+/// How many records ahead of a copy the arena is fetched into the cache.
+const LOOKAHEAD: usize = 16;
+
+#[derive(Default)]
+pub(super) struct SortBuffer {
+    arena: Vec<u8>,
+    entries: Vec<u128>,
+    scratch: Vec<u128>,
+}
+
+impl SortBuffer {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The memory needed to sort what has been pushed. It must stay below 4 GiB.
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.arena.len() + 2 * size_of_val(&self.entries[..])
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, partition: u32, records: &Batch<'_>, index: usize) {
+        let (keys, values) = (records.keys(), records.values());
+        let (key, value) = (keys.span(index), values.span(index));
+        let start = prefix::<PREFIX_BYTES>(keys.data(), key.clone());
+        self.entries.push(entry(partition, start, self.arena.len() as u32));
+        self.arena
+            .extend_from_slice(&((value.len() as u64) << 32 | key.len() as u64).to_le_bytes());
+        append_span(&mut self.arena, keys.data(), key);
+        append_span(&mut self.arena, values.data(), value);
+    }
+
+    pub(super) fn sort(&mut self) {
+        self.scratch.resize(self.entries.len().max(self.scratch.len()), 0);
+        // Ranges whose keys agree on their first `depth` bytes. A list, as keys can be long.
+        let mut pending = vec![(0..self.entries.len(), 0)];
+        while let Some((range, depth)) = pending.pop() {
+            let entries = &mut self.entries[range.clone()];
+            let rest = |entry| {
+                let key = spans(&self.arena, entry).0;
+                key.start + depth..key.end
+            };
+            if depth > 0 && entries.len() <= FEW {
+                entries.sort_unstable_by_key(|&entry| &self.arena[rest(entry)]);
+                continue;
+            }
+            if depth > 0 {
+                for old in entries.iter_mut() {
+                    let next = prefix::<PREFIX_BYTES>(&self.arena, rest(*old));
+                    *old = entry(partition(*old), next, *old as u32);
+                }
+            }
+            radix_sort(entries, &mut self.scratch[range.clone()], false);
+            let mut start = range.start;
+            for tied in entries.chunk_by(|a, b| a >> OFFSET_BITS == b >> OFFSET_BITS) {
+                if is_cut::<PREFIX_BYTES>(tied[0] << PARTITION_BITS) && tied.len() > 1 {
+                    pending.push((start..start + tied.len(), depth + PREFIX_BYTES));
+                }
+                start += tied.len();
+            }
+        }
+    }
+
+    pub(super) fn partition(&self, index: usize) -> u32 {
+        partition(self.entries[index])
+    }
+
+    pub(super) fn key(&self, index: usize) -> &[u8] {
+        &self.arena[spans(&self.arena, self.entries[index]).0]
+    }
+
+    /// Copies records from `index` on until the block is full or their partition ends.
+    /// Returns the index of the first that is left.
+    pub(super) fn gather(&self, mut index: usize, block: &mut BatchBuf) -> usize {
+        let wanted = self.partition(index);
+        while let Some(&entry) = self.entries.get(index)
+            && partition(entry) == wanted
+            && block.size() < super::BLOCK_BYTES
+        {
+            if let Some(&later) = self.entries.get(index + LOOKAHEAD) {
+                prefetch(&self.arena, later as u32 as usize);
+            }
+            let (key, value) = spans(&self.arena, entry);
+            block.push_from((&self.arena, key), (&self.arena, value));
+            index += 1;
+        }
+        index
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.arena.clear();
+        self.entries.clear();
+    }
+}
+
+#[inline(always)]
+fn entry(partition: u32, prefix: u128, offset: u32) -> u128 {
+    u128::from(partition) << (128 - PARTITION_BITS) | prefix >> PARTITION_BITS | u128::from(offset)
+}
+
+#[inline(always)]
+fn partition(entry: u128) -> u32 {
+    (entry >> (128 - PARTITION_BITS)) as u32
+}
+
+/// Where an entry's key and value are.
+#[inline(always)]
+fn spans(arena: &[u8], entry: u128) -> (Range<usize>, Range<usize>) {
+    let offset = entry as u32 as usize;
+    let lengths = u64::from_le_bytes(*arena[offset..].first_chunk().expect("a record's header"));
+    let key = offset + HEADER_BYTES;
+    let value = key + lengths as u32 as usize;
+    (key..value, value..value + (lengths >> 32) as usize)
+}
+
+#[inline(always)]
+fn prefetch(arena: &[u8], offset: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in [0, 64, 127] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults, whatever the address, and every x86-64 has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(arena.as_ptr().wrapping_add(offset + line).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(arena.get(offset).copied());
+}
+
+/// Sorts `entries`, ignoring offsets, by their highest bits that differ. The result is in `other`
+/// if `swap` is set. Each level spends at least 4 of 96 bits, which bounds the recursion.
+fn radix_sort(entries: &mut [u128], other: &mut [u128], swap: bool) {
+    let differing = match entries.len() {
+        0..=FEW => {
+            entries.sort_unstable();
+            0
+        }
+        _ => entries.iter().fold(0, |bits, entry| bits | entry ^ entries[0]) >> OFFSET_BITS,
+    };
+    if differing == 0 {
+        if swap {
+            other.copy_from_slice(entries);
+        }
+        return;
+    }
+    let top = differing.ilog2() + 1;
+    let bits = (entries.len().ilog2() - 1).min(RADIX_BITS).min(top);
+    let shift = top - bits + OFFSET_BITS;
+    let digit = |entry: u128| (entry >> shift) as usize & ((1 << bits) - 1);
+    let mut next = vec![0u32; 1 << bits];
+    for &entry in entries.iter() {
+        next[digit(entry)] += 1;
+    }
+    let mut total = 0;
+    for count in &mut next {
+        total += std::mem::replace(count, total);
+    }
+    for &entry in entries.iter() {
+        let place = &mut next[digit(entry)];
+        other[*place as usize] = entry;
+        *place += 1;
+    }
+    let mut start = 0;
+    for end in next.into_iter().map(|end| end as usize) {
+        if end > start {
+            radix_sort(&mut other[start..end], &mut entries[start..end], !swap);
+        }
+        start = end;
+    }
+}

@@ -1,0 +1,208 @@
+//! Routes what an attempt emits on one edge to its consumers' partitions.
+
+use super::output::{EdgeOutput, Indexed, index_key};
+use super::samples::Sampler;
+use super::sort::SortBuffer;
+use super::{BLOCK_BYTES, Spool};
+use heddle_proto::batch::{Batch, BatchBuf, Encodings};
+use heddle_proto::control::KeySample;
+use heddle_proto::plan::Route;
+use heddle_proto::{Code, Failure, limits};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A larger buffer misses the cache more than its fewer runs save in the merge.
+const MOST_BUFFER_BYTES: usize = 64 << 20;
+/// Up to this many partitions, unsorted records go straight into a block for each.
+const OPEN_BLOCKS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct EdgeSettings {
+    pub route: Route,
+    pub sorted: bool,
+    /// At least 1.
+    pub partitions: u32,
+    /// The producing task's index.
+    pub task: u32,
+    pub memory_bytes: usize,
+    /// How many keys to sample on a range edge.
+    pub samples: usize,
+}
+
+pub struct EdgeWriter {
+    settings: EdgeSettings,
+    output: EdgeOutput,
+    next_in_turn: u32,
+    /// One for each partition, or none where records go through `buffer`.
+    open: Vec<BatchBuf>,
+    buffer: SortBuffer,
+    runs: u32,
+    sampler: Sampler,
+    bytes: u64,
+}
+
+impl EdgeWriter {
+    pub fn new(mut settings: EdgeSettings) -> Self {
+        settings.memory_bytes = settings.memory_bytes.clamp(BLOCK_BYTES, MOST_BUFFER_BYTES);
+        Self {
+            settings,
+            output: EdgeOutput { encodings: None, index: Vec::new() },
+            next_in_turn: settings.task % settings.partitions,
+            open: Vec::new(),
+            buffer: SortBuffer::default(),
+            runs: 0,
+            sampler: Sampler::new(settings.samples),
+            bytes: 0,
+        }
+    }
+
+    /// The bytes of keys and values written so far.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// `chosen` names each record's partition, on an edge that the plugin routes.
+    pub fn write(
+        &mut self,
+        records: Batch<'_>,
+        chosen: Option<&[u32]>,
+        spool: &mut Spool,
+    ) -> Result<(), Failure> {
+        self.check(records, chosen)?;
+        if records.is_empty() {
+            return Ok(());
+        }
+        if self.output.encodings.is_none() {
+            self.start(records.encodings());
+        }
+        self.bytes += records.bytes() as u64;
+        let count = self.settings.partitions;
+        match (self.settings.route, chosen) {
+            _ if count == 1 => self.route(&records, spool, |_| 0),
+            (_, Some(chosen)) => self.route(&records, spool, |index| chosen[index]),
+            (Route::Hash, None) => self.route(&records, spool, |index| {
+                ((u128::from(xxh3_64(records.keys().cell(index))) * u128::from(count)) >> 64) as u32
+            }),
+            (_, None) => {
+                let first = self.next_in_turn;
+                self.next_in_turn = (first + records.len() as u32) % count;
+                self.route(&records, spool, |index| (first + index as u32) % count)
+            }
+        }
+    }
+
+    pub fn finish(mut self, spool: &mut Spool) -> Result<(EdgeOutput, Vec<KeySample>), Failure> {
+        self.write_run(spool)?;
+        for partition in 0..self.open.len() {
+            self.write_open_block(partition, spool)?;
+        }
+        self.output.index.sort_by_key(|entry| entry.partition);
+        Ok((self.output, self.sampler.finish()))
+    }
+
+    fn check(&self, records: Batch<'_>, chosen: Option<&[u32]>) -> Result<(), Failure> {
+        let invalid = |message: String| Err(Failure::new(Code::BROKEN_CONTRACT, message).fatal());
+        let EdgeSettings { route, partitions, sorted, .. } = self.settings;
+        if chosen.is_some() != (route == Route::Plugin) {
+            let (did, route) = (if chosen.is_some() { "chose" } else { "chose no" }, route.name());
+            return invalid(format!("the plugin {did} partitions on an edge routed by `{route}`"));
+        }
+        if let Some(bad) = chosen.and_then(|all| all.iter().find(|&&one| one >= partitions)) {
+            return invalid(format!(
+                "the plugin chose partition {bad}, but there are {partitions}"
+            ));
+        }
+        if let Some(before) = self.output.encodings
+            && before != records.encodings()
+            && !records.is_empty()
+        {
+            let names = |(keys, values): Encodings| format!("{}/{}", keys.name(), values.name());
+            let (before, now) = (names(before), names(records.encodings()));
+            return invalid(format!(
+                "the plugin changed an edge's encoding from {before} to {now}"
+            ));
+        }
+        let keys = records.keys();
+        if sorted
+            && keys.data().len() > limits::SORT_KEY_BYTES
+            && let Some(long) = keys.cells().find(|key| key.len() > limits::SORT_KEY_BYTES)
+        {
+            let message = format!("a key of {} bytes is over a sorted edge's 64 KiB", long.len());
+            let fix = "key by a hash or by the start of the text, and put the rest in the value";
+            return Err(Failure::new(Code::LIMIT, message).fix(fix).fatal());
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, encodings: Encodings) {
+        self.output.encodings = Some(encodings);
+        let partitions = self.settings.partitions as usize;
+        let room = (self.settings.memory_bytes / BLOCK_BYTES).min(OPEN_BLOCKS);
+        if !self.settings.sorted && partitions <= room {
+            self.open = vec![BatchBuf::new(encodings); partitions];
+        }
+    }
+
+    fn route(
+        &mut self,
+        records: &Batch<'_>,
+        spool: &mut Spool,
+        partition_of: impl Fn(usize) -> u32,
+    ) -> Result<(), Failure> {
+        if self.open.is_empty() {
+            for index in 0..records.len() {
+                self.buffer.push(partition_of(index), records, index);
+                if self.buffer.size() >= self.settings.memory_bytes {
+                    self.write_run(spool)?;
+                }
+            }
+            return Ok(());
+        }
+        let (keys, values) = (records.keys(), records.values());
+        for index in 0..records.len() {
+            let partition = partition_of(index) as usize;
+            let block = &mut self.open[partition];
+            block.push_from((keys.data(), keys.span(index)), (values.data(), values.span(index)));
+            if block.size() >= BLOCK_BYTES {
+                self.write_open_block(partition, spool)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_open_block(&mut self, partition: usize, spool: &mut Spool) -> Result<(), Failure> {
+        let records = &mut self.open[partition];
+        if records.is_empty() {
+            return Ok(());
+        }
+        let (partition, block) = (partition as u32, spool.put(records)?);
+        self.output.index.push(Indexed { partition, run: 0, first_key: Box::default(), block });
+        if records.size() > 2 * BLOCK_BYTES {
+            // Every partition would otherwise keep room for its largest record.
+            *records = BatchBuf::new(records.view().encodings());
+        }
+        records.clear();
+        Ok(())
+    }
+
+    fn write_run(&mut self, spool: &mut Spool) -> Result<(), Failure> {
+        let Some(encodings) = self.output.encodings else { return Ok(()) };
+        let by_range = self.settings.route == Route::Range;
+        self.buffer.sort();
+        if by_range {
+            self.sampler.add(&self.buffer);
+        }
+        let mut records = BatchBuf::new(encodings);
+        let mut next = 0;
+        while next < self.buffer.len() {
+            let partition = self.buffer.partition(next);
+            let first_key = if by_range { index_key(self.buffer.key(next)) } else { &[] }.into();
+            next = self.buffer.gather(next, &mut records);
+            let block = spool.put(&records)?;
+            self.output.index.push(Indexed { partition, run: self.runs, first_key, block });
+            records.clear();
+        }
+        self.runs += 1;
+        self.buffer.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! Runs initializers and committers for the AM, each on a thread of its own since storage blocks.
+
+mod commit;
+mod folder;
+mod initialize;
+
+use crate::job::Job;
+use heddle_proto::control::{Call, CallOutput, FromWorker};
+use heddle_proto::{CallId, Code, Failure};
+use std::sync::Arc;
+
+pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
+    let cancelled = job.closed.child_token();
+    job.calls.lock().insert(id, cancelled.clone());
+    let compute = job.node().compute.clone();
+    compute.clone().spawn_blocking(move || {
+        let running = cancelled.run_until_cancelled(crate::without_panic(run(&job, &call)));
+        let result = match compute.block_on(running) {
+            Some(result) => result.flatten(),
+            None => Err(Failure::new(Code::CANCELLED, "the call was cancelled")),
+        };
+        job.calls.lock().remove(&id);
+        job.tell_am(FromWorker::CallEnded { id, result });
+    });
+}
+
+async fn run(job: &Arc<Job>, call: &Call) -> Result<CallOutput, Failure> {
+    let done = |()| CallOutput::Done;
+    match call {
+        Call::Initialize { vertex, slots } => {
+            initialize::run(job, *vertex, *slots).await.map(CallOutput::Tasks)
+        }
+        Call::Setup(output) => commit::setup(job, *output).await.map(done),
+        Call::Prepare { output, files } => {
+            commit::prepare(job, *output, files).await.map(CallOutput::Prepared)
+        }
+        Call::Commit { output, files, prepared } => {
+            commit::commit(job, *output, files, prepared).await.map(done)
+        }
+        Call::Abort(output) => commit::abort(job, *output).await.map(done),
+    }
+}

@@ -1,0 +1,103 @@
+//! The steps of the commit protocol, and the folders that the host makes for them.
+
+use super::folder::Folder;
+use crate::job::Job;
+use heddle_proto::control::StagedFile;
+use heddle_proto::plan::OutputId;
+use heddle_proto::{Code, Failure};
+use heddle_sandbox::CommitStep;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+/// In the staging folder: how many folders the job made to reach its output, for `abort` to remove.
+const MADE_FOLDERS: &str = "_made-folders";
+
+pub(super) async fn setup(job: &Arc<Job>, output: OutputId) -> Result<(), Failure> {
+    let root = Path::new(&job.plan.output(output).path);
+    if root.exists() && !root.is_dir() {
+        let message = format!("the output {} is a file", root.display());
+        return Err(Failure::new(Code::OUTPUT, message)
+            .fix("an output is a folder of files")
+            .fatal());
+    }
+    make_staging(root, &job.staging(), job.plan.sync).map_err(|error| {
+        Failure::new(Code::OUTPUT, format!("cannot write to {}: {error}", root.display()))
+    })?;
+    call(job, output, CommitStep::Setup).await.map(drop)
+}
+
+fn make_staging(root: &Path, staging: &str, sync: bool) -> io::Result<()> {
+    let missing = root.ancestors().take_while(|folder| !folder.exists()).count();
+    fs::create_dir_all(root.join(staging))?;
+    if missing > 0 {
+        fs::write(root.join(staging).join(MADE_FOLDERS), missing.to_string())?;
+    }
+    let changed = root.ancestors().take(if sync { missing + 1 } else { 0 });
+    changed.into_iter().try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+pub(super) async fn prepare(
+    job: &Arc<Job>,
+    output: OutputId,
+    files: &[StagedFile],
+) -> Result<Vec<u8>, Failure> {
+    if job.plan.sync {
+        // The decision that follows must not outlive the names of the files that it publishes.
+        let staging = Path::new(&job.plan.output(output).path).join(job.staging());
+        File::open(&staging).and_then(|folder| folder.sync_all()).map_err(|error| {
+            Failure::new(Code::OUTPUT, format!("cannot sync {}: {error}", staging.display()))
+        })?;
+    }
+    call(job, output, CommitStep::Prepare { files: &for_guest(job, files) }).await
+}
+
+pub(super) async fn commit(
+    job: &Arc<Job>,
+    output: OutputId,
+    files: &[StagedFile],
+    prepared: &[u8],
+) -> Result<(), Failure> {
+    call(job, output, CommitStep::Commit { files: &for_guest(job, files), prepared })
+        .await
+        .map(drop)
+}
+
+pub(super) async fn abort(job: &Arc<Job>, output: OutputId) -> Result<(), Failure> {
+    let root = Path::new(&job.plan.output(output).path);
+    let staging = root.join(job.staging());
+    let made = fs::read_to_string(staging.join(MADE_FOLDERS)).ok();
+    let aborted = call(job, output, CommitStep::Abort).await;
+    // Even a committer that cannot run leaves nothing behind. Only empty folders can go.
+    let _ = fs::remove_dir_all(staging);
+    let made = made.and_then(|count| count.parse().ok()).unwrap_or(0);
+    let _ = root.ancestors().take(made).try_for_each(fs::remove_dir);
+    aborted.map(drop)
+}
+
+async fn call(job: &Arc<Job>, output: OutputId, step: CommitStep<'_>) -> Result<Vec<u8>, Failure> {
+    let output = job.plan.output(output);
+    let facts = vec![
+        ("path", output.path.clone()),
+        ("format", output.format.name().into()),
+        ("overwrite", output.overwrite.to_string()),
+        ("staging", job.staging()),
+    ];
+    let committer = &output.committer;
+    let source = format!("committer {}.{}", committer.plugin, committer.offer);
+    let (plugin, context) = job.load(committer, source, facts).await?;
+    let folder = Folder::writable(output.path.clone().into(), job.plan.sync);
+    plugin.commit(&committer.offer, context, Box::new(folder), step).await
+}
+
+fn for_guest(job: &Job, files: &[StagedFile]) -> Vec<heddle_sandbox::StagedFile> {
+    let convert = |file: &StagedFile| heddle_sandbox::StagedFile {
+        path: file.path.clone(),
+        vertex: job.plan.vertex(file.vertex).name.clone(),
+        task: file.task,
+        size: file.size,
+        records: file.records,
+    };
+    files.iter().map(convert).collect()
+}

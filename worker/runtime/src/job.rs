@@ -1,0 +1,122 @@
+//! What a worker holds for one job, from `OpenJob` to `CloseJob`.
+
+use crate::session::Session;
+use crate::shuffle::Locations;
+use crate::task::AttemptHandle;
+use crate::{Node, blobs};
+use heddle_data::shuffle::EdgeOutput;
+use heddle_proto::control::FromWorker;
+use heddle_proto::plan::{EdgeId, JobPlan, PluginUse};
+use heddle_proto::status::LogLine;
+use heddle_proto::{AttemptId, CallId, Code, Failure, Fence, JobId};
+use heddle_sandbox::{Context, Plugin};
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) struct Job {
+    pub session: Arc<Session>,
+    pub id: JobId,
+    pub fence: Fence,
+    pub plan: Arc<JobPlan>,
+    /// The parent of every attempt's and call's token.
+    pub closed: CancellationToken,
+    pub attempts: Mutex<HashMap<AttemptId, AttemptHandle>>,
+    pub calls: Mutex<HashMap<CallId, CancellationToken>>,
+    pub locations: Locations,
+    outputs: Mutex<HashMap<EdgeId, HashMap<AttemptId, Arc<EdgeOutput>>>>,
+    side_files: OnceCell<blobs::Downloaded>,
+}
+
+impl Job {
+    pub(crate) fn new(session: Arc<Session>, id: JobId, fence: Fence, plan: Arc<JobPlan>) -> Self {
+        Self {
+            session,
+            id,
+            fence,
+            plan,
+            closed: CancellationToken::new(),
+            attempts: Mutex::default(),
+            calls: Mutex::default(),
+            locations: Locations::default(),
+            outputs: Mutex::default(),
+            side_files: OnceCell::new(),
+        }
+    }
+
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        &self.session.node
+    }
+
+    pub(crate) fn close(&self) {
+        self.closed.cancel();
+        self.discard(std::mem::take(&mut *self.outputs.lock()));
+    }
+
+    pub(crate) fn tell_am(&self, message: FromWorker) {
+        if !self.closed.is_cancelled() {
+            self.session.outbox.post(message);
+        }
+    }
+
+    pub(crate) fn attempt(&self, id: AttemptId) -> Option<AttemptHandle> {
+        self.attempts.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn ask_progress(&self) {
+        self.attempts.lock().values().for_each(AttemptHandle::ask_progress);
+    }
+
+    /// The folder, below each output's, where attempts write.
+    pub(crate) fn staging(&self) -> String {
+        format!("_staging-{}", self.id)
+    }
+
+    pub(crate) fn keep_output(&self, edge: EdgeId, attempt: AttemptId, output: EdgeOutput) {
+        self.outputs.lock().entry(edge).or_default().insert(attempt, Arc::new(output));
+    }
+
+    pub(crate) fn output(&self, edge: EdgeId, of: AttemptId) -> Result<Arc<EdgeOutput>, Failure> {
+        let kept = self.outputs.lock().get(&edge).and_then(|outputs| outputs.get(&of).cloned());
+        kept.ok_or_else(|| Failure::new(Code::SHUFFLE, "the worker no longer has the shuffle data"))
+    }
+
+    pub(crate) fn release(&self, edge: EdgeId) {
+        self.discard(self.outputs.lock().remove(&edge));
+    }
+
+    /// Freeing gigabytes takes too long for a network thread.
+    fn discard(&self, data: impl Send + 'static) {
+        self.node().compute.spawn_blocking(move || drop(data));
+    }
+
+    /// Gets a plugin ready to run. `source` marks its lines in the job's log.
+    pub(crate) async fn load(
+        self: &Arc<Self>,
+        plugin: &PluginUse,
+        source: String,
+        mut facts: Vec<(&'static str, String)>,
+    ) -> Result<(Plugin, Context), Failure> {
+        let Session { node, am, .. } = &*self.session;
+        let loading =
+            node.config.sandbox.load(plugin.component, blobs::fetch(am, plugin.component));
+        let loaded = loading.await;
+        let loaded =
+            loaded.map_err(|failure| failure.within(format!("plugin `{}`", plugin.plugin)))?;
+        let download = || blobs::download(am, &self.plan.side_files, node.scratch.path());
+        let side_files = self.side_files.get_or_try_init(download).await?.paths.clone();
+        facts.extend([("job-id", self.id.to_string()), ("job-name", self.plan.name.clone())]);
+        let job = self.clone();
+        let log = Arc::new(move |level, message: &str| {
+            let at_ms =
+                SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+            let line = LogLine { at_ms, level, source: source.clone(), message: message.into() };
+            job.tell_am(FromWorker::Logs { job: job.id, lines: vec![line] });
+        });
+        let (limits, config) = (plugin.limits, plugin.config.clone());
+        Ok((loaded, Context { limits, config, facts, side_files, log }))
+    }
+}

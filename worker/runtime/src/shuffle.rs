@@ -1,0 +1,11 @@
+//! Moves edge data between workers, as [`heddle_proto::shuffle`] describes.
+
+mod fetch;
+mod locations;
+mod peers;
+mod server;
+
+pub(crate) use fetch::{Fetcher, Piece};
+pub(crate) use locations::Locations;
+pub(crate) use peers::Peers;
+pub(crate) use server::serve;

@@ -1,0 +1,101 @@
+//! Serves this worker's edge data to other workers.
+
+use crate::Node;
+use heddle_data::shuffle::{Block, Packer};
+use heddle_net::{Incoming, NetError, Receiver, Role, Sender};
+use heddle_proto::shuffle::{Fetch, Fetched};
+use heddle_proto::{Code, Failure, PROTOCOL_VERSION};
+use std::sync::Arc;
+
+/// How much is read and compressed in one trip to another thread.
+const PACK_BYTES: usize = 1 << 20;
+
+enum Interrupted {
+    Lost(Failure),
+    Net(NetError),
+}
+
+impl From<NetError> for Interrupted {
+    fn from(error: NetError) -> Self {
+        Self::Net(error)
+    }
+}
+
+pub(crate) async fn serve(node: Arc<Node>) {
+    while let Some(incoming) = node.endpoint.accept().await {
+        let node = node.clone();
+        tokio::spawn(async move {
+            let peer = incoming.remote_addr();
+            if let Err(error) = serve_peer(node, incoming).await {
+                tracing::debug!("the shuffle connection from {peer} ended: {error}");
+            }
+        });
+    }
+}
+
+async fn serve_peer(node: Arc<Node>, incoming: Incoming) -> Result<(), NetError> {
+    let peer = incoming.establish(PROTOCOL_VERSION).await?;
+    if peer.peer_role() != Role::Worker {
+        tracing::warn!("refused shuffle data to {}, which is no worker", peer.remote_addr());
+        peer.close();
+        return Ok(());
+    }
+    loop {
+        let (sender, receiver) = peer.accept().await?;
+        // A consumer sees a stream that breaks, and reports it.
+        tokio::spawn(serve_fetch(node.clone(), sender, receiver));
+    }
+}
+
+async fn serve_fetch(node: Arc<Node>, mut to: Sender, mut from: Receiver) -> Result<(), NetError> {
+    let Some(fetch) = from.recv().await? else { return Ok(()) };
+    match send_outputs(&node, &fetch, &mut to).await {
+        Ok(()) => {}
+        Err(Interrupted::Lost(failure)) => to.queue(&Fetched::Lost(failure))?,
+        Err(Interrupted::Net(error)) => return Err(error),
+    }
+    to.flush().await?;
+    to.finish();
+    Ok(())
+}
+
+async fn send_outputs(node: &Node, fetch: &Fetch, to: &mut Sender) -> Result<(), Interrupted> {
+    let mut packer = Packer::default();
+    for &producer in &fetch.producers {
+        let job = node.job(producer.task.job).filter(|job| job.fence.epoch == fetch.fence.epoch);
+        let unknown = || Failure::new(Code::SHUFFLE, "the worker no longer has the job");
+        let output = job.ok_or_else(unknown).and_then(|job| job.output(fetch.edge, producer));
+        let output = output.map_err(Interrupted::Lost)?;
+        let runs = output.runs(&fetch.part);
+        let encodings = output.encodings.map(|(keys, values)| (keys as u8, values as u8));
+        to.queue(&Fetched::Begin { encodings, runs: runs.len() as u32 })?;
+        for run in runs {
+            to.queue(&Fetched::Run { blocks: run.len() as u32 })?;
+            let mut blocks = run.into_iter().peekable();
+            while blocks.peek().is_some() {
+                let mut size = 0;
+                let some = std::iter::from_fn(|| {
+                    blocks.next_if(|_| size < PACK_BYTES).inspect(|block| size += block.size())
+                });
+                let frames;
+                (packer, frames) = pack(some.collect(), packer).await.map_err(Interrupted::Lost)?;
+                for frame in frames {
+                    to.queue(&Fetched::Block { size: frame.len() as u32 })?;
+                    to.send_raw(frame.into()).await?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn pack(blocks: Vec<Block>, mut packer: Packer) -> Result<(Packer, Vec<Vec<u8>>), Failure> {
+    let packing = tokio::task::spawn_blocking(move || {
+        let frames = blocks.iter().map(|block| {
+            let mut frame = Vec::new();
+            block.pack(&mut packer, &mut frame).map(|()| frame)
+        });
+        frames.collect::<Result<_, _>>().map(|frames| (packer, frames))
+    });
+    packing.await.map_err(|error| Failure::new(Code::INTERNAL, error.to_string()))?
+}
