@@ -22,7 +22,7 @@ pub(super) struct Feeds {
 enum Feed {
     Source(Source),
     Unsorted(UnsortedEdge),
-    Sorted(SortedEdges),
+    Sorted(Box<SortedEdges>),
 }
 
 /// `Break` once a feed has nothing more.
@@ -52,7 +52,7 @@ impl Feeds {
         }
         if !sorted.is_empty() {
             let ports = sorted.iter().map(|incoming| incoming.port).collect();
-            left.push_back((Feed::Sorted(SortedEdges::new(job, sorted)), ports));
+            left.push_back((Feed::Sorted(Box::new(SortedEdges::new(job, sorted))), ports));
         }
         Self { count: left.len(), left }
     }
