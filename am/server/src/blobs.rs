@@ -2,6 +2,7 @@
 
 use crate::requests::patiently;
 use crate::store::Store;
+use bytes::Bytes;
 use heddle_net::{Receiver, Sender};
 use heddle_proto::client::Response;
 use heddle_proto::limits::BLOB_BYTES;
@@ -155,7 +156,7 @@ impl Blobs {
         hash: BlobHash,
         size: u64,
         hasher: &mut blake3::Hasher,
-    ) -> Result<bytes::Bytes, Failure> {
+    ) -> Result<Bytes, Failure> {
         let (path, start) = (path(hash), hasher.count());
         let end = size.min(start + STEP_BYTES);
         // Forgetting it makes the next submission upload it again.
@@ -163,15 +164,21 @@ impl Blobs {
             self.index.lock().remove(&hash);
             self.store.cannot("read", &path, cause).fix("submit the job again").fatal()
         };
-        let read = if size <= STEP_BYTES {
-            async { self.store.objects.get(&path).await?.bytes().await }.await
-        } else {
-            self.store.objects.get_range(&path, start..end).await
+        // A store refuses an empty range.
+        let read = match size {
+            0 => Ok(Bytes::new()),
+            _ => self.store.objects.get_range(&path, start..end).await,
         };
-        let bytes = read.map_err(|cause| match cause {
-            object_store::Error::NotFound { .. } => lost("it is missing"),
-            cause => self.store.cannot("read", &path, cause),
-        })?;
+        let bytes = match read {
+            Ok(bytes) => bytes,
+            Err(object_store::Error::NotFound { .. }) => return Err(lost("it is missing")),
+            Err(cause) => {
+                return Err(match self.store.objects.head(&path).await {
+                    Ok(object) if object.size != size => lost("it is damaged"),
+                    _ => self.store.cannot("read", &path, cause),
+                });
+            }
+        };
         hasher.update(&bytes);
         if hasher.count() != end || (end == size && hasher.finalize() != hash.0) {
             return Err(lost("it is damaged"));
