@@ -1,0 +1,148 @@
+//! Sixteen bytes at a time.
+//!
+//! Under wasmtime a `memory.copy` is a call into the host, and a branch on a word's length is often
+//! mispredicted. So short cells are loaded, compared and stored as whole blocks.
+
+use std::cell::Cell;
+
+#[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+mod scalar;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+mod simd;
+
+#[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+pub(crate) use scalar::Block;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(crate) use simd::Block;
+
+pub(crate) const BLOCK: usize = 16;
+
+thread_local! {
+    /// The start of the batch being processed, and at how many of its offsets a whole block starts.
+    static READABLE: Cell<(*const u8, usize)> = const { Cell::new((std::ptr::null(), 0)) };
+}
+
+/// While `work` runs, loads from any part of `batch` may read on into the rest of it.
+#[inline]
+pub(crate) fn with_readable<T>(batch: &[u8], work: impl FnOnce() -> T) -> T {
+    struct Restore((*const u8, usize));
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            READABLE.set(self.0);
+        }
+    }
+    let starts = batch.len().saturating_sub(BLOCK - 1);
+    let _restore = Restore(READABLE.replace((batch.as_ptr(), starts)));
+    work()
+}
+
+impl Block {
+    /// The block of `bytes` that starts at `at`. Lanes past the end of `bytes` hold anything.
+    #[inline(always)]
+    pub(crate) fn load(bytes: &[u8], at: usize) -> Self {
+        let (batch, starts) = READABLE.get();
+        let offset = bytes.as_ptr().addr().wrapping_add(at).wrapping_sub(batch.addr());
+        if offset < starts {
+            // SAFETY: `with_readable` holds a shared borrow of the batch, the read goes through
+            // that borrow's pointer, and `offset < starts` keeps the whole block inside it.
+            Self::new(unsafe { &*batch.add(offset).cast() })
+        } else {
+            Self::gather(bytes, at)
+        }
+    }
+
+    /// Like `load`, but reads nothing outside `bytes`.
+    #[inline(never)]
+    fn gather(bytes: &[u8], at: usize) -> Self {
+        let bytes = bytes.get(at..).unwrap_or_default();
+        let len = bytes.len();
+        if let Some(whole) = bytes.first_chunk() {
+            return Self::new(whole);
+        }
+        if let (Some(&head), Some(&tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            let high = u64::from_le_bytes(tail) >> (8 * (BLOCK - 1 - len)) >> 8;
+            return Self::from_halves([u64::from_le_bytes(head), high]);
+        }
+        let low = if let (Some(&head), Some(&tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            let [head, tail] = [head, tail].map(u32::from_le_bytes);
+            u64::from(head) | u64::from(tail) << (8 * (len - 4))
+        } else if len > 0 {
+            let lane = |index: usize| u64::from(bytes[index]) << (8 * index);
+            lane(0) | lane(len / 2) | lane(len - 1)
+        } else {
+            0
+        };
+        Self::from_halves([low, 0])
+    }
+
+    /// Appends the first `len` lanes, or all of them if `len` is more.
+    #[inline(always)]
+    pub(crate) fn append_to(self, out: &mut Vec<u8>, len: usize) {
+        out.reserve(BLOCK);
+        // SAFETY: there is room for a block, and the length grows by no more than was written.
+        unsafe {
+            self.store(out.as_mut_ptr().add(out.len()));
+            out.set_len(out.len() + len.min(BLOCK));
+        }
+    }
+}
+
+/// `extend_from_slice`, without a `memory.copy` for up to 128 bytes.
+#[inline(always)]
+pub(crate) fn append(out: &mut Vec<u8>, bytes: &[u8]) {
+    if bytes.len() <= BLOCK {
+        Block::load(bytes, 0).append_to(out, bytes.len());
+    } else {
+        append_long(out, bytes);
+    }
+}
+
+#[inline(never)]
+fn append_long(out: &mut Vec<u8>, bytes: &[u8]) {
+    match bytes.len() {
+        16..=32 => append_from_both_ends::<1>(out, bytes),
+        33..=64 => append_from_both_ends::<2>(out, bytes),
+        65..=128 => append_from_both_ends::<4>(out, bytes),
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
+/// Copies `N` blocks from the front and `N` from the back, which meet or overlap.
+#[inline(always)]
+fn append_from_both_ends<const N: usize>(out: &mut Vec<u8>, bytes: &[u8]) {
+    let len = bytes.len();
+    assert!((N * BLOCK..=2 * N * BLOCK).contains(&len));
+    out.reserve(len);
+    // SAFETY: by the assertion each block lies within `len` bytes, which `bytes` has and `out` has
+    // room for, and together the blocks cover all of them.
+    unsafe {
+        let target = out.as_mut_ptr().add(out.len());
+        for index in 0..N {
+            for at in [index * BLOCK, len - (index + 1) * BLOCK] {
+                Block::new(&*bytes.as_ptr().add(at).cast()).store(target.add(at));
+            }
+        }
+        out.set_len(out.len() + len);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn appending_copies_exactly_the_cell_at_every_length_and_place() {
+        let batch: Vec<u8> = (1..=150).collect();
+        let check = || {
+            for start in 0..batch.len() {
+                for end in start..=batch.len() {
+                    let mut out = vec![0];
+                    append(&mut out, &batch[start..end]);
+                    assert_eq!(out, [&[0], &batch[start..end]].concat());
+                }
+            }
+        };
+        check();
+        with_readable(&batch, check);
+    }
+}

@@ -1,0 +1,162 @@
+//! Merges the values of equal keys before they are shuffled.
+
+mod merge;
+mod table;
+
+pub use merge::{Max, Merge, Min, Sum};
+
+use crate::block::{BLOCK, Block};
+use crate::encoding::{Owned, Role, Sink};
+use crate::error::defer;
+use crate::output::Buffer;
+use crate::task::Flush;
+use crate::{Encode, Encoding, Raw};
+use std::cell::RefCell;
+use std::rc::Rc;
+use table::{Entry, Key, Table};
+
+/// How many short keys are looked up together.
+const PENDING: usize = 256;
+const DEFAULT_MEMORY_BYTES: usize = 48 << 20;
+
+/// An output that merges the values of equal keys, by [`Sum`] unless another [`Merge`] is named.
+/// Get one from [`Task::combiner`](crate::Task::combiner), or take it as a function's last argument.
+///
+/// When its memory is full, and when the task ends, it sends what it holds and starts again.
+/// A key may therefore be sent more than once, and the next vertex must finish the merging.
+/// Keys of up to 15 bytes are the fastest.
+pub struct Combiner<V, M = Sum>(pub(crate) Rc<RefCell<State<V, M>>>);
+
+impl<V: Encode + Copy, M: Merge<V>> Combiner<V, M> {
+    /// Merges `value` into what is held for `key`.
+    #[inline(always)]
+    pub fn add(&mut self, key: impl Encode, value: V) {
+        let State { totals, scratch } = &mut *self.0.borrow_mut();
+        if !matches!(key.encode(Role::Key, scratch, &mut Adding { totals, value }), Ok(true)) {
+            totals.add_unusual(key, value);
+        }
+    }
+
+    /// Sets how many bytes of keys and values are held, up to 256 MiB. Growing takes about twice that.
+    #[must_use]
+    pub fn with_memory(self, bytes: usize) -> Self {
+        self.0.borrow_mut().totals.memory_bytes = bytes.min(table::MAX_BYTES);
+        self
+    }
+}
+
+pub(crate) struct State<V, M> {
+    totals: Totals<V, M>,
+    scratch: Vec<u8>,
+}
+
+struct Totals<V, M> {
+    /// Of every key held.
+    encoding: Option<Encoding>,
+    pending: Vec<Entry<V>>,
+    table: Table<V, M>,
+    memory_bytes: usize,
+    out: Buffer,
+}
+
+impl<V: Encode + Copy, M: Merge<V>> State<V, M> {
+    pub(crate) fn new(out: Buffer) -> Self {
+        let totals = Totals {
+            encoding: None,
+            pending: Vec::with_capacity(PENDING),
+            table: Table::new(),
+            memory_bytes: DEFAULT_MEMORY_BYTES,
+            out,
+        };
+        Self { totals, scratch: Vec::new() }
+    }
+}
+
+impl<V: Encode + Copy, M: Merge<V>> Totals<V, M> {
+    #[inline(always)]
+    fn add_short(&mut self, key: Key, value: V) {
+        self.pending.push(Entry { key, value });
+        if self.pending.len() == PENDING {
+            self.merge_pending();
+        }
+    }
+
+    #[inline(never)]
+    fn add_long(&mut self, key: &[u8], value: V) {
+        self.table.merge_long(key, value);
+        self.send_if_full();
+    }
+
+    /// Handles the first key, a change of encoding and an error.
+    #[cold]
+    #[inline(never)]
+    fn add_unusual(&mut self, key: impl Encode, value: V) {
+        match Owned::new(&key, Role::Key) {
+            Ok(key) => {
+                self.send_all();
+                self.encoding = Some(key.raw().encoding);
+                Adding { totals: self, value }.put(key.raw());
+            }
+            Err(error) => defer(error),
+        }
+    }
+
+    #[inline(never)]
+    fn merge_pending(&mut self) {
+        self.table.merge_short(&self.pending);
+        self.pending.clear();
+        self.send_if_full();
+    }
+
+    fn send_if_full(&mut self) {
+        if self.table.bytes() > self.memory_bytes {
+            self.send_all();
+        }
+    }
+
+    #[inline(never)]
+    fn send_all(&mut self) {
+        let Some(encoding) = self.encoding else { return };
+        self.table.merge_short(&self.pending);
+        self.pending.clear();
+        self.table.drain(|bytes, value| self.out.emit(None, Raw { encoding, bytes }, value));
+    }
+}
+
+impl<V: Encode + Copy, M: Merge<V>> Flush for RefCell<State<V, M>> {
+    fn flush(&self) {
+        let totals = &mut self.borrow_mut().totals;
+        totals.send_all();
+        totals.out.send();
+    }
+}
+
+/// Takes the key that goes with `value`, unless it has another encoding than those held.
+struct Adding<'a, V, M> {
+    totals: &'a mut Totals<V, M>,
+    value: V,
+}
+
+impl<V: Encode + Copy, M: Merge<V>> Sink for Adding<'_, V, M> {
+    #[inline(always)]
+    fn put(&mut self, Raw { encoding, bytes }: Raw<'_>) -> bool {
+        if bytes.len() < BLOCK {
+            let halves = Block::load(bytes, 0).truncate(bytes.len()).halves();
+            return self.put_short(encoding, halves, bytes.len());
+        }
+        let fits = self.totals.encoding == Some(encoding);
+        if fits {
+            self.totals.add_long(bytes, self.value);
+        }
+        fits
+    }
+
+    #[inline(always)]
+    fn put_short(&mut self, encoding: Encoding, halves: [u64; 2], len: usize) -> bool {
+        let fits = self.totals.encoding == Some(encoding);
+        if fits {
+            self.totals.add_short(Key::short(halves, len), self.value);
+        }
+        fits
+    }
+}

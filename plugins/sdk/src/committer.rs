@@ -1,0 +1,147 @@
+//! Publishing an output once, or not at all.
+
+use crate::{Result, Storage, bail, host};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Publishes the files that tasks staged.
+///
+/// Each step runs in a fresh instance, on any worker, and again if that worker is lost. So the
+/// steps share nothing but storage and [`Prepared`](Self::Prepared), and each must be safe to repeat.
+pub trait Committer {
+    /// What must stay the same when `commit` is repeated, such as the old files to delete.
+    type Prepared: Serialize + DeserializeOwned;
+
+    /// Runs before any task. Refuse here an output that must not be written.
+    fn setup(output: &Destination) -> Result;
+
+    /// Checks that `files`, ordered by vertex and then task, can be published. It must change
+    /// nothing that readers see: the job can still be aborted.
+    fn prepare(output: &Destination, files: &[StagedFile]) -> Result<Self::Prepared>;
+
+    /// Publishes `files` and removes the staging folder, finishing whatever an earlier call began.
+    fn commit(output: &Destination, files: &[StagedFile], prepared: Self::Prepared) -> Result;
+
+    /// Removes the staging folder, leaving alone all that was there before the job.
+    fn abort(output: &Destination) -> Result {
+        output.storage().remove(&output.staging())
+    }
+}
+
+/// The output that a committer serves.
+#[derive(Debug)]
+pub struct Destination(Storage);
+
+impl Destination {
+    /// The files below the output's path.
+    pub fn storage(&self) -> &Storage {
+        &self.0
+    }
+
+    /// The output's path, for messages.
+    pub fn path(&self) -> String {
+        host::fact("path").unwrap_or_default()
+    }
+
+    /// The output's format, such as `lines`.
+    pub fn format(&self) -> String {
+        host::fact("format").unwrap_or_default()
+    }
+
+    /// Whether the job file allows existing output to be replaced.
+    pub fn overwrite(&self) -> bool {
+        host::fact("overwrite").as_deref() == Some("true")
+    }
+
+    /// The hidden folder where this job's attempts write.
+    pub fn staging(&self) -> String {
+        host::fact("staging").unwrap_or_default()
+    }
+
+    /// Moves a staged file to `target`, unless an earlier call already has.
+    ///
+    /// # Errors
+    ///
+    /// If the file is in neither place, or cannot be moved.
+    pub fn publish(&self, file: &StagedFile, target: &str) -> Result {
+        if self.0.exists(file.path())? {
+            return self.0.rename(file.path(), target);
+        }
+        if self.0.stat(target)?.is_none_or(|published| published.size() != file.size()) {
+            bail!("the staged file `{}` is gone from `{}`", file.path(), self.path());
+        }
+        Ok(())
+    }
+}
+
+/// What a task's winning attempt wrote. A task without records writes no file.
+#[derive(Clone, Debug)]
+pub struct StagedFile(host::StagedFile);
+
+impl StagedFile {
+    /// Its path from the output's root.
+    pub fn path(&self) -> &str {
+        &self.0.path
+    }
+
+    /// The vertex that wrote it.
+    pub fn vertex(&self) -> &str {
+        &self.0.vertex
+    }
+
+    /// The task that wrote it.
+    pub fn task(&self) -> u32 {
+        self.0.task
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    /// How many records it holds.
+    pub fn records(&self) -> u64 {
+        self.0.records
+    }
+}
+
+/// A [`Committer`] of any type.
+pub(crate) struct Steps {
+    setup: fn(&Destination) -> Result,
+    prepare: fn(&Destination, &[StagedFile]) -> Result<Vec<u8>>,
+    commit: fn(&Destination, &[StagedFile], &[u8]) -> Result,
+    abort: fn(&Destination) -> Result,
+}
+
+const OUTPUT: &Destination = &Destination(Storage(()));
+
+impl Steps {
+    pub(crate) const fn of<C: Committer>() -> Self {
+        Self {
+            setup: C::setup,
+            prepare: |output, files| Ok(rmp_serde::to_vec_named(&C::prepare(output, files)?)?),
+            commit: |output, files, bytes| C::commit(output, files, rmp_serde::from_slice(bytes)?),
+            abort: C::abort,
+        }
+    }
+
+    pub(crate) fn setup(&self) -> Result {
+        (self.setup)(OUTPUT)
+    }
+
+    pub(crate) fn prepare(&self, files: Vec<host::StagedFile>) -> Result<Vec<u8>> {
+        (self.prepare)(OUTPUT, &wrap(files))
+    }
+
+    pub(crate) fn commit(&self, files: Vec<host::StagedFile>, prepared: &[u8]) -> Result {
+        (self.commit)(OUTPUT, &wrap(files), prepared)
+    }
+
+    pub(crate) fn abort(&self) -> Result {
+        (self.abort)(OUTPUT)
+    }
+}
+
+fn wrap(files: Vec<host::StagedFile>) -> Vec<StagedFile> {
+    files.into_iter().map(StagedFile).collect()
+}

@@ -1,0 +1,119 @@
+//! The component's exports, in terms of a [`Plugin`].
+
+use crate::driver::Drive;
+use crate::error::or_deferred;
+use crate::host::bindings::exports::heddle::plugin::{catalog, committer, initializer, processor};
+use crate::host::{self, Batch, Groups, StagedFile};
+use crate::plugin::Kind;
+use crate::{Error, Plugin, Result, counter};
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+/// Carries a plugin's offers in a type, as the bindings need.
+pub trait Offers {
+    /// The offers.
+    const PLUGIN: Plugin;
+}
+
+/// Implements every export of the contract.
+pub struct Exports<P>(PhantomData<P>);
+
+thread_local! {
+    static OPEN: RefCell<Option<Box<dyn Drive>>> = const { RefCell::new(None) };
+}
+
+/// Runs plugin code, and settles what it put off: counters and errors.
+pub(crate) fn settle<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let result = or_deferred(work());
+    counter::report();
+    result
+}
+
+fn call<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
+    static HOOK: std::sync::Once = std::sync::Once::new();
+    HOOK.call_once(|| std::panic::set_hook(Box::new(report_panic)));
+    settle(work).map_err(|error| {
+        if error.is_fatal() {
+            host::mark_fatal();
+        }
+        error.to_string()
+    })
+}
+
+fn report_panic(panic: &std::panic::PanicHookInfo<'_>) {
+    let message = panic.payload_as_str().unwrap_or("no message");
+    let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
+    // An error that cut an iterator short is the likelier cause.
+    let earlier = or_deferred(Ok(())).err().map(|error| format!(", after: {error}"));
+    host::panicked(&format!("{message}{place}{}", earlier.unwrap_or_default()));
+}
+
+fn drive(work: impl FnOnce(&mut dyn Drive) -> Result) -> Result<(), String> {
+    call(|| {
+        OPEN.with_borrow_mut(|open| match open {
+            Some(processor) => work(processor.as_mut()),
+            None => Err(Error::fatal("no processor is open")),
+        })
+    })
+}
+
+impl<P: Offers> catalog::Guest for Exports<P> {
+    fn describe() -> Vec<catalog::Offer> {
+        let offers = P::PLUGIN.offers.iter().map(|offer| {
+            let (kind, traits) = match offer.kind {
+                Kind::Processor { grouped: true, .. } => ("processor", vec!["grouped".into()]),
+                Kind::Processor { grouped: false, .. } => ("processor", Vec::new()),
+                Kind::Initializer(_) => ("initializer", Vec::new()),
+                Kind::Committer(_) => ("committer", Vec::new()),
+            };
+            catalog::Offer { name: offer.name.into(), kind: kind.into(), traits }
+        });
+        offers.collect()
+    }
+}
+
+impl<P: Offers> processor::Guest for Exports<P> {
+    fn open(name: String) -> Result<(), String> {
+        call(|| P::PLUGIN.open(&name)).map(|processor| OPEN.set(Some(processor)))
+    }
+
+    fn process(input: u32, records: Batch) -> Result<(), String> {
+        drive(|processor| processor.process(input, &records))
+    }
+
+    fn process_groups(records: Groups) -> Result<(), String> {
+        drive(|processor| processor.process_groups(&records))
+    }
+
+    fn end_input(input: u32) -> Result<(), String> {
+        drive(|processor| processor.end_input(input))
+    }
+
+    fn close() -> Result<(), String> {
+        drive(|processor| processor.close())
+    }
+}
+
+impl<P: Offers> initializer::Guest for Exports<P> {
+    fn initialize(name: String) -> Result<(), String> {
+        call(|| P::PLUGIN.initialize(&name))
+    }
+}
+
+impl<P: Offers> committer::Guest for Exports<P> {
+    fn setup(name: String) -> Result<(), String> {
+        call(|| P::PLUGIN.committer(&name)?.setup())
+    }
+
+    fn prepare(name: String, files: Vec<StagedFile>) -> Result<Vec<u8>, String> {
+        call(|| P::PLUGIN.committer(&name)?.prepare(files))
+    }
+
+    fn commit(name: String, files: Vec<StagedFile>, prepared: Vec<u8>) -> Result<(), String> {
+        call(|| P::PLUGIN.committer(&name)?.commit(files, &prepared))
+    }
+
+    fn abort(name: String) -> Result<(), String> {
+        call(|| P::PLUGIN.committer(&name)?.abort())
+    }
+}

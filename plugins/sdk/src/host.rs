@@ -1,0 +1,21 @@
+//! The plugin contract as Rust. Only this module knows where the imports come from.
+
+#[expect(missing_docs, clippy::undocumented_unsafe_blocks, reason = "generated")]
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "plugin",
+        pub_export_macro: true,
+        export_macro_name: "__export_plugin",
+    });
+}
+
+use bindings::heddle::plugin as contract;
+
+pub(crate) use bindings::exports::heddle::plugin::committer::StagedFile;
+pub(crate) use contract::data::{Batch, Column, Groups, Side};
+pub(crate) use contract::splits::{FileRange, Payload, Split};
+pub(crate) use contract::storage::Entry;
+pub(crate) use contract::task::Port;
+
+pub(crate) use contract::{host::*, splits::add_task, storage, task};

@@ -1,0 +1,69 @@
+//! Write Heddle processors, initializers and committers in Rust.
+//!
+//! A plugin is a `cdylib` crate that lists what it offers in [`plugin!`]. This is word count:
+//!
+//! ```
+//! use heddle::{Combiner, Output, Result, Values, text};
+//!
+//! heddle::plugin! { map split, reduce count }
+//!
+//! fn split(line: &[u8], counts: &mut Combiner<u64>) -> Result {
+//!     for word in text::words(line) {
+//!         counts.add(word, 1);
+//!     }
+//!     Ok(())
+//! }
+//!
+//! fn count(word: &[u8], counts: Values<u64>, out: &mut Output) -> Result {
+//!     out.emit(word, counts.sum::<u64>());
+//!     Ok(())
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! Keys and values are any serde types; see [`Encode`] and [`Decode`]. For config, several inputs
+//! or outputs, or state between records, implement [`Processor`].
+
+#![warn(missing_docs)]
+
+mod block;
+mod column;
+mod combiner;
+mod committer;
+mod counter;
+mod driver;
+mod encoding;
+mod error;
+mod exports;
+mod group;
+mod host;
+mod initializer;
+mod output;
+mod plugin;
+mod processor;
+mod services;
+mod storage;
+mod task;
+pub mod text;
+
+pub use combiner::{Combiner, Max, Merge, Min, Sum};
+pub use committer::{Committer, Destination, StagedFile};
+pub use counter::{Counter, count};
+pub use encoding::{Decode, Encode, Encoding, Raw};
+pub use error::{Context, Error, Result};
+pub use group::{Group, Values};
+pub use initializer::{Source, Split};
+pub use output::Output;
+pub use plugin::Plugin;
+pub use processor::{FromTask, Processor, Record};
+pub use services::{Level, SideFile, config, job_id, job_name, log};
+pub use storage::{Entry, Storage};
+pub use task::{Input, Port, Task};
+
+/// What the macros expand to. It can change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::exports::{Exports, Offers};
+    pub use crate::host::bindings;
+    pub use crate::plugin::{Offer, open_map, open_reduce};
+}

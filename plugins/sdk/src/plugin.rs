@@ -1,0 +1,208 @@
+//! The list of what a plugin offers.
+
+use crate::committer::Steps;
+use crate::driver::{self, Drive, Handle};
+use crate::processor::needs_sorted_input;
+use crate::{Committer, Error, FromTask, Group, Processor, Record, Result, Source};
+
+/// Lists what the plugin offers. Use it once, at the root of a `cdylib` crate.
+///
+/// Each entry is `KIND NAME`, or `KIND NAME = ITEM` where the function or type has another name.
+/// A job file refers to it as `PLUGIN.NAME`.
+///
+/// | Kind | The item is |
+/// |---|---|
+/// | `map` | `fn(value: V, out: &mut O) -> Result`, called for each record |
+/// | `map_keyed` | `fn(key: K, value: V, out: &mut O) -> Result`, called for each record |
+/// | `reduce` | `fn(key: K, values: Values<V>, out: &mut O) -> Result`, called for each key |
+/// | `processor` | a type that implements [`Processor`] |
+/// | `initializer` | `fn(source: &mut Source) -> Result` |
+/// | `committer` | a type that implements [`Committer`] |
+///
+/// `K` and `V` are any [`Decode`](crate::Decode) types, and `O` is any [`FromTask`] type.
+/// The macro also defines the constant `PLUGIN`, a [`Plugin`], for unit tests.
+#[macro_export]
+macro_rules! plugin {
+    ($($kind:ident $name:ident $(= $item:path)?),+ $(,)?) => {
+        /// What this plugin offers.
+        pub const PLUGIN: $crate::Plugin =
+            $crate::Plugin::new(&[$($crate::__offer!($kind $name $(= $item)?)),+]);
+
+        #[cfg(target_family = "wasm")]
+        const _: () = {
+            struct ThisPlugin;
+            impl $crate::__private::Offers for ThisPlugin {
+                const PLUGIN: $crate::Plugin = PLUGIN;
+            }
+            type Exports = $crate::__private::Exports<ThisPlugin>;
+            $crate::__private::bindings::__export_plugin!(
+                Exports with_types_in $crate::__private::bindings
+            );
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __offer {
+    ($kind:ident $name:ident) => {
+        $crate::__offer!($kind $name = $name)
+    };
+    (map $name:ident = $function:path) => {
+        $crate::__private::Offer::function(stringify!($name), false, || {
+            $crate::__private::open_map(|record, out| $function(record.value()?, out))
+        })
+    };
+    (map_keyed $name:ident = $function:path) => {
+        $crate::__private::Offer::function(stringify!($name), false, || {
+            $crate::__private::open_map(|record, out| {
+                $function(record.key()?, record.value()?, out)
+            })
+        })
+    };
+    (reduce $name:ident = $function:path) => {
+        $crate::__private::Offer::function(stringify!($name), true, || {
+            $crate::__private::open_reduce(|group, out| {
+                $function(group.key()?, group.values(), out)
+            })
+        })
+    };
+    (processor $name:ident = $type:path) => {
+        $crate::__private::Offer::processor::<$type>(stringify!($name))
+    };
+    (initializer $name:ident = $function:path) => {
+        $crate::__private::Offer::initializer(stringify!($name), $function)
+    };
+    (committer $name:ident = $type:path) => {
+        $crate::__private::Offer::committer::<$type>(stringify!($name))
+    };
+    ($kind:ident $name:ident = $item:path) => {
+        compile_error!(concat!(
+            "`", stringify!($kind), "` is not a kind of offer; use map, map_keyed, reduce, ",
+            "processor, initializer or committer"
+        ))
+    };
+}
+
+/// What [`plugin!`] lists.
+#[derive(Clone, Copy)]
+pub struct Plugin {
+    pub(crate) offers: &'static [Offer],
+}
+
+/// One entry of [`plugin!`].
+pub struct Offer {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+}
+
+type Open = fn() -> Result<Box<dyn Drive>>;
+
+pub(crate) enum Kind {
+    Processor { grouped: bool, open: Open },
+    Initializer(fn(&mut Source) -> Result),
+    Committer(Steps),
+}
+
+impl Offer {
+    /// A processor that `open` starts.
+    pub const fn function(name: &'static str, grouped: bool, open: Open) -> Self {
+        Self { name, kind: Kind::Processor { grouped, open } }
+    }
+
+    /// A processor that is a type.
+    pub const fn processor<P: Processor>(name: &'static str) -> Self {
+        Self::function(name, P::GROUPED, || driver::open(P::open))
+    }
+
+    /// An initializer.
+    pub const fn initializer(name: &'static str, run: fn(&mut Source) -> Result) -> Self {
+        Self { name, kind: Kind::Initializer(run) }
+    }
+
+    /// A committer.
+    pub const fn committer<C: Committer>(name: &'static str) -> Self {
+        Self { name, kind: Kind::Committer(Steps::of::<C>()) }
+    }
+}
+
+impl Plugin {
+    #[doc(hidden)]
+    pub const fn new(offers: &'static [Offer]) -> Self {
+        Self { offers }
+    }
+
+    pub(crate) fn open(self, name: &str) -> Result<Box<dyn Drive>> {
+        self.find("processor", name, |kind| match kind {
+            Kind::Processor { open, .. } => Some(open),
+            _ => None,
+        })?()
+    }
+
+    pub(crate) fn initialize(self, name: &str) -> Result {
+        self.find("initializer", name, |kind| match kind {
+            Kind::Initializer(run) => Some(run),
+            _ => None,
+        })?(&mut Source::new())
+    }
+
+    pub(crate) fn committer(self, name: &str) -> Result<&'static Steps> {
+        self.find("committer", name, |kind| match kind {
+            Kind::Committer(steps) => Some(steps),
+            _ => None,
+        })
+    }
+
+    fn find<T>(self, kind: &str, name: &str, pick: fn(&'static Kind) -> Option<T>) -> Result<T> {
+        let mut named = self.offers.iter().filter(|offer| offer.name == name);
+        (named.find_map(|offer| pick(&offer.kind)))
+            .ok_or_else(|| Error::fatal(format_args!("the plugin has no {kind} named `{name}`")))
+    }
+}
+
+/// Starts a processor that calls `function` for each record.
+pub fn open_map<O: FromTask>(
+    function: impl Fn(Record<'_>, &mut O) -> Result + 'static,
+) -> Result<Box<dyn Drive>> {
+    driver::open(|task| Ok(Map { function, out: O::from_task(task)? }))
+}
+
+/// Starts a processor that calls `function` for each key.
+pub fn open_reduce<O: FromTask>(
+    function: impl Fn(Group<'_>, &mut O) -> Result + 'static,
+) -> Result<Box<dyn Drive>> {
+    driver::open(|task| Ok(Reduce { function, out: O::from_task(task)? }))
+}
+
+struct Map<F, O> {
+    function: F,
+    out: O,
+}
+
+impl<F: Fn(Record<'_>, &mut O) -> Result, O> Handle for Map<F, O> {
+    #[inline(always)]
+    fn record(&mut self, record: Record<'_>) -> Result {
+        (self.function)(record, &mut self.out)
+    }
+
+    #[inline(always)]
+    fn group(&mut self, group: Group<'_>) -> Result {
+        group.try_for_each_record(|record| self.record(record))
+    }
+}
+
+struct Reduce<F, O> {
+    function: F,
+    out: O,
+}
+
+impl<F: Fn(Group<'_>, &mut O) -> Result, O> Handle for Reduce<F, O> {
+    fn record(&mut self, _: Record<'_>) -> Result {
+        Err(needs_sorted_input())
+    }
+
+    #[inline(always)]
+    fn group(&mut self, group: Group<'_>) -> Result {
+        (self.function)(group, &mut self.out)
+    }
+}

@@ -1,0 +1,17 @@
+//! The plugin that every job can use as `stock`. It has no access that other plugins lack.
+
+mod aggregate;
+mod commit;
+mod glob;
+mod select;
+mod split;
+
+heddle::plugin! {
+    initializer files = split::split_files,
+    committer files = commit::Files,
+    map_keyed pass = select::pass,
+    map_keyed filter = select::filter,
+    map key = select::key,
+    processor count = aggregate::Count,
+    processor sum = aggregate::Sum,
+}
