@@ -128,6 +128,8 @@ pub struct Timer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     RepeatCommit(OutputId),
+    /// For the call with this number.
+    GiveUpCall(u32),
     Abandon,
 }
 

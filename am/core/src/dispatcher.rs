@@ -1,54 +1,143 @@
 //! Lanes, and the way in and out of them.
-#![expect(unused_variables)]
 
-use crate::{Config, Effect, Fact, Input, Lane, Lanes, Turn};
+use crate::event::Envelope;
+use crate::lane::LaneState;
+use crate::route::{Router, events_of};
+use crate::{Config, Effect, Fact, Input, Lane, Lanes, Turn, progress, recovery};
 use heddle_proto::JobId;
 use heddle_proto::status::{JobStatus, Transition, WorkerStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 /// All of the AM's state. It is `Send` and `Sync`; the crate's docs give the call order.
-pub struct Core {}
+pub struct Core {
+    router: Router,
+    /// Locked in the order of lanes, and before any inbox.
+    states: Vec<Mutex<LaneState>>,
+    inboxes: Vec<Mutex<Vec<Envelope>>>,
+    draining: AtomicBool,
+}
 
 impl Core {
     /// Starts from the journal's facts, oldest first.
     pub fn new(config: Config, facts: impl IntoIterator<Item = Fact>) -> Self {
-        Self {}
+        let router = Router::new(&config);
+        let core = Self {
+            router,
+            states: router.lanes().map(|lane| LaneState::new(lane, &config).into()).collect(),
+            inboxes: router.lanes().map(|_| Mutex::default()).collect(),
+            draining: AtomicBool::new(false),
+        };
+        // Jobs are entered at once, so that no request can find one of them missing.
+        let recovered = recovery::read(facts);
+        let mut out = crate::event::Outbox::default();
+        core.state(Lane::CENTRAL).admission.recover(&recovered, &mut out);
+        for (_, job) in recovered.jobs {
+            core.state(router.lane_of_job(job.id())).jobs.recover(job, &config, &mut out);
+        }
+        core.deliver(out.events);
+        core
     }
+
     /// Every lane, in the order of [`Lane::index`].
     pub fn lanes(&self) -> Lanes {
         let mut all = Lanes::default();
-        all.insert(Lane::CENTRAL);
+        self.router.lanes().for_each(|lane| all.insert(lane));
         all
     }
+
     /// Queues an input, and returns the lanes that now have events to run.
     pub fn push(&self, input: Input) -> Lanes {
-        self.lanes()
+        if self.draining.load(Ordering::Relaxed) {
+            return Lanes::default();
+        }
+        self.deliver(events_of(input).into_iter().map(Envelope::from))
     }
+
     /// Handles a bounded number of a lane's events. `now_ms` gives the time since the Unix epoch.
     pub fn run(&self, lane: Lane, now_ms: impl Fn() -> u64) -> Turn {
-        Turn::default()
+        let mut state = self.state(lane);
+        let arrived = std::mem::take(&mut *lock(&self.inboxes[lane.index()]));
+        let (effects, elsewhere) = state.turn(arrived, self.router, now_ms);
+        // Delivered under the lock, so that whoever sees this turn's state queues behind them.
+        let mut wake = self.deliver(elsewhere);
+        if !state.is_idle() {
+            wake.insert(lane);
+        }
+        Turn { effects, wake }
     }
+
     /// Runs every lane until none has an event left.
     pub fn run_all(&self, now_ms: impl Fn() -> u64) -> Vec<Effect> {
-        Vec::new()
+        let mut effects = Vec::new();
+        while !self.is_idle() {
+            for lane in self.lanes() {
+                effects.append(&mut self.run(lane, &now_ms).effects);
+            }
+        }
+        effects
     }
+
     /// From now on inputs are dropped. Queued events, and those that they cause, still run.
-    pub fn drain(&self) {}
+    pub fn drain(&self) {
+        self.draining.store(true, Ordering::Relaxed);
+    }
+
     /// Whether no event is queued or being handled.
     pub fn is_idle(&self) -> bool {
-        true
+        let states: Vec<_> = self.states.iter().map(lock).collect();
+        states.iter().all(|state| state.is_idle())
+            && self.inboxes.iter().all(|inbox| lock(inbox).is_empty())
     }
+
+    /// Absent for a job that is unknown, or whose submission is not yet durable.
     pub fn status(&self, job: JobId) -> Option<JobStatus> {
-        None
+        let mut reports = self.state(Lane::PROGRESS).board.reports(job);
+        let mut status = {
+            let state = self.state(self.router.lane_of_job(job));
+            reports.retain(|(attempt, _)| state.jobs.is_running(*attempt));
+            state.jobs.status(job)?
+        };
+        if !status.state.has_ended() {
+            progress::add_to(&mut status, &reports);
+            let waiting_for = self.state(Lane::CENTRAL).scheduler.waiting_for(job);
+            status.waiting_for = waiting_for.map(str::to_owned);
+        }
+        Some(status)
     }
+
     /// Oldest first.
     pub fn jobs(&self) -> Vec<JobStatus> {
-        Vec::new()
+        let ids = self.state(Lane::CENTRAL).admission.jobs();
+        let mut jobs: Vec<_> = ids.into_iter().filter_map(|job| self.status(job)).collect();
+        jobs.sort_by_key(|job| job.submitted_at_ms);
+        jobs
     }
+
     pub fn workers(&self) -> Vec<WorkerStatus> {
-        Vec::new()
+        self.state(Lane::CENTRAL).scheduler.workers()
     }
+
     /// Oldest first.
     pub fn transitions(&self, job: JobId) -> Option<Vec<Transition>> {
-        None
+        self.state(self.router.lane_of_job(job)).jobs.transitions(job)
     }
+
+    fn state(&self, lane: Lane) -> MutexGuard<'_, LaneState> {
+        lock(&self.states[lane.index()])
+    }
+
+    pub(crate) fn deliver(&self, envelopes: impl IntoIterator<Item = Envelope>) -> Lanes {
+        let mut wake = Lanes::default();
+        for envelope in envelopes {
+            let lane = self.router.lane_of(&envelope.event);
+            lock(&self.inboxes[lane.index()]).push(envelope);
+            wake.insert(lane);
+        }
+        wake
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a handler panicked, so the core's state cannot be trusted")
 }

@@ -11,10 +11,29 @@
 //!
 //! Queries such as [`Core::status`] may be made at any time, from any thread. They wait for at most
 //! one turn of a lane. A panic is a fault in the core, and the AM must exit.
+//!
+//! # Inside
+//!
+//! An input becomes events, and each event goes to one entity: admission, the scheduler, the
+//! progress board, or one of a job's state machines. A lane handles an event and all that follows
+//! from it on that lane before it takes the next from outside, so a job's machines never see a
+//! worker's report while they are halfway through telling each other something.
 
+mod admission;
 mod api;
 mod dispatcher;
+mod event;
+mod jobs;
 mod journal;
+mod lane;
+pub mod limits;
+mod machine;
+mod progress;
+mod recovery;
+mod route;
+mod run;
+mod scheduler;
+mod vet;
 
 pub use api::{Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Timer, Turn, Warning};
 pub use dispatcher::Core;

@@ -1,0 +1,100 @@
+//! The jobs of one lane, live and ended.
+
+use crate::admission::AdmissionEvent;
+use crate::event::{Event, InJob, Outbox};
+use crate::machine::{JobEvent, cancel_after_end, unknown_job};
+use crate::recovery::RecoveredJob;
+use crate::run::{Opening, Run};
+use crate::{Config, Effect, Warning};
+use heddle_proto::status::{JobStatus, Transition};
+use heddle_proto::{AttemptId, JobId};
+use std::collections::BTreeMap;
+
+/// What is kept of a job that has ended.
+pub(crate) struct Archive {
+    pub(crate) status: JobStatus,
+    pub(crate) transitions: Vec<Transition>,
+}
+
+#[derive(Default)]
+pub(crate) struct Jobs {
+    live: BTreeMap<JobId, Box<Run>>,
+    ended: BTreeMap<JobId, Archive>,
+}
+
+impl Jobs {
+    pub(crate) fn open(&mut self, opening: Opening, config: &Config, out: &mut Outbox) {
+        self.live.insert(opening.job, Box::new(Run::new(&opening, config)));
+        out.tell(Event::job(opening.job, opening.first));
+    }
+
+    pub(crate) fn recover(&mut self, job: RecoveredJob, config: &Config, out: &mut Outbox) {
+        match job {
+            RecoveredJob::Unfinished(opening) => self.open(opening, config, out),
+            RecoveredJob::Ended(archive) => drop(self.ended.insert(archive.status.id, archive)),
+        }
+    }
+
+    pub(crate) fn forget(&mut self, job: JobId, out: &mut Outbox) {
+        self.ended.remove(&job);
+        out.effects.push(Effect::JobForgotten(job));
+    }
+
+    pub(crate) fn handle(
+        &mut self,
+        job: JobId,
+        event: InJob,
+        cause: Option<u64>,
+        now_ms: u64,
+        out: &mut Outbox,
+    ) {
+        let Some(run) = self.live.get_mut(&job) else {
+            return self.answer_for_absent(job, &event, out);
+        };
+        if let InJob::EndRecorded(result) = event {
+            let Some(archive) = run.archive() else { return };
+            if let Err(failure) = result {
+                let failure = failure.within("recording the job's end");
+                out.effects.push(Effect::Warn(Warning::Job { job, failure }));
+            }
+            self.live.remove(&job);
+            self.ended.insert(job, archive);
+            out.tell(Event::Admission(AdmissionEvent::Ended(job)));
+            return out.effects.push(Effect::JobEnded(job));
+        }
+        run.handle(event, cause, now_ms, out);
+        if run.is_rejected() {
+            self.live.remove(&job);
+            out.tell(Event::Admission(AdmissionEvent::Rejected(job)));
+        }
+    }
+
+    /// Requests are owed a reply. Anything else for a job that is not live is stale.
+    fn answer_for_absent(&self, job: JobId, event: &InJob, out: &mut Outbox) {
+        let state = self.ended.get(&job).map(|archive| archive.status.state);
+        let state = state.ok_or_else(|| unknown_job(job));
+        if let InJob::Job(JobEvent::Cancel(request)) = event {
+            out.reply(*request, state.and_then(|state| cancel_after_end(job, state)));
+        } else if let InJob::Job(JobEvent::Resubmit(request)) = event {
+            out.reply(*request, state.map(|_| job));
+        }
+    }
+
+    pub(crate) fn status(&self, job: JobId) -> Option<JobStatus> {
+        match self.live.get(&job) {
+            Some(run) => run.status(),
+            None => Some(self.ended.get(&job)?.status.clone()),
+        }
+    }
+
+    pub(crate) fn transitions(&self, job: JobId) -> Option<Vec<Transition>> {
+        match self.live.get(&job) {
+            Some(run) => Some(run.transitions()),
+            None => Some(self.ended.get(&job)?.transitions.clone()),
+        }
+    }
+
+    pub(crate) fn is_running(&self, attempt: AttemptId) -> bool {
+        self.live.get(&attempt.task.job).is_some_and(|run| run.is_running(attempt))
+    }
+}

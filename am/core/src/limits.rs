@@ -1,0 +1,29 @@
+//! The limits and patience of the core.
+
+/// Jobs that have not ended.
+pub const LIVE_JOBS: usize = 10_000;
+/// Over all of a job's vertices.
+pub const TASKS_PER_JOB: u32 = 2_000_000;
+/// A worker that offers more is given this many.
+pub const SLOTS_PER_WORKER: u32 = 4_096;
+/// Locality hints of one task. Later ones are ignored.
+pub const HOSTS_PER_TASK: usize = 16;
+pub const STAGED_FILES_PER_ATTEMPT: usize = 1_024;
+pub const STAGED_PATH_BYTES: usize = 4_096;
+/// The list of one output's staged files, which must fit in a frame beside what `prepare` returned.
+pub const STAGED_LIST_BYTES: usize = 44 << 20;
+/// Range bounds are chosen from this much of the start of each sampled key.
+pub const SAMPLE_KEY_BYTES: usize = 1_024;
+
+/// A task or call fails when this many workers have been lost under it.
+pub const WORKER_LOSSES: u32 = 10;
+/// An output that cannot be reached is given up when this many tasks have complained of it,
+pub const COMPLAINING_TASKS: usize = 3;
+/// or after this many complaints in all,
+pub const COMPLAINTS: u32 = 8;
+/// or at a complaint that comes this long after the first.
+pub const COMPLAINT_PATIENCE_MS: u64 = 10_000;
+/// The waits before a commit that failed is tried again.
+pub const COMMIT_DELAYS_MS: [u64; 3] = [100, 400, 1_600];
+/// How long an abort waits for a worker, and a job in error for its attempts.
+pub const CLEANUP_PATIENCE_MS: u64 = 30_000;

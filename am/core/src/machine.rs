@@ -1,0 +1,42 @@
+//! The state machines of a job.
+//!
+//! Each changes only itself and speaks to the others by queueing events. No match has a catch-all
+//! arm, so a new state or event forces a decision for every pair.
+//!
+//! Stopping is a handshake at each level: a machine that is told to stop answers exactly once, when
+//! nothing below it runs any more.
+
+#![deny(clippy::wildcard_enum_match_arm)]
+
+mod attempt;
+mod calls;
+mod context;
+mod job;
+mod layout;
+mod links;
+mod output;
+mod task;
+mod vertex;
+
+pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState};
+pub(crate) use calls::{CallEvent, Calls};
+pub(crate) use context::{Context, Detail};
+pub(crate) use job::{Job, JobEvent, Past, cancel_after_end, unknown_job};
+pub(crate) use layout::Layout;
+pub(crate) use links::Links;
+pub(crate) use output::{Output, OutputEvent};
+pub(crate) use task::{Task, TaskEvent};
+pub(crate) use vertex::{Vertex, VertexEvent};
+
+/// The event cannot happen in this state unless the core itself is at fault.
+#[derive(Debug)]
+pub(crate) struct Illegal;
+
+/// How a task or vertex ends.
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+enum End {
+    Succeeded,
+    Failed,
+    Killed,
+}

@@ -1,0 +1,280 @@
+//! An output: takes its committer through setup, then prepare and commit, or abort.
+
+use super::calls::{CallResult, Owner};
+use super::{CallEvent, Context, Illegal, JobEvent};
+use crate::api::{Purpose, Subject};
+use crate::{Decision, Fact, limits};
+use heddle_proto::Failure;
+use heddle_proto::control::{Call, CallOutput, StagedFile};
+use heddle_proto::plan::OutputId;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+enum State {
+    New,
+    SettingUp,
+    Open,
+    Preparing,
+    Prepared,
+    Committing {
+        failures: usize,
+    },
+    Committed,
+    /// Its call is being cancelled.
+    Halting {
+        then_abort: bool,
+    },
+    Halted,
+    Aborting,
+    Aborted,
+    /// Its commit or abort did not work, and what was staged is still there.
+    Failed,
+}
+
+#[derive(strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum OutputEvent {
+    /// An earlier AM may have set the output up, and may have committed it.
+    Recover {
+        committed: bool,
+    },
+    Setup,
+    Prepare(Vec<StagedFile>),
+    /// The decision is durable. Answered by [`JobEvent::OutputSettled`].
+    Commit(Box<Decision>),
+    Repeat,
+    /// The job is stopping, though its attempts may still be writing.
+    Halt,
+    /// Answered by [`JobEvent::OutputSettled`].
+    Abort,
+    CallEnded(CallResult),
+    /// The call was cancelled before any worker had it.
+    CallWithdrawn,
+}
+
+pub(crate) struct Output {
+    id: OutputId,
+    state: State,
+    /// Whether a committer may have touched the storage.
+    touched: bool,
+    /// What is being prepared.
+    files: Vec<StagedFile>,
+    commit: Option<Arc<Call>>,
+}
+
+impl Output {
+    pub(crate) fn new(id: OutputId) -> Self {
+        Self { id, state: State::New, touched: false, files: Vec::new(), commit: None }
+    }
+
+    pub(crate) fn state_name(&self) -> &'static str {
+        self.state.into()
+    }
+
+    pub(crate) fn is_committed(&self) -> bool {
+        self.state == State::Committed
+    }
+
+    pub(crate) fn handle(&mut self, event: OutputEvent, cx: &mut Context) -> Result<(), Illegal> {
+        use {OutputEvent::*, State::*};
+        self.touched |= matches!(event, Recover { .. } | CallEnded(_));
+        let output = self.id;
+        match (self.state, event) {
+            (New, Recover { committed: false }) => {}
+            (New, Recover { committed: true }) => self.settle(Committed, cx),
+            (New, Setup) => self.call(SettingUp, Call::Setup(output).into(), cx),
+            (SettingUp, CallEnded(result)) => match *result {
+                Ok(_) => {
+                    self.state = Open;
+                    cx.tell_job(JobEvent::OutputReady);
+                }
+                Err(failure) => self.fail_job(Halted, "setting up", failure, cx),
+            },
+            (Open, Prepare(files)) => {
+                self.files.clone_from(&files);
+                self.call(Preparing, Call::Prepare { output, files }.into(), cx);
+            }
+            (Preparing, CallEnded(result)) => self.prepared(*result, cx)?,
+            (New | Prepared, Commit(decision)) => {
+                let Decision { files, prepared, .. } = *decision;
+                let call =
+                    self.commit.insert(Call::Commit { output, files, prepared }.into()).clone();
+                self.call(Committing { failures: 0 }, call, cx);
+            }
+            (Committing { failures }, CallEnded(result)) => {
+                self.commit_ended(*result, failures, cx)
+            }
+            (Committing { .. }, Repeat) => {
+                self.call(self.state, self.commit.clone().ok_or(Illegal)?, cx)
+            }
+
+            (New | Open | Prepared | Halted, Halt) => self.state = Halted,
+            (SettingUp | Preparing, Halt) => {
+                cx.tell_calls(CallEvent::Cancel(Owner::Output(output)));
+                self.state = Halting { then_abort: false };
+            }
+            (Halting { .. }, Abort) => self.state = Halting { then_abort: true },
+            (Halting { then_abort: false }, CallEnded(_) | CallWithdrawn) => self.state = Halted,
+            (Halting { then_abort: true }, CallEnded(_) | CallWithdrawn) | (Halted, Abort) => {
+                match self.touched {
+                    true => self.call(Aborting, Call::Abort(output).into(), cx),
+                    false => self.settle(Aborted, cx),
+                }
+            }
+            (Aborting, CallEnded(result)) => match *result {
+                Ok(_) => self.settle(Aborted, cx),
+                Err(failure) => {
+                    let fix = format!("delete the folder `_staging-{}` in the output", cx.job);
+                    cx.warn(self.place("aborting", failure, cx).fix(fix));
+                    self.settle(Failed, cx);
+                }
+            },
+
+            (
+                SettingUp
+                | Open
+                | Preparing
+                | Prepared
+                | Committing { .. }
+                | Committed
+                | Halting { .. }
+                | Halted
+                | Aborting
+                | Aborted
+                | Failed,
+                Recover { .. } | Setup,
+            )
+            | (
+                New
+                | SettingUp
+                | Preparing
+                | Prepared
+                | Committing { .. }
+                | Committed
+                | Halting { .. }
+                | Halted
+                | Aborting
+                | Aborted
+                | Failed,
+                Prepare(_),
+            )
+            | (
+                SettingUp
+                | Open
+                | Preparing
+                | Committing { .. }
+                | Committed
+                | Halting { .. }
+                | Halted
+                | Aborting
+                | Aborted
+                | Failed,
+                Commit(_),
+            )
+            | (
+                New
+                | SettingUp
+                | Open
+                | Preparing
+                | Prepared
+                | Committed
+                | Halting { .. }
+                | Halted
+                | Aborting
+                | Aborted
+                | Failed,
+                Repeat,
+            )
+            | (
+                Committing { .. } | Committed | Halting { .. } | Aborting | Aborted | Failed,
+                Halt,
+            )
+            | (
+                New
+                | SettingUp
+                | Open
+                | Preparing
+                | Prepared
+                | Committing { .. }
+                | Committed
+                | Aborting
+                | Aborted
+                | Failed,
+                Abort | CallWithdrawn,
+            )
+            | (New | Open | Prepared | Committed | Halted | Aborted | Failed, CallEnded(_))
+            | (Halted, CallWithdrawn) => return Err(Illegal),
+        }
+        Ok(())
+    }
+
+    fn prepared(
+        &mut self,
+        result: Result<CallOutput, Failure>,
+        cx: &mut Context,
+    ) -> Result<(), Illegal> {
+        match result {
+            Ok(CallOutput::Prepared(prepared)) => {
+                let files = std::mem::take(&mut self.files);
+                cx.tell_job(JobEvent::Prepared(Box::new(Decision {
+                    output: self.id,
+                    files,
+                    prepared,
+                })));
+                self.state = State::Prepared;
+            }
+            Ok(CallOutput::Tasks(_) | CallOutput::Done) => return Err(Illegal),
+            Err(failure) => self.fail_job(State::Halted, "preparing", failure, cx),
+        }
+        Ok(())
+    }
+
+    fn commit_ended(
+        &mut self,
+        result: Result<CallOutput, Failure>,
+        failures: usize,
+        cx: &mut Context,
+    ) {
+        match (result, limits::COMMIT_DELAYS_MS.get(failures)) {
+            (Ok(_), _) => {
+                cx.journal(Subject::Commit, Fact::Committed { job: cx.job, output: self.id });
+                self.settle(State::Committed, cx);
+            }
+            (Err(failure), Some(&delay_ms)) => {
+                cx.warn(self.place("committing", failure, cx));
+                cx.start_timer(delay_ms, Purpose::RepeatCommit(self.id));
+                self.state = State::Committing { failures: failures + 1 };
+            }
+            (Err(mut failure), None) => {
+                failure.fix.get_or_insert_with(|| {
+                    "part of the output may be in place; remove the cause, then run the job again \
+                     with `overwrite`"
+                        .to_owned()
+                });
+                self.fail_job(State::Failed, "committing", failure, cx);
+                self.settle(State::Failed, cx);
+            }
+        }
+    }
+
+    fn call(&mut self, next: State, call: Arc<Call>, cx: &mut Context) {
+        cx.tell_calls(CallEvent::Start(call));
+        self.state = next;
+    }
+
+    fn settle(&mut self, end: State, cx: &mut Context) {
+        self.state = end;
+        self.commit = None;
+        cx.tell_job(JobEvent::OutputSettled);
+    }
+
+    fn fail_job(&mut self, next: State, doing: &str, failure: Failure, cx: &mut Context) {
+        cx.fail_job(self.place(doing, failure, cx));
+        self.state = next;
+    }
+
+    fn place(&self, doing: &str, failure: Failure, cx: &Context) -> Failure {
+        failure.within(format!("{doing} the output `{}`", cx.layout.plan.output(self.id).path))
+    }
+}

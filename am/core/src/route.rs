@@ -1,0 +1,106 @@
+//! Turns inputs into events, and says which lane each event belongs to.
+
+use crate::admission::AdmissionEvent;
+use crate::api::{Purpose, Subject};
+use crate::event::{Event, InJob};
+use crate::machine::{AttemptEvent, CallEvent, JobEvent, OutputEvent};
+use crate::progress::ProgressEvent;
+use crate::scheduler::SchedulerEvent;
+use crate::{Config, Input, Lane, Receipt, Timer};
+use heddle_proto::control::{FromWorker, Report};
+use heddle_proto::{Failure, JobId, WorkerId};
+use std::collections::BTreeSet;
+
+const SHARED_LANES: u8 = 2;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Router {
+    /// Zero when jobs are on the central lane.
+    job_lanes: u8,
+}
+
+impl Router {
+    pub(crate) fn new(config: &Config) -> Self {
+        let wanted = config.job_lanes.min(Config::MAX_JOB_LANES) as u8;
+        Self { job_lanes: if wanted > 1 { wanted } else { 0 } }
+    }
+
+    pub(crate) fn lanes(self) -> impl Iterator<Item = Lane> {
+        (0..SHARED_LANES + self.job_lanes).map(Lane)
+    }
+
+    pub(crate) fn lane_of_job(self, job: JobId) -> Lane {
+        let offset = job.0.checked_rem(self.job_lanes.into());
+        offset.map_or(Lane::CENTRAL, |offset| Lane(SHARED_LANES + offset as u8))
+    }
+
+    pub(crate) fn lane_of(self, event: &Event) -> Lane {
+        match event {
+            Event::Admission(_) | Event::Scheduler(_) => Lane::CENTRAL,
+            Event::Progress(_) => Lane::PROGRESS,
+            Event::Open(opening) => self.lane_of_job(opening.job),
+            Event::Forget(job) | Event::Job(job, _) => self.lane_of_job(*job),
+        }
+    }
+}
+
+pub(crate) fn events_of(input: Input) -> Vec<Event> {
+    vec![match input {
+        Input::Submit { request, job, token, plan } => {
+            Event::Admission(AdmissionEvent::Submit { request, job, token, plan })
+        }
+        Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
+        Input::WorkerJoined { worker, info } => {
+            Event::Scheduler(SchedulerEvent::WorkerJoined(worker, Box::new(info)))
+        }
+        Input::WorkerLost(worker) => Event::Scheduler(SchedulerEvent::WorkerLost(worker)),
+        Input::FromWorker { worker, message } => return from_worker(worker, message),
+        Input::Journaled { receipt, result } => journaled(receipt, result.map_err(Box::new)),
+        Input::Timer(Timer { job, purpose }) => Event::Job(
+            job,
+            match purpose {
+                Purpose::RepeatCommit(output) => InJob::Output(output, OutputEvent::Repeat),
+                Purpose::GiveUpCall(number) => InJob::Call(CallEvent::GiveUp(number)),
+                Purpose::Abandon => InJob::Job(JobEvent::Abandon),
+            },
+        ),
+    }]
+}
+
+fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>) -> Event {
+    match subject {
+        Subject::Submission => Event::job(job, JobEvent::SubmissionRecorded(result)),
+        Subject::Stop => Event::job(job, JobEvent::StopRecorded(result)),
+        Subject::Decision(output) => Event::job(job, JobEvent::DecisionRecorded(output, result)),
+        Subject::Commit => Event::job(job, JobEvent::CommitRecorded(result)),
+        Subject::End => Event::Job(job, InJob::EndRecorded(result)),
+    }
+}
+
+fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
+    match message {
+        FromWorker::Report(report) => reported(worker, report),
+        FromWorker::MayCommit(id) => vec![Event::attempt(id, AttemptEvent::MayCommit(worker))],
+        FromWorker::CallEnded { id, result } => {
+            let event = CallEvent::Ended { number: id.number, worker, result: Box::new(result) };
+            vec![Event::Job(id.job, InJob::Call(event))]
+        }
+        FromWorker::Logs { .. } => Vec::new(),
+    }
+}
+
+/// Progress that comes with an attempt's end takes the job's lane, so that it is applied first.
+fn reported(worker: WorkerId, report: Report) -> Vec<Event> {
+    let ending: BTreeSet<_> = report.ended.iter().map(|(id, _)| *id).collect();
+    let (last, running): (Vec<_>, Vec<_>) =
+        report.progress.into_iter().partition(|(id, _)| ending.contains(id));
+    let last = last.into_iter().map(|(id, progress)| {
+        let records_in = progress.metrics.records_in;
+        Event::attempt(id, AttemptEvent::Progress { worker, records_in })
+    });
+    let ended = (report.ended.into_iter())
+        .map(|(id, outcome)| Event::attempt(id, AttemptEvent::Exited(worker, Box::new(outcome))));
+    let running =
+        (!running.is_empty()).then_some(Event::Progress(ProgressEvent::Report(worker, running)));
+    running.into_iter().chain(last).chain(ended).collect()
+}

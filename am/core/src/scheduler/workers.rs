@@ -1,0 +1,142 @@
+//! The cluster's workers, indexed by their free slots.
+
+use super::{Contact, Place};
+use crate::limits;
+use heddle_proto::control::WorkerInfo;
+use heddle_proto::limits::TASKS_PER_VERTEX;
+use heddle_proto::status::WorkerStatus;
+use heddle_proto::{JobId, WorkerId};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::Arc;
+
+struct Worker {
+    host: Arc<str>,
+    address: Arc<str>,
+    slots: u32,
+    busy: u32,
+    joined_at_ms: u64,
+    /// The jobs to tell if it is lost.
+    jobs: BTreeSet<JobId>,
+}
+
+/// Orders workers with the most free slots first.
+type Vacancy = (Reverse<u32>, WorkerId);
+
+#[derive(Default)]
+pub(super) struct Workers {
+    all: BTreeMap<WorkerId, Worker>,
+    free: BTreeSet<Vacancy>,
+    free_by_host: BTreeMap<Arc<str>, BTreeSet<Vacancy>>,
+    total_slots: u64,
+    last_called: Option<WorkerId>,
+}
+
+impl Workers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn has_free_slot(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    /// As a number of tasks that a vertex may have.
+    pub(super) fn total_slots(&self) -> u32 {
+        self.total_slots.clamp(1, TASKS_PER_VERTEX.into()) as u32
+    }
+
+    pub(super) fn add(&mut self, id: WorkerId, info: WorkerInfo, joined_at_ms: u64) {
+        if self.all.contains_key(&id) {
+            return;
+        }
+        let slots = info.slots.min(limits::SLOTS_PER_WORKER);
+        let (host, address) = (info.host.into(), info.address.into());
+        let jobs = BTreeSet::new();
+        self.all.insert(id, Worker { host, address, slots, busy: slots, joined_at_ms, jobs });
+        self.total_slots += u64::from(slots);
+        self.vacate(id, slots);
+    }
+
+    /// Returns the jobs that had used it.
+    pub(super) fn remove(&mut self, id: WorkerId) -> BTreeSet<JobId> {
+        self.set_busy(id, |worker| worker.slots);
+        let Some(worker) = self.all.remove(&id) else { return BTreeSet::new() };
+        self.total_slots -= u64::from(worker.slots);
+        worker.jobs
+    }
+
+    pub(super) fn occupy(&mut self, id: WorkerId, job: JobId) -> Contact {
+        self.set_busy(id, |worker| worker.busy + 1);
+        self.introduce(id, job)
+    }
+
+    pub(super) fn vacate(&mut self, id: WorkerId, slots: u32) {
+        self.set_busy(id, |worker| worker.busy - slots);
+    }
+
+    pub(super) fn forget_job(&mut self, id: WorkerId, job: JobId) {
+        if let Some(worker) = self.all.get_mut(&id) {
+            worker.jobs.remove(&job);
+        }
+    }
+
+    /// Workers take calls in turn. There must be one.
+    pub(super) fn next_for_call(&mut self, job: JobId) -> Contact {
+        let after = self.last_called.map_or(Bound::Unbounded, Bound::Excluded);
+        let mut in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all);
+        let (&id, _) = in_turn.next().expect("calls are placed only while there are workers");
+        self.last_called = Some(id);
+        self.introduce(id, job)
+    }
+
+    /// Those with a free slot, emptiest first.
+    pub(super) fn free(&self) -> impl Iterator<Item = WorkerId> {
+        self.free.iter().map(|&(_, id)| id)
+    }
+
+    pub(super) fn free_at(&self, place: &Place) -> Option<WorkerId> {
+        match place {
+            Place::Worker(id) => self.all.get(id).filter(|it| it.busy < it.slots).map(|_| *id),
+            Place::Host(host) => self.free_by_host.get(host)?.first().map(|&(_, id)| id),
+        }
+    }
+
+    pub(super) fn places_of(&self, id: WorkerId) -> [Place; 2] {
+        [Place::Worker(id), Place::Host(self.all[&id].host.clone())]
+    }
+
+    pub(super) fn statuses(&self) -> Vec<WorkerStatus> {
+        let status = |(&id, worker): (&WorkerId, &Worker)| WorkerStatus {
+            id,
+            host: worker.host.to_string(),
+            address: worker.address.to_string(),
+            slots: worker.slots,
+            busy_slots: worker.busy,
+            joined_at_ms: worker.joined_at_ms,
+        };
+        self.all.iter().map(status).collect()
+    }
+
+    fn introduce(&mut self, id: WorkerId, job: JobId) -> Contact {
+        let worker = self.all.get_mut(&id).expect("the worker was chosen from these");
+        worker.jobs.insert(job);
+        Contact { worker: id, address: worker.address.clone() }
+    }
+
+    fn set_busy(&mut self, id: WorkerId, busy: impl FnOnce(&Worker) -> u32) {
+        let Some(worker) = self.all.get_mut(&id) else { return };
+        let vacancy = |worker: &Worker| (Reverse(worker.slots - worker.busy), id);
+        let on_host = self.free_by_host.entry(worker.host.clone()).or_default();
+        self.free.remove(&vacancy(worker));
+        on_host.remove(&vacancy(worker));
+        worker.busy = busy(worker);
+        if worker.busy < worker.slots {
+            self.free.insert(vacancy(worker));
+            on_host.insert(vacancy(worker));
+        } else if on_host.is_empty() {
+            self.free_by_host.remove(&worker.host);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Checks and trims what workers report, before any machine relies on it.
+
+use crate::limits;
+use heddle_proto::control::{Call, CallOutput, Produced, Progress, StagedFile};
+use heddle_proto::limits::{
+    COUNTERS, LOG_LINE_BYTES, NAME_BYTES, PREPARED_BYTES, TASKS_PER_VERTEX,
+};
+use heddle_proto::plan::JobPlan;
+use heddle_proto::status::Metrics;
+use heddle_proto::{Code, Failure, TaskId};
+
+/// Leaves room for the host's words around a plugin's longest message.
+const FAILURE_TEXT_BYTES: usize = 2 * LOG_LINE_BYTES;
+const FAILURE_PLACES: usize = 32;
+
+pub(crate) fn shorten(text: &mut String, most_bytes: usize) {
+    if text.len() > most_bytes {
+        text.truncate(text.floor_char_boundary(most_bytes));
+        text.push('…');
+        text.shrink_to_fit();
+    }
+}
+
+pub(crate) fn failure(mut failure: Failure) -> Failure {
+    failure.context.truncate(FAILURE_PLACES);
+    let texts = [&mut failure.message].into_iter().chain(&mut failure.context);
+    texts.chain(&mut failure.fix).for_each(|text| shorten(text, FAILURE_TEXT_BYTES));
+    failure
+}
+
+pub(crate) fn progress(mut progress: Progress) -> Progress {
+    let fraction = progress.fraction;
+    progress.fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
+    trim_counters(&mut progress.metrics);
+    progress
+}
+
+fn trim_counters(metrics: &mut Metrics) {
+    let mut kept = 0;
+    metrics.counters.retain(|name, _| {
+        kept += usize::from(name.len() <= NAME_BYTES);
+        name.len() <= NAME_BYTES && kept <= COUNTERS
+    });
+}
+
+pub(crate) fn produced(
+    produced: &mut Produced,
+    task: TaskId,
+    plan: &JobPlan,
+) -> Result<(), Failure> {
+    trim_counters(&mut produced.metrics);
+    if produced.staged.len() > limits::STAGED_FILES_PER_ATTEMPT {
+        let most = limits::STAGED_FILES_PER_ATTEMPT;
+        return Err(malformed(&format!("more than {most} staged files for one attempt")));
+    }
+    let sinks = &plan.vertex(task.vertex).sinks;
+    let mut seen = std::collections::BTreeSet::new();
+    for (output, file) in &produced.staged {
+        let own = (file.vertex, file.task) == (task.vertex, task.index);
+        if !own || !sinks.iter().any(|sink| sink.output == *output) {
+            return Err(malformed("a staged file of another task or output"));
+        }
+        if !stays_inside(file) || !seen.insert((output, &file.path)) {
+            return Err(malformed("a staged file whose path is repeated or leaves the output"));
+        }
+    }
+    Ok(())
+}
+
+fn stays_inside(file: &StagedFile) -> bool {
+    file.path.len() <= limits::STAGED_PATH_BYTES
+        && file.path.split('/').all(|name| !matches!(name, "" | "." | ".."))
+}
+
+pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput, Failure> {
+    let fits = match &output {
+        CallOutput::Tasks(tasks) => {
+            matches!(call, Call::Initialize { .. }) && tasks.len() <= TASKS_PER_VERTEX as usize
+        }
+        CallOutput::Prepared(bytes) => {
+            matches!(call, Call::Prepare { .. }) && bytes.len() <= PREPARED_BYTES
+        }
+        CallOutput::Done => matches!(call, Call::Setup(_) | Call::Commit { .. } | Call::Abort(_)),
+    };
+    if fits { Ok(output) } else { Err(malformed("an answer of the wrong kind or size")) }
+}
+
+fn malformed(what: &str) -> Failure {
+    Failure::new(Code::PROTOCOL, format!("a worker reported {what}"))
+        .fix("run the same version of Heddle on the AM and every worker")
+}
