@@ -33,6 +33,8 @@ mod recovery;
 mod route;
 mod run;
 mod scheduler;
+#[cfg(test)]
+mod tests;
 mod vet;
 
 pub use api::{Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Timer, Turn, Warning};

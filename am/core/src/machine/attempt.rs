@@ -153,7 +153,8 @@ impl Attempt {
             | (New | Queued, CommitAnswered(_) | WorkerLost)
             | (New | Queued | Running(_) | Stopping(_), Blamed(_))
             | (New | Running(_) | Stopping(_) | Succeeded | Failed, Granted(_))
-            | (Queued | Running(_) | Stopping(_) | Succeeded | Failed | Killed, Schedule { .. }) => {
+            | (Queued | Running(_) | Stopping(_), Schedule { .. })
+            | (Succeeded | Failed | Killed, Schedule { .. }) => {
                 return Err(Illegal);
             }
         }
@@ -191,7 +192,7 @@ impl Attempt {
             }
             Outcome::InputLost { producer, certain, failure } => {
                 let failure = Failure { fatal: false, ..vet::failure(failure) };
-                // A running attempt was given only current outputs, so any other is its own mistake.
+                // It was given only current outputs, so any other is its own mistake.
                 let Some(holder) = holder_of_input(id, producer, vertices, cx) else {
                     return self.fail(id, failure, cx);
                 };

@@ -229,3 +229,6 @@ impl TaskEvent {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,14 @@
+//! These drive the whole core through its public calls. They are inside the crate only so that a
+//! few can inject events that no input causes.
+
+mod cluster;
+mod commit;
+mod dispatch;
+mod failover;
+mod lifecycle;
+mod malformed;
+pub(crate) mod plans;
+mod protocol;
+mod recovery;
+mod scheduling;
+mod simulation;

@@ -1,0 +1,175 @@
+use super::cluster::*;
+
+fn lost(producer: AttemptId, certain: bool) -> Outcome {
+    Outcome::InputLost { producer, certain, failure: Failure::new(Code::SHUFFLE, "cannot fetch") }
+}
+
+/// The one producer ran on worker 0, and consumer N runs on worker N.
+fn reading(consumers: u32) -> Cluster {
+    let mut cluster = Cluster::running(&vec![1; consumers as usize], Plan::shuffle(1, consumers));
+    cluster.succeed_vertex(0);
+    cluster
+}
+
+fn producer_failed(cluster: &Cluster) -> bool {
+    cluster.status().vertices[0].failed_attempts == 1
+}
+
+#[test]
+fn a_certain_or_local_loss_fails_the_producer_at_once() {
+    for (consumer, certain) in [(1, true), (0, false)] {
+        let mut cluster = reading(2);
+        cluster.end(attempt(1, consumer, 0), lost(attempt(0, 0, 0), certain));
+        let status = cluster.status();
+        let (producer, consumer) = (&status.vertices[0], &status.vertices[1]);
+        assert_eq!(
+            (producer.state, producer.succeeded_tasks, producer.metrics.records_in),
+            (State::Running, 0, 0)
+        );
+        assert_eq!((producer.failed_attempts, consumer.failed_attempts), (1, 0));
+        cluster.finish();
+        assert_eq!(cluster.state(), State::Succeeded);
+    }
+}
+
+#[test]
+fn an_unreachable_producer_fails_when_enough_consumers_complain() {
+    let mut cluster = reading(4);
+    for (task, number) in [(1, 0), (1, 1), (2, 0), (3, 0)] {
+        assert!(!producer_failed(&cluster));
+        cluster.end(attempt(1, task, number), lost(attempt(0, 0, 0), false));
+    }
+    assert!(producer_failed(&cluster));
+}
+
+#[test]
+fn an_unreachable_producer_fails_when_one_consumer_complains_for_long_or_often() {
+    for (complaints, apart_ms) in [(2, limits::COMPLAINT_PATIENCE_MS), (limits::COMPLAINTS, 0)] {
+        let mut cluster = reading(2);
+        for number in 0..complaints {
+            assert!(!producer_failed(&cluster));
+            cluster.end(attempt(1, 1, number), lost(attempt(0, 0, 0), false));
+            cluster.now_ms += apart_ms;
+        }
+        assert!(producer_failed(&cluster));
+    }
+}
+
+#[test]
+fn a_producer_whose_output_keeps_vanishing_runs_out_of_budget() {
+    let mut cluster = reading(1);
+    for number in 0..4 {
+        cluster.succeed_vertex(0);
+        cluster.end(cluster.attempts()[0], lost(attempt(0, 0, number), true));
+    }
+    cluster.finish();
+    assert_eq!((cluster.state(), cluster.failure().code), (State::Failed, Code::SHUFFLE));
+    assert_eq!(cluster.failure().context, ["vertex `v0`, task 0, after 4 attempts"]);
+}
+
+#[test]
+fn a_complaint_about_a_superseded_attempt_leaves_the_current_output_alone() {
+    let mut cluster = reading(2);
+    cluster.end(attempt(1, 0, 0), lost(attempt(0, 0, 0), true));
+    cluster.succeed(attempt(0, 0, 1));
+    cluster.end(attempt(1, 1, 0), lost(attempt(0, 0, 0), true));
+    cluster.end(cluster.attempts()[0], lost(attempt(0, 0, 0), true));
+    assert_eq!(cluster.history("attempt v0/0.1"), ["queued", "running", "succeeded"]);
+    assert_eq!(cluster.status().vertices[0].state, State::Succeeded);
+}
+
+#[test]
+fn only_the_lost_workers_producers_rerun_and_at_no_cost() {
+    let mut cluster = Cluster::running(
+        &[1, 1],
+        Plan::new().vertex(2).max_attempts(1).vertex(1).reads(0, Route::Hash),
+    );
+    cluster.succeed_vertex(0);
+    cluster.lose(WorkerId(1));
+    cluster.obey_kills();
+    assert_eq!(cluster.attempts(), [attempt(0, 1, 1)]);
+    cluster.finish();
+    assert_eq!(
+        (cluster.state(), cluster.status().vertices[0].failed_attempts),
+        (State::Succeeded, 0)
+    );
+}
+
+#[test]
+fn workers_hear_that_an_output_is_gone_and_new_ones_never_hear_of_it() {
+    let mut cluster = Cluster::running(&[1, 1], Plan::shuffle(1, 2));
+    cluster.succeed_vertex(0);
+    cluster.lose(WorkerId(0));
+    let newcomer = cluster.join(1);
+    cluster.finish();
+    let told = |worker| -> Vec<_> {
+        let updates = cluster.sent.iter().flat_map(|message| match message {
+            (to, ToWorker::Locations { updates, .. }) if *to == worker => &updates[..],
+            _ => &[],
+        });
+        updates.map(|update| update.location.as_ref().map(|it| it.attempt)).collect()
+    };
+    assert_eq!(told(WorkerId(1)), [Some(0), None, Some(1)]);
+    assert_eq!(told(newcomer), [Some(1)]);
+}
+
+#[test]
+fn a_consumer_that_had_finished_is_rerun_and_its_staged_file_revoked() {
+    let mut cluster = reading(2);
+    cluster.succeed(attempt(1, 1, 0));
+    cluster.lose(WorkerId(0));
+    cluster.finish();
+    let decided = cluster.journal.iter().find_map(|fact| match fact {
+        Fact::Decided { decisions, .. } => Some(&decisions[0].files),
+        _ => None,
+    });
+    let files = decided.unwrap();
+    assert_eq!((files.len(), &files[1]), (2, &staged_by(attempt(1, 1, 1))));
+}
+
+#[test]
+fn output_that_nobody_needs_is_not_made_again() {
+    let plan =
+        Plan::new().vertex(2).vertex(1).reads(0, Route::Hash).vertex(1).reads(1, Route::Hash);
+    let mut cluster = Cluster::running(&[1, 1], plan);
+    (0..2).for_each(|vertex| cluster.succeed_vertex(vertex));
+    cluster.lose(WorkerId(1));
+    assert_eq!((cluster.attempts(), cluster.killed()), (vec![attempt(2, 0, 0)], vec![]));
+}
+
+#[test]
+fn a_rerun_whose_input_was_released_makes_that_input_again() {
+    let plan =
+        Plan::new().vertex(2).vertex(2).reads(0, Route::Hash).vertex(1).reads(1, Route::Hash);
+    let mut cluster = Cluster::running(&[2], plan);
+    (0..2).for_each(|vertex| cluster.succeed_vertex(vertex));
+    cluster.end(attempt(2, 0, 0), lost(attempt(1, 1, 0), true));
+    assert_eq!(cluster.attempts(), [attempt(0, 0, 1), attempt(0, 1, 1)]);
+    cluster.finish();
+    let released = cluster
+        .messages(|it| if let ToWorker::Release { edge, .. } = it { Some(*edge) } else { None });
+    assert_eq!((cluster.state(), released), (State::Succeeded, vec![0, 0, 1]));
+}
+
+#[test]
+fn a_call_moves_to_another_worker_under_a_new_id() {
+    let mut cluster = Cluster::running(&[1, 1], Plan::new().source());
+    let (&first, &(worker, _)) = cluster.calls.iter().next().unwrap();
+    cluster.lose(worker);
+    cluster.say(worker, FromWorker::CallEnded { id: first, result: Err(boom()) });
+    assert_eq!(cluster.pending_calls(), ["initialize 0"]);
+    assert!(!cluster.calls.contains_key(&first));
+    cluster.answer("initialize 0", Ok(tasks(0)));
+    assert_eq!(cluster.state(), State::Succeeded);
+}
+
+#[test]
+fn a_call_whose_workers_keep_dying_fails_in_the_end() {
+    let mut cluster = Cluster::running(&[], Plan::new().source());
+    for _ in 0..limits::WORKER_LOSSES {
+        assert_eq!(cluster.state(), State::Running);
+        let worker = cluster.join(1);
+        cluster.lose(worker);
+    }
+    assert_eq!((cluster.state(), cluster.failure().code), (State::Failed, Code::WORKER_LOST));
+}

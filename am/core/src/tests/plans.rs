@@ -1,0 +1,96 @@
+//! Plans for tests. Vertices are named `v0`, `v1` and so on.
+
+use heddle_proto::BlobHash;
+use heddle_proto::plan::*;
+
+pub(crate) struct Plan(pub(crate) JobPlan);
+
+fn plugin() -> PluginUse {
+    PluginUse {
+        plugin: "test".into(),
+        component: BlobHash([0; 32]),
+        offer: "offer".into(),
+        config: "{}".into(),
+        limits: GuestLimits::DEFAULT,
+    }
+}
+
+impl Plan {
+    pub(crate) fn new() -> Self {
+        Self(JobPlan {
+            name: "test".into(),
+            vertices: Vec::new(),
+            edges: Vec::new(),
+            outputs: Vec::new(),
+            side_files: Default::default(),
+            commit: CommitMode::Job,
+            sync: false,
+        })
+    }
+
+    /// One vertex, which writes `/out`.
+    pub(crate) fn single(tasks: u32) -> Self {
+        Self::new().vertex(tasks).writes("/out")
+    }
+
+    /// Two vertices and a hash edge. The second writes `/out`.
+    pub(crate) fn shuffle(producers: u32, consumers: u32) -> Self {
+        Self::new().vertex(producers).vertex(consumers).reads(0, Route::Hash).writes("/out")
+    }
+
+    pub(crate) fn vertex(mut self, parallelism: impl Into<Option<u32>>) -> Self {
+        self.0.vertices.push(VertexPlan {
+            name: format!("v{}", self.0.vertices.len()),
+            processor: plugin(),
+            parallelism: parallelism.into(),
+            input: None,
+            sinks: Vec::new(),
+            max_attempts: VertexPlan::DEFAULT_MAX_ATTEMPTS,
+        });
+        self
+    }
+
+    /// A vertex with an initializer.
+    pub(crate) fn source(self) -> Self {
+        let mut plan = self.vertex(None);
+        plan.last().input = Some(InputPlan {
+            initializer: plugin(),
+            path: None,
+            format: Format::Lines,
+            limit: None,
+        });
+        plan
+    }
+
+    pub(crate) fn reads(mut self, from: u32, route: Route) -> Self {
+        let to = self.0.vertices.len() as u32 - 1;
+        self.0.edges.push(EdgePlan { from, to, name: None, route, sorted: route == Route::Range });
+        self
+    }
+
+    pub(crate) fn writes(mut self, path: &str) -> Self {
+        let outputs = &mut self.0.outputs;
+        let output = outputs.iter().position(|output| output.path == path).unwrap_or_else(|| {
+            let (committer, path) = (plugin(), path.into());
+            outputs.push(OutputPlan { committer, path, format: Format::Lines, overwrite: false });
+            outputs.len() - 1
+        });
+        let sinks = &mut self.last().sinks;
+        sinks.push(SinkPlan { name: format!("sink{}", sinks.len()), output: output as u32 });
+        self
+    }
+
+    pub(crate) fn max_attempts(mut self, attempts: u32) -> Self {
+        self.last().max_attempts = attempts;
+        self
+    }
+
+    pub(crate) fn commit_by_vertex(mut self) -> Self {
+        self.0.commit = CommitMode::Vertex;
+        self
+    }
+
+    fn last(&mut self) -> &mut VertexPlan {
+        self.0.vertices.last_mut().unwrap()
+    }
+}
