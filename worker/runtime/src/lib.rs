@@ -30,7 +30,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub const MIN_BUFFER_BYTES: u64 = 1 << 20;
-pub const MAX_SLOTS: u32 = 1_024;
+pub const MAX_SLOTS: u32 = 4_096;
 /// How many initializer and committer calls run at once. Others wait.
 const CALL_THREADS: usize = 32;
 
@@ -91,8 +91,10 @@ impl Worker {
         config.check()?;
         let scratch = Scratch::create(&config.dir)?;
         let endpoint = Endpoint::listen(&config.identity, config.listen)?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let compute = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(config.slots as usize)
+            // More threads than cores, since tasks block on files.
+            .worker_threads((config.slots as usize).min(4 * cores))
             .max_blocking_threads(CALL_THREADS)
             .thread_name("heddle-task")
             .enable_all()
