@@ -99,3 +99,27 @@ fn is_dns_label(name: &str) -> bool {
         && !name.starts_with('-')
         && !name.ends_with('-')
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Endpoint;
+
+    #[tokio::test]
+    async fn a_client_that_trusts_the_cluster_must_still_belong_to_it() {
+        let (ours, theirs) = (Authority::generate().unwrap(), Authority::generate().unwrap());
+        let am = ours.issue(Role::Am, "am").unwrap();
+        let mut stranger = theirs.issue(Role::Admin, "admin").unwrap();
+        stranger.roots = am.roots.clone();
+
+        let server = Endpoint::listen(&am, ([127, 0, 0, 1], 0).into()).unwrap();
+        let (client, address) = (Endpoint::client(&stranger).unwrap(), server.local_addr());
+        let outcomes =
+            tokio::join!(async { server.accept().await.unwrap().establish(1).await }, async {
+                client.connect(&address.to_string(), Role::Am, 1).await
+            });
+        for outcome in [outcomes.0, outcomes.1] {
+            assert!(matches!(outcome, Err(NetError::ForeignCluster { .. })), "{outcome:?}");
+        }
+    }
+}

@@ -39,10 +39,6 @@ impl Jobs {
         self.logs.lock().remove(job);
     }
 
-    pub(crate) fn unfinished(&self) -> usize {
-        self.unfinished.lock().len()
-    }
-
     /// Fires when the job ends, unless it already has: look at its status after taking this.
     pub(crate) fn ending(&self, job: JobId) -> CancellationToken {
         self.unfinished.lock().get(&job).map(|entry| entry.ending.clone()).unwrap_or_default()

@@ -19,7 +19,6 @@ const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
 const EVENTS_PER_MESSAGE: usize = 500;
 /// Well below a frame, because the plan travels on inside other messages.
 const MAX_PLAN_BYTES: usize = 16 << 20;
-const MAX_UNFINISHED_JOBS: usize = 10_000;
 
 pub(crate) async fn serve(shell: &Shell, peer: &Connection, sender: Sender, receiver: Receiver) {
     let mut exchange = Exchange { shell, peer, sender, receiver };
@@ -82,17 +81,11 @@ impl Exchange<'_> {
     }
 
     async fn submit(&self, token: u128, plan: JobPlan) -> Result<JobId, Failure> {
-        let over = |problem: String| Err(Failure::new(Code::LIMIT, problem));
-        if !postcard::experimental::serialized_size(&plan).is_ok_and(|size| size <= MAX_PLAN_BYTES)
-        {
-            let most = format_size(MAX_PLAN_BYTES as u64);
-            return over(format!("the job's plan is over {most}")).map_err(|failure| {
-                failure.fix("move large `config` values to side files").fatal()
-            });
-        }
-        if self.shell.jobs.unfinished() >= MAX_UNFINISHED_JOBS {
-            return over(format!("the cluster already has {MAX_UNFINISHED_JOBS} unfinished jobs"))
-                .map_err(|failure| failure.fix("wait for some to end, or cancel them"));
+        let size = postcard::experimental::serialized_size(&plan).unwrap_or(usize::MAX);
+        if size > MAX_PLAN_BYTES {
+            let problem = format!("the job's plan is over {}", format_size(MAX_PLAN_BYTES as u64));
+            let fix = "move large `config` values to side files";
+            return Err(Failure::new(Code::LIMIT, problem).fix(fix).fatal());
         }
         plan.check()?;
         if let Some(hash) = self.shell.blobs.touch(plan.blobs()).first() {

@@ -3,6 +3,7 @@
 use crate::requests::patiently;
 use crate::shell::Shell;
 use heddle_am_core::Input;
+use heddle_am_core::limits::SLOTS_PER_WORKER;
 use heddle_net::{NetError, Receiver, Sender};
 use heddle_proto::client::Response;
 use heddle_proto::control::{FromWorker, Outcome, Report, ToWorker, WorkerInfo};
@@ -17,7 +18,6 @@ use tokio::sync::mpsc;
 const MAX_UNSENT_MESSAGES: usize = 1 << 18;
 /// Messages that are waiting share writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
-const MAX_SLOTS: u32 = 65_536;
 /// A host name, or one with a port.
 const MAX_HOST_BYTES: usize = 261;
 /// So many locations fit in a frame even with the longest addresses.
@@ -70,8 +70,8 @@ pub(crate) async fn serve(
 }
 
 fn checked(mut info: WorkerInfo, peer: SocketAddr) -> Result<WorkerInfo, Failure> {
-    if !(1..=MAX_SLOTS).contains(&info.slots) {
-        let problem = format!("a worker has 1 to {MAX_SLOTS} slots, not {}", info.slots);
+    if !(1..=SLOTS_PER_WORKER).contains(&info.slots) {
+        let problem = format!("a worker has 1 to {SLOTS_PER_WORKER} slots, not {}", info.slots);
         return Err(Failure::new(Code::LIMIT, problem).fatal());
     }
     for (what, text) in [("host name", &info.host), ("address", &info.address)] {

@@ -1,0 +1,89 @@
+use crate::cluster::{Cluster, PLUGIN, config, next, plan, refused};
+use crate::worker::{Worker, info};
+use heddle_am::{Am, AmConfig, StoreLocation};
+use heddle_net::{Authority, Role};
+use heddle_proto::client::Request;
+use heddle_proto::control::WorkerInfo;
+use heddle_proto::{BlobHash, Code, JobId};
+
+#[tokio::test]
+async fn each_request_is_for_one_role() {
+    let cluster = Cluster::in_memory().await;
+    let (hash, job) = (BlobHash::of(PLUGIN), JobId(1));
+    let requests = [
+        (Role::Worker, Request::Join(info())),
+        (Role::Worker, Request::GetBlob(hash)),
+        (Role::Admin, Request::FindBlobs(vec![hash])),
+        (Role::Admin, Request::PutBlob { hash, size: 0 }),
+        (Role::Admin, Request::Submit { token: 1, plan: plan("job", 1).into() }),
+        (Role::Admin, Request::Jobs),
+        (Role::Admin, Request::Workers),
+        (Role::Admin, Request::Status(job)),
+        (Role::Admin, Request::Watch(job)),
+        (Role::Admin, Request::Cancel(job)),
+        (Role::Admin, Request::Logs { job, follow: false }),
+        (Role::Admin, Request::Events(job)),
+    ];
+    for role in [Role::Am, Role::Worker, Role::Admin] {
+        let client = cluster.connect(role).await;
+        for (needed, request) in requests.iter().filter(|(needed, _)| *needed != role) {
+            let failure = client.refusal(request.clone()).await;
+            assert_eq!(failure.code, Code::NOT_ALLOWED, "{role} {request:?}");
+            assert_eq!(failure.fix.unwrap(), format!("use {needed}.pem"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_am_needs_its_own_identity_and_sound_settings() {
+    let authority = Authority::generate().unwrap();
+    let good = config(&authority, StoreLocation::Memory);
+    let identity = authority.issue(Role::Worker, "worker").unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (config, code) in [
+        (AmConfig { identity, ..good.clone() }, Code::NOT_ALLOWED),
+        (AmConfig { lanes: 0, ..good.clone() }, Code::LIMIT),
+        (AmConfig { lanes: 63, ..good.clone() }, Code::LIMIT),
+        (AmConfig { store: StoreLocation::Folder(file.path().into()), ..good }, Code::STORE),
+    ] {
+        assert_eq!(Am::start(config).await.err().unwrap().code, code);
+    }
+}
+
+#[tokio::test]
+async fn a_worker_must_describe_itself_sensibly() {
+    let cluster = Cluster::in_memory().await;
+    let client = cluster.connect(Role::Worker).await;
+    for info in [
+        WorkerInfo { slots: 0, ..info() },
+        WorkerInfo { slots: u32::MAX, ..info() },
+        WorkerInfo { host: "\x1b[2J".into(), ..info() },
+        WorkerInfo { address: "x".repeat(1000), ..info() },
+    ] {
+        assert_eq!(client.refusal(Request::Join(info)).await.code, Code::LIMIT);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_frame_is_explained_and_the_connection_goes_on() {
+    let cluster = Cluster::in_memory().await;
+    for (bytes, cause) in [
+        (&[0, 0, 0, 0x40][..], "over the frame limit of 64 MiB"),
+        (&[1, 0, 0, 0, 99], "malformed message"),
+    ] {
+        let (mut sender, mut receiver) = cluster.admin.0.open().await.unwrap();
+        sender.send_raw(bytes.into()).await.unwrap();
+        let failure = refused(next(&mut receiver).await);
+        assert!(failure.message.contains(cause), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn a_worker_is_listed_at_a_reachable_address_until_it_talks_nonsense() {
+    let cluster = Cluster::in_memory().await;
+    let mut worker = Worker::join(&cluster).await;
+    assert_eq!(cluster.admin.wait_for_workers(1).await, ["127.0.0.1:9"]);
+    worker.sender.send(&99u8).await.unwrap();
+    assert_eq!(worker.obey_until(|_| true).await, None);
+    cluster.admin.wait_for_workers(0).await;
+}

@@ -1,0 +1,177 @@
+//! An AM under test, and a client for it.
+
+use heddle_am::{Am, AmConfig, StoreLocation};
+use heddle_net::{Authority, Connection, Endpoint, Receiver, Role, Sender};
+use heddle_proto::client::{Request, Response};
+use heddle_proto::plan::{
+    CommitMode, EdgePlan, Format, GuestLimits, JobPlan, OutputPlan, PluginUse, Route, SinkPlan,
+    VertexPlan,
+};
+use heddle_proto::status::{JobStatus, LogLine, Transition};
+use heddle_proto::{BlobHash, Failure, JobId, PROTOCOL_VERSION};
+use std::path::Path;
+
+pub(crate) const PLUGIN: &[u8] = b"the AM never looks inside a plugin";
+
+pub(crate) struct Cluster {
+    pub(crate) am: Am,
+    pub(crate) admin: Client,
+    authority: Authority,
+}
+
+#[derive(Clone)]
+pub(crate) struct Client(pub(crate) Connection);
+
+pub(crate) fn config(authority: &Authority, store: StoreLocation) -> AmConfig {
+    let identity = authority.issue(Role::Am, "am").unwrap();
+    AmConfig { identity, listen: ([127, 0, 0, 1], 0).into(), store, lanes: 1 }
+}
+
+impl Cluster {
+    pub(crate) async fn in_memory() -> Self {
+        Self::start(StoreLocation::Memory, 1).await
+    }
+
+    pub(crate) async fn in_folder(folder: &Path) -> Self {
+        Self::start(StoreLocation::Folder(folder.into()), 1).await
+    }
+
+    pub(crate) async fn start(store: StoreLocation, lanes: usize) -> Self {
+        let authority = Authority::generate().unwrap();
+        let am = Am::start(AmConfig { lanes, ..config(&authority, store) }).await.unwrap();
+        Self { admin: Client::connect(&am, &authority, Role::Admin).await, am, authority }
+    }
+
+    pub(crate) async fn connect(&self, role: Role) -> Client {
+        Client::connect(&self.am, &self.authority, role).await
+    }
+}
+
+impl Client {
+    async fn connect(am: &Am, authority: &Authority, role: Role) -> Self {
+        let endpoint = Endpoint::client(&authority.issue(role, "test").unwrap()).unwrap();
+        let address = am.local_addr().to_string();
+        Self(endpoint.connect(&address, Role::Am, PROTOCOL_VERSION).await.unwrap())
+    }
+
+    pub(crate) async fn open(&self, request: Request) -> (Sender, Receiver) {
+        let (mut sender, receiver) = self.0.open().await.unwrap();
+        sender.send(&request).await.unwrap();
+        (sender, receiver)
+    }
+
+    pub(crate) async fn ask(&self, request: Request) -> Response {
+        next(&mut self.open(request).await.1).await
+    }
+
+    pub(crate) async fn refusal(&self, request: Request) -> Failure {
+        refused(self.ask(request).await)
+    }
+
+    pub(crate) async fn put(&self, hash: BlobHash, bytes: &[u8]) -> Response {
+        let request = Request::PutBlob { hash, size: bytes.len() as u64 };
+        let (mut sender, mut receiver) = self.open(request).await;
+        sender.send_raw(bytes.to_vec().into()).await.unwrap();
+        next(&mut receiver).await
+    }
+
+    pub(crate) async fn submit(&self, token: u128, plan: JobPlan) -> JobId {
+        assert_eq!(self.put(BlobHash::of(PLUGIN), PLUGIN).await, Response::Done);
+        match self.ask(Request::Submit { token, plan: plan.into() }).await {
+            Response::Submitted(job) => job,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub(crate) async fn wait(&self, job: JobId) -> JobStatus {
+        let (_, mut receiver) = self.open(Request::Watch(job)).await;
+        let mut last = None;
+        while let Some(response) = receiver.recv().await.unwrap() {
+            let Response::Status(status) = response else { panic!("{response:?}") };
+            last = Some(*status);
+        }
+        last.unwrap()
+    }
+
+    pub(crate) async fn events(&self, job: JobId) -> Vec<Transition> {
+        let (_, mut receiver) = self.open(Request::Events(job)).await;
+        let mut events = Vec::new();
+        loop {
+            match next(&mut receiver).await {
+                Response::Events(more) => events.extend(more),
+                Response::Done => return events,
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+
+    pub(crate) async fn logs(&self, job: JobId) -> Vec<String> {
+        remaining_logs(self.open(Request::Logs { job, follow: false }).await.1).await
+    }
+
+    pub(crate) async fn wait_for_workers(&self, count: usize) -> Vec<String> {
+        loop {
+            match self.ask(Request::Workers).await {
+                Response::Workers(workers) if workers.len() == count => {
+                    return workers.into_iter().map(|worker| worker.address).collect();
+                }
+                Response::Workers(_) => {}
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+}
+
+pub(crate) async fn next(receiver: &mut Receiver) -> Response {
+    receiver.recv().await.unwrap().expect("the AM ended the stream without an answer")
+}
+
+pub(crate) fn refused(response: Response) -> Failure {
+    let Response::Refused(failure) = response else { panic!("{response:?}") };
+    failure
+}
+
+pub(crate) async fn remaining_logs(mut receiver: Receiver) -> Vec<String> {
+    let mut lines: Vec<LogLine> = Vec::new();
+    loop {
+        match next(&mut receiver).await {
+            Response::Logs(more) => lines.extend(more),
+            Response::Done => return lines.into_iter().map(|line| line.message).collect(),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+/// Two vertices of `tasks` tasks each, a hash edge, and an output named after the job.
+pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
+    let plugin = PluginUse {
+        plugin: "test".into(),
+        component: BlobHash::of(PLUGIN),
+        offer: "any".into(),
+        config: "{}".into(),
+        limits: GuestLimits::DEFAULT,
+    };
+    let vertex = |name: &str, sinks| VertexPlan {
+        name: name.into(),
+        processor: plugin.clone(),
+        parallelism: Some(tasks),
+        input: None,
+        sinks,
+        max_attempts: 1,
+    };
+    let sink = SinkPlan { name: "output".into(), output: 0 };
+    JobPlan {
+        name: name.into(),
+        vertices: vec![vertex("map", vec![]), vertex("reduce", vec![sink])],
+        edges: vec![EdgePlan { from: 0, to: 1, name: None, route: Route::Hash, sorted: false }],
+        outputs: vec![OutputPlan {
+            committer: plugin,
+            path: format!("/out/{name}"),
+            format: Format::Lines,
+            overwrite: false,
+        }],
+        side_files: Default::default(),
+        commit: CommitMode::Job,
+        sync: true,
+    }
+}
