@@ -1,6 +1,6 @@
 //! The plugin contract as Rust. Only this module knows where the imports come from.
 
-#[expect(missing_docs, clippy::undocumented_unsafe_blocks, reason = "generated")]
+#[expect(missing_docs, reason = "generated")]
 pub mod bindings {
     wit_bindgen::generate!({
         path: "../../wit",

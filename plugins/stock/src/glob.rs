@@ -1,11 +1,67 @@
 //! Finds the files that a pattern selects.
 
-use heddle::{Entry, Result, Storage};
+use heddle::{Entry, Result, Storage, bail};
 use std::collections::BTreeMap;
+
+const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_CHOICES: usize = 1024;
 
 /// The files that match `pattern` or lie below a folder that does, in path order, or `None` if
 /// nothing matches. A hidden name is matched only by a pattern that spells its first character.
 pub(crate) fn find(storage: &Storage, pattern: &str) -> Result<Option<Vec<Entry>>> {
+    let mut matched = Vec::new();
+    for choice in expand_braces(pattern)? {
+        matched.extend(matches(storage, &choice)?);
+    }
+    if matched.is_empty() {
+        return Ok(None);
+    }
+    let mut files = with_all_below(storage, matched)?;
+    files.retain(|entry| !entry.is_folder());
+    Ok(Some(files))
+}
+
+/// Turns `a{b,c}` into `ab` and `ac`.
+fn expand_braces(pattern: &str) -> Result<Vec<String>> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        bail!("the input's pattern is longer than {MAX_PATTERN_BYTES} bytes");
+    }
+    let (mut done, mut waiting) = (Vec::new(), vec![pattern.to_owned()]);
+    while let Some(text) = waiting.pop() {
+        let Some(marks) = first_closed_braces(&text) else {
+            done.push(text);
+            continue;
+        };
+        let (before, after) = (&text[..marks[0]], &text[marks[marks.len() - 1] + 1..]);
+        let choices = marks.windows(2).map(|pair| &text[pair[0] + 1..pair[1]]);
+        waiting.extend(choices.map(|choice| format!("{before}{choice}{after}")));
+        if done.len() + waiting.len() > MAX_CHOICES {
+            bail!(
+                "the braces in `{pattern}` give more than {MAX_CHOICES} choices; use `*` or `[]`"
+            );
+        }
+    }
+    Ok(done)
+}
+
+/// The offsets of a `{`, its commas and its `}`. Braces without a comma stand for themselves.
+fn first_closed_braces(pattern: &str) -> Option<Vec<usize>> {
+    let mut open: Vec<Vec<usize>> = Vec::new();
+    let mut letters = pattern.char_indices();
+    while let Some((at, letter)) = letters.next() {
+        match (letter, open.last_mut()) {
+            ('\\', _) => _ = letters.next(),
+            ('{', _) => open.push(vec![at]),
+            (',', Some(marks)) => marks.push(at),
+            ('}', Some(marks)) if marks.len() > 1 => return Some([marks, &[at][..]].concat()),
+            ('}', _) => _ = open.pop(),
+            _ => {}
+        }
+    }
+    None
+}
+
+fn matches(storage: &Storage, pattern: &str) -> Result<Vec<Entry>> {
     let mut matched: Vec<Entry> = storage.stat("")?.into_iter().collect();
     let mut parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     parts.dedup_by(|part, before| *part == "**" && *before == "**");
@@ -17,12 +73,7 @@ pub(crate) fn find(storage: &Storage, pattern: &str) -> Result<Option<Vec<Entry>
             children(storage, &matched, &Name::parse(part))?
         };
     }
-    if matched.is_empty() {
-        return Ok(None);
-    }
-    let mut files = with_all_below(storage, matched)?;
-    files.retain(|entry| !entry.is_folder());
-    Ok(Some(files))
+    Ok(matched)
 }
 
 /// Each entry once, in path order, though some of `entries` may lie below others.

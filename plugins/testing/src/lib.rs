@@ -1,0 +1,87 @@
+//! Guests for the host's tests, driven by `config`. Every key is optional unless it says otherwise.
+//!
+//! # Processors
+//!
+//! - `misbehave` passes records on, and misbehaves once in an attempt.
+//!   - `how` (required): `panic`, `error`, `fatal`, `spin`, `sleep`, `hog` (memory) or `overflow`
+//!     (the stack). Before it does, it logs `misbehaving in task T, attempt A`.
+//!   - `when`: `open`, `record` (the default) or `close`.
+//!   - `line`: only at a record with this value. `task`: only in this task.
+//!   - `attempts`: only in the first so many attempts.
+//!   - `message`: of the panic or error; `misbehaving as asked` by default.
+//!   - `millis`: how long to sleep, an hour by default. `mib`: how much to hog, all by default.
+//!   - It counts its records in the counter `records`.
+//! - `chatter` passes records on. At `open` it logs `message` (`hello` by default) `repeat` times
+//!   at each level, as `debug: hello`, `info: `, `warning: ` and `error: `, and prints
+//!   `stdout: hello` and `stderr: hello`. It counts `records` and `bytes` (of values), and adds 1
+//!   to each of `counters` more, named `counter-0` and so on.
+//! - `lookup` emits `(line, its entry or "?")` for each line. Entries are `key<TAB>entry` lines from
+//!   the side file named by `file`, and from broadcast inputs. A broadcast record that comes after
+//!   any other is an error.
+//! - `ports` emits, at `close`, lines that describe the task, in this order:
+//!   `task VERTEX INDEX/PARALLELISM attempt A`; `input NAME ROUTE sorted|unsorted`;
+//!   `output NAME ROUTE sorted|unsorted PARTITIONS`; then its calls as `records INPUT COUNT`,
+//!   `groups COUNT` and `end INPUT`; and `close`. With `prefix = true` the key is the task's index.
+//! - `scatter` sends each line as a value, by `emit_to`, to the number that the line starts with,
+//!   modulo the partitions. With `to` it sends all to that task, whether or not it exists.
+//! - `tag` emits `(this task's index, value)`, to show where records went.
+//! - `fan_out` sends a line `NAME REST` to the output `NAME`, as the value `REST`.
+//! - `typed_keys` emits each line as a key of the type `kind` (required), with no value:
+//!   `u64`, `i64`, `f64`, `text`, or `pair` (a word and an integer).
+//! - `typed_values` emits each line, which is JSON, as a MessagePack value with no key.
+//! - `group_sizes` is grouped. It emits each key with its number of values from each sorted input,
+//!   in input order with tabs between. `read` stops after that many values of each.
+//! - `generate` makes the records that the initializer `generate` asks for. The key is eight digits
+//!   below `keys` (1000 by default), seeded by the record's number. The value is that number, as a
+//!   `u64`, or with `value_bytes` that many seeded letters.
+//! - `words` checks the `heddle::text` helpers against the standard library on each line, and
+//!   counts its words through a combiner of `memory` bytes.
+//!
+//! # Initializers
+//!
+//! - `generate` adds `tasks` tasks (the vertex's parallelism, else 1), preferring `hosts`. Each has
+//!   one opaque split, labelled `generated T`, that asks for `records` records (required). Records
+//!   are numbered from 0 across the tasks. It needs no `path`.
+//! - `misbehave` takes `how`, `message`, `millis` and `mib` as above. If it returns, there are no tasks.
+//!
+//! # Committers
+//!
+//! - `misbehave` takes the same, and `step` (required): `setup`, `prepare`, `commit` or `abort`.
+//!   It logs `committer STEP` as each step starts. It publishes the files as `part-0`, `part-1` and
+//!   so on, then `_SUCCESS`; in `commit` it misbehaves after the first file. With `times` it
+//!   misbehaves only that often, keeping count in the staging folder.
+
+mod generate;
+mod misbehave;
+mod observe;
+mod shape;
+
+heddle::plugin! {
+    processor misbehave = misbehave::Misbehave,
+    processor chatter = observe::Chatter,
+    processor lookup = shape::Lookup,
+    processor ports = observe::Ports,
+    map scatter = shape::scatter,
+    processor tag = observe::Tag,
+    processor fan_out = shape::FanOut,
+    map typed_keys = shape::typed_keys,
+    map typed_values = shape::typed_values,
+    processor group_sizes = observe::GroupSizes,
+    map generate = generate::records,
+    processor words = shape::Words,
+    initializer generate = generate::splits,
+    initializer misbehave = misbehave::initialize,
+    committer misbehave = misbehave::Commit,
+}
+
+/// An output beside the vertex's config, for processors that are functions.
+struct Configured<C> {
+    config: C,
+    out: heddle::Output,
+}
+
+impl<C: serde::de::DeserializeOwned + 'static> heddle::FromTask for Configured<C> {
+    fn from_task(task: &heddle::Task) -> heddle::Result<Self> {
+        Ok(Self { config: heddle::config()?, out: task.output() })
+    }
+}
