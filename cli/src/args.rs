@@ -3,13 +3,13 @@
 use clap::{Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
 use heddle_proto::units::{format_size, parse_size};
-use heddle_worker::MIN_BUFFER_BYTES;
+use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-const MOST_SLOTS: i64 = 4096;
+const MOST_SLOTS: i64 = MAX_SLOTS as i64;
 const MOST_LOCAL_WORKERS: i64 = 64;
-const MOST_LANES: i64 = 64;
+const MOST_LANES: i64 = 62;
 
 const AFTER_HELP: &str = "\
 Exit codes: 0 done, 1 the job or request failed, 2 bad usage or job file, 3 cluster unreachable.
@@ -155,7 +155,7 @@ pub(crate) struct AmArgs {
     /// The folder that keeps the jobs and their plugins
     #[arg(long, value_name = "DIR", value_parser = store_folder)]
     pub(crate) store: PathBuf,
-    /// How many threads handle events
+    /// How many threads handle jobs' events
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u16).range(1..=MOST_LANES))]
     pub(crate) lanes: u16,
@@ -178,8 +178,8 @@ pub(crate) struct WorkerArgs {
     pub(crate) dir: PathBuf,
     #[command(flatten)]
     pub(crate) capacity: Capacity,
-    /// The address that other workers reach this one at, if it is not --listen
-    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    /// Where other workers reach this one, if that is not --listen
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised)]
     pub(crate) advertise: Option<String>,
     /// The name that inputs' locality hints are matched against [default: the host name]
     #[arg(long, value_name = "NAME")]
@@ -239,6 +239,10 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if port.parse::<u16>().is_ok() && is_host(host) => Ok(text.to_owned()),
         _ => Err("write it as HOST:PORT, such as 127.0.0.1:7700"),
     }
+}
+
+fn advertised(text: &str) -> Result<String, &'static str> {
+    if is_host(text) { Ok(text.to_owned()) } else { Err("write it as HOST or HOST:PORT") }
 }
 
 fn is_host(text: &str) -> bool {

@@ -48,7 +48,7 @@ pub(crate) fn conclude(status: &JobStatus, format: Format) -> Result {
 pub(crate) fn verdict(status: &JobStatus) -> Result {
     match (status.state, &status.failure) {
         (State::Succeeded, _) => Ok(()),
-        (_, Some(failure)) => Err(Error::new(Exit::Failed, failure)),
+        (_, Some(failure)) => Err(Error::new(Exit::Failed, show::failure(failure))),
         (state, None) => Err(Error::new(Exit::Failed, format!("the job is {}", state.name()))),
     }
 }

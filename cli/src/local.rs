@@ -8,7 +8,7 @@ use heddle_am::{Am, AmConfig, StoreLocation};
 use heddle_net::{Authority, Role};
 use heddle_proto::Failure;
 use heddle_sandbox::Sandbox;
-use heddle_worker::{MIN_BUFFER_BYTES, Worker, WorkerConfig, default_buffer_bytes};
+use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES, Worker, WorkerConfig, default_buffer_bytes};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
@@ -77,7 +77,7 @@ impl Capacity {
     /// For each of the `workers` that share this machine.
     pub(crate) fn slots_among(self, workers: u32) -> u32 {
         let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        self.slots.unwrap_or_else(|| cores().div_ceil(workers))
+        self.slots.unwrap_or_else(|| cores().div_ceil(workers).min(MAX_SLOTS))
     }
 
     /// For each of the `workers` that share this machine.

@@ -7,9 +7,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-/// A server tells what it does. Other commands have their own ways to, and log only faults.
+/// A server tells what it does. Other commands have their own ways to, and log only faults,
+/// such as a plugin cache that cannot be written.
 pub(crate) fn start(server: bool) -> Result {
-    let default = if server { "error,heddle=info" } else { "error" };
+    let default = if server { "error,heddle=info" } else { "error,heddle_sandbox=warn" };
     let setting = env::var("HEDDLE_LOG").ok().filter(|setting| !setting.is_empty());
     let setting = setting.as_deref().unwrap_or(default);
     // A bare word that is no level would parse as a module's name, and silence everything.

@@ -6,6 +6,7 @@ mod table;
 mod words;
 
 use crate::terminal::{escape, hanging};
+use heddle_proto::Failure;
 use heddle_proto::status::{JobStatus, Level, LogLine, Transition, VertexStatus, WorkerStatus};
 use heddle_proto::units::format_size;
 use table::Align::{Left, Right};
@@ -46,6 +47,13 @@ pub(crate) fn job(job: &JobStatus) -> String {
         parts.push(committed.join("\n"));
     }
     parts.join("\n\n")
+}
+
+/// A job's failure, whose text may be a plugin's.
+pub(crate) fn failure(failure: &Failure) -> String {
+    let context = failure.context.iter().map(|place| escape(place)).collect();
+    let (message, fix) = (hanging(&failure.message), failure.fix.as_deref().map(hanging));
+    Failure { message, context, fix, ..*failure }.to_string()
 }
 
 fn vertex_row(vertex: &VertexStatus) -> [String; 8] {

@@ -23,7 +23,7 @@ pub(crate) async fn workers(args: ClientArgs) -> Result {
 pub(crate) async fn status(JobRef { id, client: args }: JobRef) -> Result {
     with_client(&args, async |client| {
         print(&client.status(id).await?, args.format, |status| match &status.failure {
-            Some(failure) => format!("{}\n\n{failure}", show::job(status)),
+            Some(failure) => format!("{}\n\n{}", show::job(status), show::failure(failure)),
             None => show::job(status),
         })
     })

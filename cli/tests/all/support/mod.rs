@@ -66,3 +66,20 @@ fn poll<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
     }
     None
 }
+
+/// A job that passes the lines of `data` through one vertex, `work`, to `out`. Both paths are
+/// parameters. `config` is the inside of an inline table.
+pub(crate) fn one_vertex_job(processor: &str, config: &str) -> String {
+    format!(
+        r#"
+        name = "sample"
+        params = {{ input = "data", output = "out" }}
+
+        [vertex.work]
+        processor = "{processor}"
+        config = {{ {config} }}
+        input = {{ path = "${{input}}" }}
+        output = {{ path = "${{output}}" }}
+        "#
+    )
+}

@@ -1,6 +1,6 @@
 //! A temporary folder with a job in it.
 
-use super::{Outcome, Process, raw_plugin, shared_folder, testing_plugin};
+use super::{Outcome, Process, one_vertex_job, raw_plugin, shared_folder, testing_plugin};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +22,13 @@ impl Project {
     pub(crate) fn with_job(text: &str) -> Self {
         let project = Self::new();
         project.job(text);
+        project
+    }
+
+    /// A [`one_vertex_job`] whose input is the lines `warp`, `weft` and `reed`.
+    pub(crate) fn sample(processor: &str, config: &str) -> Self {
+        let project = Self::with_job(&one_vertex_job(processor, config));
+        project.file("data/lines.txt", "warp\nweft\nreed\n");
         project
     }
 

@@ -1,0 +1,72 @@
+//! The examples on their sample data, against answers worked out here from the same files.
+
+use crate::support::{Cluster, Project, repository};
+use std::collections::BTreeMap;
+use std::fs;
+
+/// The example's output in the order of its files, from `run` and then from a cluster.
+fn outputs(example: &str) -> [Vec<String>; 2] {
+    let job = repository(&format!("examples/{example}/job.toml"));
+    let (project, job) = (Project::new(), job.to_str().unwrap());
+    project.heddle(&["run", job, "--set", "output=local"]).succeeds();
+    Cluster::start(&project, 2).heddle(&["submit", job, "--set", "output=remote"]).succeeds();
+    ["local", "remote"].map(|folder| project.output(folder))
+}
+
+fn sample_lines(folder: &str) -> Vec<String> {
+    let files = repository("examples").join(folder).read_dir().unwrap();
+    let texts = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    let lines: Vec<_> =
+        texts.flat_map(|text| Vec::from_iter(text.lines().map(str::to_owned))).collect();
+    assert!(!lines.is_empty(), "{folder} has no sample data");
+    lines
+}
+
+/// A line for each key with its total, in key order.
+fn totals<'a>(amounts: impl Iterator<Item = (&'a str, i64)>) -> Vec<String> {
+    let mut totals = BTreeMap::<_, i64>::new();
+    amounts.for_each(|(key, amount)| *totals.entry(key).or_default() += amount);
+    totals.iter().map(|(key, total)| format!("{key}\t{total}")).collect()
+}
+
+#[test]
+fn wordcount_counts_each_word() {
+    let lines = sample_lines("wordcount/data");
+    let expected = totals(lines.iter().flat_map(|line| line.split_whitespace()).map(|it| (it, 1)));
+    for mut output in outputs("wordcount") {
+        output.sort();
+        assert_eq!(output, expected);
+    }
+}
+
+#[test]
+fn sort_orders_lines_across_its_files() {
+    let mut expected = sample_lines("sort/data");
+    expected.sort();
+    assert_eq!(outputs("sort"), [expected.clone(), expected]);
+}
+
+#[test]
+fn join_totals_orders_by_their_customers_country() {
+    let (orders, customers) =
+        (sample_lines("join/data/orders"), sample_lines("join/data/customers"));
+    let countries: BTreeMap<_, _> = customers.iter().filter_map(|it| it.split_once(',')).collect();
+    let expected = totals(orders.iter().filter_map(|order| {
+        let fields: Vec<_> = order.split(',').collect();
+        Some((*countries.get(fields[1])?, fields[2].parse().unwrap()))
+    }));
+    for mut output in outputs("join") {
+        output.sort();
+        assert_eq!(output, expected);
+    }
+}
+
+#[test]
+fn daily_reads_only_the_chosen_days() {
+    let read = |day| fs::read_to_string(repository(&format!("examples/daily/data/{day}.log")));
+    let text = ["2026-03-02", "2026-03-03", "2026-03-04"].map(|day| read(day).unwrap()).concat();
+    let entries = text.lines().map(|line| line.split_once(' ').unwrap());
+    let mut expected = vec!["loom\tmetres".to_owned()];
+    expected.extend(totals(entries.map(|(loom, metres)| (loom, metres.parse().unwrap()))));
+    assert_eq!(outputs("daily"), [expected.clone(), expected]);
+}

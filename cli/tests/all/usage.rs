@@ -1,0 +1,50 @@
+//! Arguments and variables that make no sense.
+
+use crate::support::{Process, Project};
+
+#[test]
+fn bad_usage_exits_with_two_and_says_what_to_write() {
+    let cases = [
+        ("", "Usage: heddle"),
+        ("rnu", "'run'"),
+        ("run absent.toml", "cannot read the job file `absent.toml`"),
+        ("run job.toml --set input", "NAME=VALUE"),
+        ("run job.toml --set inptu=a", "did you mean `input`?"),
+        ("run job.toml --workers 0", "1..=64"),
+        ("run job.toml --buffer-memory lots", "such as 512MiB"),
+        ("run job.toml --buffer-memory 1KiB", "at least 1 MiB"),
+        ("jobs", "--am <ADDR>"),
+        ("jobs --am localhost --identity a.pem", "HOST:PORT"),
+        ("jobs --am 127.0.0.1:1 --identity absent.pem", "absent.pem"),
+        ("status 12 --am 127.0.0.1:1 --identity a.pem", "16 hexadecimal digits"),
+        ("am --identity job.toml --listen 127.0.0.1:0 --store s", "as an identity"),
+        ("am --identity a.pem --listen 127.0.0.1:0 --store ftp://a", "must be a folder"),
+    ];
+    let project = Project::sample("stock.pass", "");
+    for (line, advice) in cases {
+        let args: Vec<_> = line.split_whitespace().collect();
+        assert_eq!(project.heddle(&args).exits(2).says(advice).stdout, "", "{line}");
+    }
+}
+
+#[test]
+fn arguments_are_not_echoed_as_terminal_commands() {
+    let project = Project::new();
+    for args in [&["\x1b[2J\u{9b}"][..], &["run", "\x1b[2J\u{9b}"]] {
+        let stderr = project.heddle(args).exits(2).stderr;
+        assert!(!stderr.contains(['\x1b', '\u{9b}']), "{stderr:?}");
+    }
+}
+
+#[test]
+fn help_lists_the_public_commands_on_stdout() {
+    let help = Project::new().heddle(&["--help"]).succeeds().prints("submit").prints("HEDDLE_AM");
+    assert!(!help.stdout.contains("compile-plugin"));
+}
+
+#[test]
+fn a_log_setting_that_is_no_level_is_refused() {
+    let project = Project::sample("stock.pass", "");
+    let mut command = project.command(&["check", "job.toml"]);
+    Process::start(command.env("HEDDLE_LOG", "loud")).finish().exits(2).says("HEDDLE_LOG");
+}
