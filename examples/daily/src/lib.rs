@@ -88,3 +88,34 @@ impl Committer for Reports {
 fn report_number(entry: &Entry) -> Option<u32> {
     entry.name().strip_prefix("report-")?.strip_suffix(".tsv")?.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use heddle::testing::Harness;
+
+    #[test]
+    fn only_the_chosen_days_are_read() -> Result {
+        let mut input = Harness::new(PLUGIN)
+            .config(r#"{ "from": "2026-03-02", "to": "2026-03-31" }"#)
+            .file("2026-03-01.log", "a 1")
+            .file("2026-03-02.log", "a 2");
+        assert_eq!(input.initialize("days")?, [["2026-03-02.log 0..3"]]);
+        Ok(())
+    }
+
+    #[test]
+    fn an_interrupted_commit_still_adds_one_whole_report() -> Result {
+        for changes in 0..10 {
+            let mut output =
+                Harness::new(PLUGIN).file("report-1.tsv", "").staged("a\t1\n").staged("b\t2\n");
+            output.prepare("reports")?;
+            output.interrupt_after(changes);
+            output.commit("reports").ok();
+            output.commit("reports")?;
+            assert!(output.files().keys().eq(["_SUCCESS", "report-1.tsv", "report-2.tsv"]));
+            assert_eq!(output.files()["report-2.tsv"], b"loom\tmetres\na\t1\nb\t2\n");
+        }
+        Ok(())
+    }
+}

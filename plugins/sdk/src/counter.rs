@@ -48,3 +48,9 @@ pub(crate) fn report() {
         }
     });
 }
+
+/// Makes the thread like a fresh instance.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) fn forget_all() {
+    COUNTERS.take();
+}

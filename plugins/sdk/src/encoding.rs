@@ -170,6 +170,10 @@ impl Encode for Raw<'_> {
 impl<T: Serialize> Encode for T {
     #[inline(always)]
     fn encode(&self, role: Role, scratch: &mut Vec<u8>, sink: &mut impl Sink) -> Result<bool> {
+        // The same result as below, but serde's own layers for slices are not always inlined.
+        if let Some(bytes) = as_byte_string(self) {
+            return Ok(sink.put(Raw { encoding: Encoding::BYTES, bytes }));
+        }
         if !is_json::<T>()
             && let Ok(taken) = self.serialize(flat_write::Writer { role, sink: &mut *sink })
         {

@@ -18,4 +18,7 @@ pub(crate) use contract::splits::{FileRange, Payload, Split};
 pub(crate) use contract::storage::Entry;
 pub(crate) use contract::task::Port;
 
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use crate::testing::imports::*;
+#[cfg(target_family = "wasm")]
 pub(crate) use contract::{host::*, splits::add_task, storage, task};

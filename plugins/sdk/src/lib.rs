@@ -44,6 +44,8 @@ mod processor;
 mod services;
 mod storage;
 mod task;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 pub mod text;
 
 pub use combiner::{Combiner, Max, Merge, Min, Sum};

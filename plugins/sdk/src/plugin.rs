@@ -50,19 +50,19 @@ macro_rules! __offer {
     };
     (map $name:ident = $function:path) => {
         $crate::__private::Offer::function(stringify!($name), false, || {
-            $crate::__private::open_map(|record, out| $function(record.value()?, out))
+            $crate::__private::open_map(#[inline(always)] |record, out| $function(record.value()?, out))
         })
     };
     (map_keyed $name:ident = $function:path) => {
         $crate::__private::Offer::function(stringify!($name), false, || {
-            $crate::__private::open_map(|record, out| {
+            $crate::__private::open_map(#[inline(always)] |record, out| {
                 $function(record.key()?, record.value()?, out)
             })
         })
     };
     (reduce $name:ident = $function:path) => {
         $crate::__private::Offer::function(stringify!($name), true, || {
-            $crate::__private::open_reduce(|group, out| {
+            $crate::__private::open_reduce(#[inline(always)] |group, out| {
                 $function(group.key()?, group.values(), out)
             })
         })

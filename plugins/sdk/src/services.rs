@@ -110,7 +110,7 @@ impl SideFile {
     /// # Errors
     ///
     /// If the worker cannot read it.
-    pub fn bytes(&self) -> Result<Vec<u8>> {
+    pub fn contents(&self) -> Result<Vec<u8>> {
         read_range(0..self.size, |offset, len| host::read_side_file(&self.name, offset, len))
     }
 
@@ -120,7 +120,7 @@ impl SideFile {
     ///
     /// If it is not UTF-8, or the worker cannot read it.
     pub fn text(&self) -> Result<String> {
-        into_text(self.bytes()?, &self.name)
+        into_text(self.contents()?, &self.name)
     }
 }
 

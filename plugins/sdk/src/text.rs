@@ -203,3 +203,65 @@ fn parse_slowly<T: std::str::FromStr>(text: &[u8], expected: &str) -> Result<T> 
     let number = std::str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     number.ok_or_else(|| Error::fatal(format_args!("{} is not {expected}", excerpt(text))))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::block::with_readable;
+
+    /// Checks lines that stand alone, and the same lines with other bytes readable after them.
+    fn for_random_lines(alphabet: &[u8], max_run: usize, max_len: usize, check: impl Fn(&[u8])) {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let mut batch = Vec::new();
+            while batch.len() < max_len + 64 {
+                let run = if random.u8(..20) == 0 { random.usize(1..=max_run) } else { 1 };
+                batch.resize(batch.len() + run, alphabet[random.usize(..alphabet.len())]);
+            }
+            let line = &batch[..random.usize(..=max_len)];
+            check(line);
+            with_readable(&batch, || check(line));
+        }
+    }
+
+    #[test]
+    fn words_are_what_lies_between_whitespace() {
+        for_random_lines(b"abc\0\x08\x0e\x1f!\x89\xa0\xff  \t\n\x0b\x0c\r", 150, 300, |line| {
+            let pieces = line.split(|byte| b" \t\n\x0b\x0c\r".contains(byte));
+            assert!(words(line).eq(pieces.filter(|piece| !piece.is_empty())), "{line:?}");
+        });
+    }
+
+    #[test]
+    fn splitting_agrees_with_the_standard_library() {
+        for_random_lines(b"ab-+\xac\xff\0,", 80, 100, |line| {
+            for separator in [b',', 0, 0xff] {
+                let is_separator = |byte: &u8| *byte == separator;
+                assert!(split(line, separator).eq(line.split(is_separator)), "{line:?}");
+                let expected = <[_; 3]>::try_from(line.splitn(3, is_separator).collect::<Vec<_>>());
+                assert_eq!(fields::<3>(line, separator).ok(), expected.ok());
+            }
+        });
+    }
+
+    #[test]
+    fn parsing_agrees_with_the_standard_library() {
+        let check = |text: &[u8]| {
+            let written = std::str::from_utf8(text).unwrap();
+            assert_eq!(parse_u64(text).ok(), written.parse().ok(), "{written}");
+            assert_eq!(parse_i64(text).ok(), written.parse().ok(), "{written}");
+        };
+        for_random_lines(b"012345678901234567890123456789-+/: ", 20, 22, check);
+        for edge in [u64::MAX.into(), i64::MAX.into(), i128::from(i64::MIN)] {
+            (edge - 1..=edge + 1).for_each(|number| check(number.to_string().as_bytes()));
+        }
+    }
+
+    #[test]
+    fn errors_show_what_was_found() {
+        let few = fields::<3>(b"a\tb", b'\t').unwrap_err();
+        assert_eq!(few.to_string(), r#"expected 3 fields with "\t" between, found 2"#);
+        let word = parse_u64(b"ten\x1b").unwrap_err();
+        assert!(word.to_string().starts_with(r#""ten\u{1b}" is not a whole number"#));
+    }
+}

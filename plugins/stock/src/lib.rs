@@ -5,6 +5,8 @@ mod commit;
 mod glob;
 mod select;
 mod split;
+#[cfg(test)]
+mod tests;
 
 heddle::plugin! {
     initializer files = split::split_files,
