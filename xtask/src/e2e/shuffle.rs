@@ -41,7 +41,11 @@ pub(super) fn crosses_the_network(project: &Project, scratch: &Path) -> Result<(
     let id = cluster.client("submit").args(job).arg("--detach").read()?;
     let wait = cluster.client("wait");
     let mut limited = project.command("timeout");
-    limited.arg(JOB_TIMEOUT).arg(wait.get_program()).args(wait.get_args()).arg(&id);
+    limited
+        .args(["--foreground", JOB_TIMEOUT])
+        .arg(wait.get_program())
+        .args(wait.get_args())
+        .arg(&id);
     limited.read().map_err(|error| cluster.explain(error))?;
 
     let status = cluster.query("status", &[&id])?;
