@@ -170,12 +170,8 @@ impl Encode for Raw<'_> {
 impl<T: Serialize> Encode for T {
     #[inline(always)]
     fn encode(&self, role: Role, scratch: &mut Vec<u8>, sink: &mut impl Sink) -> Result<bool> {
-        // The same result as below, but serde's own layers for slices are not always inlined.
-        if let Some(bytes) = as_byte_string(self) {
-            return Ok(sink.put(Raw { encoding: Encoding::BYTES, bytes }));
-        }
         if !is_json::<T>()
-            && let Ok(taken) = self.serialize(flat_write::Writer { role, sink: &mut *sink })
+            && let Ok(taken) = flat_write::write(self, role, sink)
         {
             return Ok(taken);
         }
@@ -235,16 +231,19 @@ impl std::io::Write for Appender<'_> {
 /// Serde hands over `[u8]` and `Vec<u8>` as sequences of numbers. This recognises them.
 #[inline(always)]
 fn as_byte_string<I>(sequence: &I) -> Option<&[u8]> {
-    let pointer = std::ptr::from_ref(sequence);
-    if typeid::of::<I>() == typeid::of::<&[u8]>() {
-        // SAFETY: `I` is this type but for its lifetime, which outlives the borrow of `sequence`.
-        Some(unsafe { *pointer.cast::<&[u8]>() })
-    } else if typeid::of::<I>() == typeid::of::<&Vec<u8>>() {
-        // SAFETY: as above.
-        Some(unsafe { *pointer.cast::<&Vec<u8>>() })
-    } else {
-        None
-    }
+    // SAFETY: each reference is given the lifetime of `sequence`.
+    unsafe { cast::<I, &[u8]>(sequence).or(cast::<I, &Vec<u8>>(sequence).map(Vec::as_slice)) }
+}
+
+/// Copies `item` if it is a `U`, lifetimes aside. The test costs nothing once compiled.
+///
+/// # Safety
+///
+/// No lifetime in `U` may outlast the borrow of `item`.
+#[inline(always)]
+unsafe fn cast<T, U: Copy>(item: &T) -> Option<U> {
+    // SAFETY: the types differ at most in lifetimes, which the caller vouches for.
+    (typeid::of::<T>() == typeid::of::<U>()).then(|| unsafe { *std::ptr::from_ref(item).cast() })
 }
 
 /// What a key or value can be read as: any [`Deserialize`] type, and [`Raw`].

@@ -1,13 +1,35 @@
-//! Writes strings, numbers and `()` straight to their cell. Once inlined, serde costs nothing here.
+//! Writes strings, numbers and `()` straight to their cell.
 
-use super::{Encoding, Raw, Role, Sink, as_byte_string, ordered_write};
+use super::{Encoding, Raw, Role, Sink, as_byte_string, cast, ordered_write};
 use serde::Serialize;
 use serde::ser::{Impossible, Serializer};
 use std::fmt;
 
-pub(super) struct Writer<'a, S> {
-    pub(super) role: Role,
-    pub(super) sink: &'a mut S,
+/// Returns whether the sink took the cell.
+#[inline(always)]
+pub(super) fn write<T: Serialize>(
+    item: &T,
+    role: Role,
+    sink: &mut impl Sink,
+) -> Result<bool, NotFlat> {
+    let writer = Writer { role, sink };
+    // Serde would make the same calls for these types, but not always inline them.
+    macro_rules! directly {
+        ($($type:ty => $method:ident),*) => {$(
+            // SAFETY: the copy is used only while `item` is borrowed.
+            if let Some(item) = unsafe { cast::<T, $type>(item) } {
+                return writer.$method(item);
+            }
+        )*};
+    }
+    directly!(&[u8] => serialize_bytes, &str => serialize_str, f64 => serialize_f64);
+    directly!(u64 => serialize_u64, u32 => serialize_u32, i64 => serialize_i64, i32 => serialize_i32);
+    item.serialize(writer)
+}
+
+struct Writer<'a, S> {
+    role: Role,
+    sink: &'a mut S,
 }
 
 /// The item needs the `ordered` or `msgpack` writer. Nothing was written.
