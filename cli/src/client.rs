@@ -33,13 +33,17 @@ pub(crate) async fn with_client(
     args: &ClientArgs,
     work: impl AsyncFnOnce(&Client) -> Result,
 ) -> Result {
-    let client = Client::connect(&Identity::load(&args.identity)?, &args.am).await?;
+    let client = Client::open(args).await?;
     let result = work(&client).await;
     client.close().await;
     result
 }
 
 impl Client {
+    pub(crate) async fn open(args: &ClientArgs) -> Result<Self> {
+        Self::connect(&Identity::load(&args.identity)?, &args.am).await
+    }
+
     /// Takes the first of `addresses` to answer. There must be at least one.
     pub(crate) async fn connect(identity: &Identity, addresses: &[String]) -> Result<Self> {
         let endpoint = Endpoint::client(identity)?;

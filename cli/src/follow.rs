@@ -7,20 +7,35 @@ use crate::interrupt::Interrupt;
 use crate::show::progress::Progress;
 use crate::{show, terminal};
 use heddle_proto::status::{JobStatus, State};
-use heddle_proto::{Code, JobId};
+use heddle_proto::{Code, Failure, JobId};
 use std::pin::pin;
+use std::time::Duration;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+/// Progress is shown on a timer, so a job that ends before the first tick shows none.
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Shows progress until the job has ended.
 pub(crate) async fn watch(client: &Client, job: JobId) -> Result<JobStatus> {
     let mut changes = client.watch(job).await?;
+    let mut status = changes.status().await?;
     let mut progress = Progress::new();
-    loop {
-        let status = changes.status().await?;
-        if status.state.has_ended() {
-            return Ok(status);
+    let mut redraws = interval_at(Instant::now() + REDRAW_INTERVAL, REDRAW_INTERVAL);
+    redraws.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while !status.state.has_ended() {
+        tokio::select! {
+            changed = changes.status() => status = changed.map_err(|cause| lost_sight(job, cause))?,
+            _ = redraws.tick() => progress.show(&status),
         }
-        progress.show(&status);
     }
+    Ok(status)
+}
+
+fn lost_sight(job: JobId, cause: Failure) -> Failure {
+    if cause.code != Code::UNREACHABLE {
+        return cause;
+    }
+    cause.fix(format!("the job is not cancelled; once the AM is back, run `heddle wait {job}`"))
 }
 
 /// Like [`watch`], but an interrupt cancels the job.

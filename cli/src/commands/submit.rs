@@ -1,7 +1,7 @@
 //! `heddle submit`.
 
 use crate::args::SubmitArgs;
-use crate::client::with_client;
+use crate::client::Client;
 use crate::error::Result;
 use crate::interrupt::Interrupt;
 use crate::job::{self, Job};
@@ -13,7 +13,8 @@ pub(crate) async fn submit(args: SubmitArgs) -> Result {
     let mut job = stop.unless_requested(Job::gather(file, &sandbox::open()?)).await?;
     let plan = job.plan(None)?;
     let format = args.client.format;
-    with_client(&args.client, async |client| {
+    let client = stop.unless_requested(Client::open(&args.client)).await?;
+    let submitting = async {
         stop.unless_requested(client.upload(&job.blobs)).await?;
         // Not interruptible: the job could start without this command learning its id.
         let id = client.submit(plan).await?;
@@ -22,9 +23,11 @@ pub(crate) async fn submit(args: SubmitArgs) -> Result {
             (true, false) => terminal::result(&id.to_string()),
             (false, _) => {
                 terminal::note(&format!("Submitted job {id}"));
-                follow::conclude(&follow::attend(client, id, &stop).await?, format)
+                follow::conclude(&follow::attend(&client, id, &stop).await?, format)
             }
         }
-    })
-    .await
+    };
+    let result = submitting.await;
+    client.close().await;
+    result
 }

@@ -82,6 +82,17 @@ fn interrupting_submit_cancels_the_job() {
 }
 
 #[test]
+fn losing_the_am_ends_wait_with_advice() {
+    let project = Project::sample("stock.pass", "");
+    let cluster = Cluster::start(&project, 0);
+    let id = cluster.detach(&[]);
+    let mut wait = cluster.start_client(&["wait", &id]);
+    wait.wait_for_stderr("Waiting for a worker");
+    cluster.am.as_ref().unwrap().signal(Signal::TERM);
+    wait.finish().exits(3).says(&format!("heddle wait {id}"));
+}
+
+#[test]
 fn a_failed_job_fails_submit_with_its_cause() {
     let project = Project::sample("testing.misbehave", "how = 'fatal', message = 'snapped'");
     let cluster = Cluster::start(&project, 1);

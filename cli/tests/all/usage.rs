@@ -6,7 +6,7 @@ use crate::support::{Process, Project};
 fn bad_usage_exits_with_two_and_says_what_to_write() {
     let cases = [
         ("", "Usage: heddle"),
-        ("rnu", "'run'"),
+        ("sumbit", "'submit'"),
         ("run absent.toml", "cannot read the job file `absent.toml`"),
         ("run job.toml --set input", "NAME=VALUE"),
         ("run job.toml --set inptu=a", "did you mean `input`?"),
