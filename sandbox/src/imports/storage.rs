@@ -1,6 +1,6 @@
 //! The `storage` interface.
 
-use super::READ_BYTES;
+use super::{READ_BYTES, invalid};
 use crate::state::State;
 use crate::wire::Entry;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,9 +49,10 @@ where
     interface.func_wrap(name, move |mut store, params: P| {
         let state = store.data_mut();
         let Some(storage) = state.storage.as_deref_mut() else {
-            return Ok((Err("there are no files here: storage needs an input or output `path`, \
-                            and an initializer or committer to use it"
-                .to_owned()),));
+            return match state.tasks {
+                Some(_) => Ok((Err("the input has no `path`, and so no files".to_owned()),)),
+                None => Err(invalid("only an initializer or committer can call `storage`")),
+            };
         };
         let start = Instant::now();
         let result = method(storage, params);
