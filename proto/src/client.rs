@@ -1,9 +1,9 @@
 //! Requests to the AM. Each has a stream of its own, and any can be answered with
-//! [`Response::Refused`].
+//! [`Response::Refused`]. An AM that does not lead refuses them all with `NOT_LEADER`.
 
 use crate::control::WorkerInfo;
 use crate::plan::JobPlan;
-use crate::status::{JobStatus, LogLine, Transition, WorkerStatus};
+use crate::status::{AttemptStatus, JobStatus, LogLine, Transition, WorkerStatus};
 use crate::{BlobHash, Failure, JobId, WorkerId};
 use serde::{Deserialize, Serialize};
 
@@ -35,13 +35,19 @@ pub enum Request {
     Logs { job: JobId, follow: bool },
     /// Answered by any number of `Events`, then `Done`.
     Events(JobId),
+    /// Answered by any number of `Attempts`, then `Done`.
+    Attempts(JobId),
+    /// Forgets a job that has ended. Answered by `Done` once that is durable.
+    Delete(JobId),
+    /// Fails the job over globally: all its tasks run again. Answered by `Done`.
+    Restart(JobId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Response {
     Refused(Failure),
     Done,
-    Joined(WorkerId),
+    Joined { worker: WorkerId, epoch: u64, heartbeat_timeout_ms: u64 },
     Blob { size: u64 },
     MissingBlobs(Vec<BlobHash>),
     Submitted(JobId),
@@ -50,4 +56,5 @@ pub enum Response {
     Status(Box<JobStatus>),
     Logs(Vec<LogLine>),
     Events(Vec<Transition>),
+    Attempts(Vec<AttemptStatus>),
 }

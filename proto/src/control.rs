@@ -3,12 +3,14 @@
 //! A worker opens one stream, sends [`Request::Join`](crate::client::Request::Join) and gets
 //! [`Response::Joined`](crate::client::Response::Joined). From then on that stream carries
 //! [`ToWorker`] one way and [`FromWorker`] the other, in order. When it breaks, the AM counts the
-//! worker as lost, and the worker drops all its work and joins again under a new id.
+//! worker as lost. The worker stops its attempts and calls without a report, keeps the edge data of
+//! those that had succeeded, and joins again under a new id.
 
 use crate::plan::{EdgeId, JobPlan, OutputId};
 use crate::status::{LogLine, Metrics};
 use crate::{AttemptId, CallId, Failure, Fence, JobId, VertexId, WorkerId};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,11 +20,17 @@ pub struct WorkerInfo {
     /// Where other workers fetch shuffle data, as `HOST:PORT`.
     pub address: String,
     pub slots: u32,
+    /// Drawn at random when the worker starts, and so the same for as long as it keeps its data.
+    pub instance: u64,
+    /// The jobs for which it kept edge data from an earlier registration. For each, the AM sends
+    /// `OpenJob` if it still counts on that data, and `CloseJob` if not.
+    pub jobs: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToWorker {
-    /// Precedes every other message about the job on this stream.
+    /// Precedes every other message about the job on this stream, `CloseJob` aside. Edge data that
+    /// the worker kept stays. Locations that it was told on an earlier stream do not.
     OpenJob {
         job: JobId,
         fence: Fence,
@@ -58,6 +66,10 @@ pub enum ToWorker {
     },
     /// Stop a call early, if it is still running.
     CancelCall(CallId),
+    /// Returns a [`FromWorker::Heartbeat`]. The AM's shell sends it, not its core.
+    HeartbeatAnswer {
+        sent_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +84,12 @@ pub enum FromWorker {
     Logs {
         job: JobId,
         lines: Vec<LogLine>,
+    },
+    /// Sent five times in each heartbeat timeout, with the worker's own clock. The AM cannot count
+    /// the worker as lost until a timeout after the last one that it answered was sent, so until
+    /// then, and no longer, the worker may change an output.
+    Heartbeat {
+        sent_ms: u64,
     },
 }
 
@@ -88,6 +106,11 @@ pub struct Progress {
     pub fraction: f32,
     /// Totals since the attempt began.
     pub metrics: Metrics,
+    /// Rises whenever the attempt does any work. It has stalled if this stands still, or no report
+    /// comes, while it is not `waiting`.
+    pub steps: u64,
+    /// It is waiting for the AM: for a producer's location, or for leave to commit.
+    pub waiting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,12 +135,17 @@ pub struct Produced {
     /// One for each edge out of the vertex.
     pub edges: Vec<EdgeSummary>,
     pub staged: Vec<(OutputId, StagedFile)>,
+    /// For the initializers that wait for this vertex.
+    pub events: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EdgeSummary {
     pub edge: EdgeId,
     pub bytes: u64,
+    /// Covers every record and its partition, in any order. Two attempts of a task with the same
+    /// checksum can stand in for each other.
+    pub checksum: u64,
     /// For a range edge, evenly spaced keys in ascending order.
     pub samples: Vec<KeySample>,
 }
@@ -156,6 +184,9 @@ pub struct Launch {
     ///
     /// [partition at the producer]: crate::plan::Route::partitions_at_producer
     pub consumers: Vec<u32>,
+    /// The partitions that this task reads from edges that partition at the producer: its own
+    /// index alone, unless the vertex has fewer tasks than its producers were told.
+    pub partitions: Range<u32>,
     /// The keys that this task reads from range edges.
     pub keys: KeyRange,
 }
@@ -221,8 +252,21 @@ pub enum Call {
     Initialize {
         vertex: VertexId,
         slots: u32,
+        /// What the vertices in the input's `after` sent, ordered by vertex, then task.
+        events: Vec<InputEvent>,
     },
+    /// Ask the vertex's manager what to do next.
+    Manage {
+        vertex: VertexId,
+        view: ManagerView,
+    },
+    /// Safe to repeat, as it is after a restart.
     Setup(OutputId),
+    /// Find which files that were staged under an earlier AM are no longer whole.
+    Recover {
+        output: OutputId,
+        files: Vec<StagedFile>,
+    },
     /// `files` are ordered by vertex, then task.
     Prepare {
         output: OutputId,
@@ -242,7 +286,54 @@ pub enum CallOutput {
     Tasks(Vec<TaskInput>),
     /// From `Prepare`.
     Prepared(Vec<u8>),
+    /// From `Manage`.
+    Managed(ManagerOrders),
+    /// From `Recover`: positions in its `files`.
+    Missing(Vec<u32>),
     Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputEvent {
+    pub vertex: VertexId,
+    pub task: u32,
+    pub payload: Vec<u8>,
+}
+
+/// What a vertex manager is told. It is called once every source has a final parallelism, and again
+/// after a source's task or one of its own succeeds, until all its tasks are released. News that
+/// arrives during a call makes one further call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManagerView {
+    pub parallelism: u32,
+    /// False once a task has been released, and where an input or a forward edge sets the number.
+    pub resizable: bool,
+    pub released: u32,
+    pub succeeded: u32,
+    /// The cluster's total.
+    pub slots: u32,
+    /// One for each edge into the vertex, in plan order.
+    pub sources: Vec<SourceProgress>,
+    /// What the last call returned. Empty at first, and perhaps again after an AM restarts.
+    pub state: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceProgress {
+    pub tasks: u32,
+    pub succeeded: u32,
+    /// What the tasks that succeeded wrote to the edge.
+    pub bytes: u64,
+}
+
+/// A manager's answer, unchecked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManagerOrders {
+    /// From 1 to the present parallelism. Applied before `release`.
+    pub parallelism: Option<u32>,
+    /// Tasks that may start. Naming one twice is harmless.
+    pub release: Vec<Range<u32>>,
+    pub state: Vec<u8>,
 }
 
 impl std::fmt::Display for Split {

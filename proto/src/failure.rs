@@ -14,6 +14,9 @@ impl Code {
     pub const OUTPUT_BUSY: Self = Self(104);
     pub const CANCELLED: Self = Self(105);
     pub const LIMIT: Self = Self(106);
+    pub const NO_SLOTS: Self = Self(107);
+    pub const STALLED: Self = Self(108);
+    pub const STILL_RUNNING: Self = Self(109);
 
     pub const BAD_PLUGIN: Self = Self(201);
     pub const PLUGIN_FAILED: Self = Self(202);
@@ -32,6 +35,7 @@ impl Code {
     pub const PROTOCOL: Self = Self(403);
     pub const WORKER_LOST: Self = Self(404);
     pub const STORE: Self = Self(405);
+    pub const NOT_LEADER: Self = Self(406);
 
     pub const INTERNAL: Self = Self(901);
 }

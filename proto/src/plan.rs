@@ -1,6 +1,9 @@
 //! A job as it is submitted: parameters filled in, plugins named by hash, nothing left to look up.
 
 mod check;
+mod policy;
+
+pub use policy::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
 
 use crate::{BlobHash, VertexId};
 use serde::{Deserialize, Serialize};
@@ -18,6 +21,7 @@ pub struct JobPlan {
     pub commit: CommitMode,
     /// Whether committed output is synced to disk.
     pub sync: bool,
+    pub policy: JobPolicy,
 }
 
 /// An edge, by its position in [`JobPlan::edges`].
@@ -37,6 +41,9 @@ pub struct VertexPlan {
     pub sinks: Vec<SinkPlan>,
     /// How many failed attempts fail a task.
     pub max_attempts: u32,
+    pub policy: VertexPolicy,
+    /// Decides parallelism and when tasks start, in place of slow start and `task_bytes`.
+    pub manager: Option<PluginUse>,
 }
 
 /// One offer of a plugin, with what it is given.
@@ -66,6 +73,8 @@ pub struct InputPlan {
     pub format: Format,
     /// Read only this many records, from the start, in one task.
     pub limit: Option<u64>,
+    /// Earlier vertices that must succeed before the initializer runs. It is given their events.
+    pub after: Vec<VertexId>,
 }
 
 /// A file, folder or glob. Kept in two parts so that a `[` in `base` is never taken for a glob.
@@ -211,6 +220,7 @@ impl JobPlan {
         let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
         (self.vertices.iter().map(|vertex| &vertex.processor))
             .chain(inputs.map(|input| &input.initializer))
+            .chain(self.vertices.iter().filter_map(|vertex| vertex.manager.as_ref()))
             .chain(self.outputs.iter().map(|output| &output.committer))
     }
 

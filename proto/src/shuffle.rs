@@ -4,6 +4,7 @@ use crate::control::KeyRange;
 use crate::plan::EdgeId;
 use crate::{AttemptId, Failure, Fence};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fetch {
@@ -17,7 +18,7 @@ pub struct Fetch {
 /// The part of a producer's output that one consumer reads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
-    Partition(u32),
+    Partitions(Range<u32>),
     /// The blocks that may hold these keys. The first and last of a run may hold others too.
     Keys(KeyRange),
 }

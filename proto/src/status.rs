@@ -19,15 +19,51 @@ pub struct JobStatus {
     pub vertices: Vec<VertexStatus>,
     /// The folders that the job writes.
     pub outputs: Vec<OutputStatus>,
+    pub priority: i32,
+    /// The global version, which rises at each global failover and when the job is stopped.
+    pub version: u32,
+    /// How many failovers, local or global, the restart strategy has counted.
+    pub restarts: u32,
+    /// When the job last entered each state that it has been in.
+    pub entered_at_ms: BTreeMap<State, u64>,
+    /// The distinct causes of failed attempts, the earliest first, up to a limit.
+    pub causes: Vec<Cause>,
+    /// The workers that this job's tasks avoid.
+    pub blacklisted: Vec<WorkerId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    /// As it first occurred.
+    pub failure: Failure,
+    pub attempts: u32,
+}
+
+/// One attempt in a job's history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AttemptStatus {
+    pub vertex: String,
+    pub task: u32,
+    pub attempt: u32,
+    pub state: String,
+    pub worker: Option<WorkerId>,
+    /// It was started beside a straggler.
+    pub speculative: bool,
+    /// When it entered each state that it has been in.
+    pub entered_at_ms: BTreeMap<String, u64>,
+    /// Why it failed or was killed.
+    pub reason: Option<String>,
 }
 
 /// The state of a job or a vertex.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// A vertex that has not been given tasks yet.
     Initializing,
     Running,
+    /// A job whose attempts are being stopped, or that is waiting, before all its tasks run again.
+    Restarting,
     Committing,
     /// On its way to `failed`, `killed` or `error`.
     Stopping,
@@ -48,6 +84,7 @@ pub struct VertexStatus {
     pub succeeded_tasks: u32,
     pub failed_attempts: u32,
     pub killed_attempts: u32,
+    pub speculative_attempts: u32,
     /// From 0 to 1.
     pub progress: f32,
     pub started_at_ms: Option<u64>,
@@ -137,6 +174,7 @@ impl State {
         match self {
             Self::Initializing => "initializing",
             Self::Running => "running",
+            Self::Restarting => "restarting",
             Self::Committing => "committing",
             Self::Stopping => "stopping",
             Self::Succeeded => "succeeded",

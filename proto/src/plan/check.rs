@@ -20,6 +20,7 @@ impl JobPlan {
 
     fn check_all(&self) -> Result<(), String> {
         check_name(&self.name)?;
+        self.policy.check()?;
         let count = self.vertices.len();
         require!(
             (1..=limits::VERTICES).contains(&count),
@@ -80,6 +81,20 @@ impl JobPlan {
         require!(
             !(sorted_hash && has(Route::Range)),
             "hash and range edges send equal keys to different tasks; use one route for both"
+        );
+        vertex.policy.check()?;
+        require!(
+            vertex.policy.task_bytes.is_none()
+                || (vertex.input.is_none() && vertex.manager.is_none() && !has(Route::Forward)),
+            "`task_bytes` cannot go with an `input`, a `manager` or a forward edge"
+        );
+        let after = vertex.input.as_ref().map_or(&[][..], |input| &input.after);
+        require!(
+            after.len() <= limits::PORTS
+                && after.is_sorted_by(|a, b| a < b)
+                && after.iter().all(|&earlier| earlier < id),
+            "its input can wait for up to {} earlier vertices, listed once each and in order",
+            limits::PORTS
         );
         if let Some(path) = vertex.input.as_ref().and_then(|input| input.path.as_ref()) {
             require!(path.base.starts_with('/'), "its input's base folder must be absolute");
