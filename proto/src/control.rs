@@ -47,7 +47,8 @@ pub enum ToWorker {
     Locations {
         job: JobId,
         vertex: VertexId,
-        updates: Vec<LocationUpdate>,
+        /// Shared, because every worker that reads the vertex is sent the same.
+        updates: Arc<[LocationUpdate]>,
     },
     /// No task will read this edge's data again: delete it.
     Release {
