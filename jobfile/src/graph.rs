@@ -18,7 +18,7 @@ pub(crate) fn in_order(vertices: Vec<VertexSpec>) -> Result<Vec<VertexSpec>, Pro
     Ok(ranked.into_iter().map(|(_, vertex)| vertex).collect())
 }
 
-/// For each edge of each vertex, the index of the vertex that it comes from.
+/// For each vertex, the indexes of those [upstream](VertexSpec::upstream) of it.
 fn producers(vertices: &[VertexSpec]) -> Result<Vec<Vec<usize>>, Problem> {
     let indexes: BTreeMap<_, _> =
         vertices.iter().map(|vertex| vertex.name.value.as_str()).zip(0..).collect();
@@ -31,7 +31,7 @@ fn producers(vertices: &[VertexSpec]) -> Result<Vec<Vec<usize>>, Problem> {
             ))
         })
     };
-    let of_vertex = |vertex: &VertexSpec| vertex.edges.iter().map(|e| look_up(&e.from)).collect();
+    let of_vertex = |vertex: &VertexSpec| vertex.upstream().map(look_up).collect();
     vertices.iter().map(of_vertex).collect()
 }
 
@@ -71,9 +71,11 @@ fn ranks(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<Vec<usize>
                         .chain(Some(producer))
                         .map(|step| vertices[step].name.value.as_str())
                         .collect();
-                    return Err((vertices[vertex].edges[edge].from)
-                        .problem(format!("the edges form a cycle: {}", quoted(names.join(" -> "))))
-                        .help("remove one of them: records cannot return to a vertex"));
+                    let closing = vertices[vertex].upstream().nth(edge);
+                    let cycle = quoted(names.join(" -> "));
+                    return Err((closing.unwrap_or(&vertices[vertex].name))
+                        .problem(format!("the vertices form a cycle: {cycle}"))
+                        .help("remove a `from` or an `after`: a vertex cannot wait for itself"));
                 }
             }
         }

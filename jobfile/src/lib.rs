@@ -11,6 +11,7 @@ mod overlap;
 mod params;
 mod paths;
 mod plan;
+mod policy;
 mod source;
 mod spec;
 mod suggest;

@@ -4,6 +4,7 @@ use crate::error::{At, Problem, Span, quoted};
 use crate::params::Params;
 use crate::suggest::suggest;
 use heddle_proto::limits::{CONFIG_BYTES, NAME_BYTES};
+use heddle_proto::units::parse_duration;
 use serde_json::Value;
 use std::ops::RangeInclusive;
 use toml::Spanned;
@@ -75,6 +76,20 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The items of an array. `example` shows how to write one.
+    pub(crate) fn items(&self, example: &str) -> Result<Vec<Self>, Problem> {
+        match self.value.get_ref() {
+            DeValue::Array(items) => {
+                Ok(items.iter().map(|value| Self { value, ..self.clone() }).collect())
+            }
+            _ => Err(self.expected("an array").help(format!("write it like `{example}`"))),
+        }
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        matches!(self.value.get_ref(), DeValue::Table(_))
+    }
+
     pub(crate) fn table(&self, known: &[&str], example: &str) -> Result<Table<'a>, Problem> {
         let entries = self.entries(example)?;
         if let Some(unknown) = entries.iter().find(|entry| !known.contains(&entry.key)) {
@@ -130,6 +145,12 @@ impl<'a> Node<'a> {
     pub(crate) fn count(&self, range: RangeInclusive<u32>) -> Result<u32, Problem> {
         let wanted = format!("a whole number from {} to {}", range.start(), range.end());
         self.parse(&wanted, |text| text.parse().ok().filter(|count| range.contains(count)))
+    }
+
+    pub(crate) fn duration_ms(&self) -> Result<u64, Problem> {
+        self.parse("a duration such as \"500ms\", \"30s\" or \"5m\"", |text| {
+            parse_duration(text).ok()?.as_millis().try_into().ok()
+        })
     }
 
     pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Problem> {
@@ -213,6 +234,14 @@ impl<'a> Table<'a> {
     /// The entries of a table that may be absent.
     pub(crate) fn entries_of(&self, key: &str, example: &str) -> Result<Vec<Node<'a>>, Problem> {
         Ok(self.optional(key, |node| node.entries(example))?.unwrap_or_default())
+    }
+
+    /// Places a message at the first key that it names in backquotes, or else at the table's own.
+    pub(crate) fn blame(&self, message: &str) -> Problem {
+        match message.split('`').skip(1).step_by(2).find_map(|key| self.get(key)) {
+            Some(named) => named.problem(message),
+            None => self.owner.key_problem(message),
+        }
     }
 
     pub(crate) fn required(&self, key: &str, example: &str) -> Result<&Node<'a>, Problem> {

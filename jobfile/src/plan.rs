@@ -9,7 +9,7 @@ use heddle_proto::plan::{
     EdgePlan, InputPlan, JobPlan, OutputPlan, PluginUse, Route, SinkPlan, VertexPlan,
 };
 use heddle_proto::{BlobHash, VertexId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What the caller found out about the things that a job file names.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +49,8 @@ pub(crate) fn build(
         let (processor, offer) = resolved.find(&vertex.processor, "processor")?;
         let grouped = offer.traits.iter().any(|it| it == "grouped");
         edges.extend(edges_into(vertex, grouped, &ids)?);
-        let input = vertex.input.as_ref().map(|input| resolved.input(input, options.limit));
+        let input = vertex.input.as_ref().map(|input| resolved.input(input, options.limit, &ids));
+        let manager = vertex.manager.as_ref().map(|manager| resolved.find(manager, "manager"));
         vertices.push(VertexPlan {
             name: vertex.name.value.clone(),
             processor,
@@ -59,6 +60,8 @@ pub(crate) fn build(
                 .map(|(name, output)| SinkPlan { name: name.value.clone(), output: *output })
                 .collect(),
             max_attempts: vertex.max_attempts,
+            policy: vertex.policy,
+            manager: manager.transpose()?.map(|(manager, _)| manager),
         });
     }
     let plan = JobPlan {
@@ -69,6 +72,7 @@ pub(crate) fn build(
         side_files: resolved.side_files.clone(),
         commit: spec.commit,
         sync: !options.no_sync,
+        policy: spec.policy,
     };
     plan.check().map_err(|failure| Problem::from_failure(failure, None))?;
     Ok(plan)
@@ -104,9 +108,16 @@ fn edges_into(
 }
 
 impl Resolved {
-    fn input(&self, input: &InputSpec, limit: Option<u64>) -> Result<InputPlan, Problem> {
+    fn input(
+        &self,
+        input: &InputSpec,
+        limit: Option<u64>,
+        ids: &BTreeMap<&str, VertexId>,
+    ) -> Result<InputPlan, Problem> {
         let (initializer, _) = self.find(&input.initializer, "initializer")?;
-        Ok(InputPlan { initializer, path: input.path.clone(), format: input.format, limit })
+        let after: BTreeSet<_> = input.after.iter().map(|name| ids[name.value.as_str()]).collect();
+        let after = after.into_iter().collect();
+        Ok(InputPlan { initializer, path: input.path.clone(), format: input.format, limit, after })
     }
 
     fn output(&self, output: &OutputSpec) -> Result<OutputPlan, Problem> {

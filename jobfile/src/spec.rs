@@ -7,15 +7,28 @@ use crate::paths::Bases;
 use crate::source::Source;
 use crate::suggest::suggest;
 use crate::vertex::{OutputSpec, UseSpec, VertexReader, VertexSpec};
-use crate::{Options, PluginSource, STOCK, graph, overlap};
+use crate::{Options, PluginSource, STOCK, graph, overlap, policy};
 use heddle_proto::limits::{NAME_BYTES, VERTICES};
-use heddle_proto::plan::CommitMode;
+use heddle_proto::plan::{CommitMode, JobPolicy};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-const KEYS: &[&str] = &["name", "params", "plugins", "files", "commit", "vertex"];
+const KEYS: &[&str] = &[
+    "name",
+    "params",
+    "plugins",
+    "files",
+    "commit",
+    "vertex",
+    "priority",
+    "failover",
+    "restart",
+    "slot_timeout",
+    "speculation",
+    "blacklist",
+];
 const MOST_SIDE_FILES: usize = 1_000;
 
 #[derive(Debug)]
@@ -25,6 +38,7 @@ pub(crate) struct JobSpec {
     pub(crate) plugins: BTreeMap<String, At<PluginSource>>,
     pub(crate) side_files: BTreeMap<String, At<PathBuf>>,
     pub(crate) commit: CommitMode,
+    pub(crate) policy: JobPolicy,
     /// Producers come before their consumers.
     pub(crate) vertices: Vec<VertexSpec>,
     pub(crate) outputs: Vec<OutputSpec>,
@@ -46,7 +60,9 @@ impl JobSpec {
         })?;
         let plugins = read_plugins(&root, &bases)?;
         let side_files = read_side_files(&root, &bases)?;
-        let mut reader = VertexReader::new(&bases, options.overwrite);
+        let policy = policy::of_job(&root)?;
+        let speculation = root.optional("speculation", Node::flag)?.unwrap_or_default();
+        let mut reader = VertexReader::new(&bases, options.overwrite, speculation);
         let vertices = (vertex_nodes(&root)?.iter())
             .map(|node| reader.read(node))
             .collect::<Result<_, _>>()?;
@@ -56,6 +72,7 @@ impl JobSpec {
             plugins,
             side_files,
             commit: commit.unwrap_or(CommitMode::Job),
+            policy,
             vertices: graph::in_order(vertices)?,
             outputs: reader.into_outputs(),
         };
@@ -68,6 +85,7 @@ impl JobSpec {
         let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
         (self.vertices.iter().map(|vertex| &vertex.processor))
             .chain(inputs.map(|input| &input.initializer))
+            .chain(self.vertices.iter().filter_map(|vertex| vertex.manager.as_ref()))
             .chain(self.outputs.iter().map(|output| &output.committer))
     }
 
@@ -135,7 +153,7 @@ fn read_side_files(root: &Table, bases: &Bases) -> Result<BTreeMap<String, At<Pa
     }
     let read = |node: &Node| {
         check_label(node.key, &node.key_span)?;
-        if node.entries("").is_ok() {
+        if node.is_table() {
             return Err(node.expected("a path").help("put a name with a dot in it in quotes"));
         }
         let path = bases.existing(node, "the side file")?;

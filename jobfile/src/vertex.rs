@@ -1,11 +1,13 @@
 //! One `[vertex.NAME]` table, with its input, edges and outputs.
 
-use crate::STOCK;
 use crate::error::{At, Problem, Span, quoted};
 use crate::node::{Node, Table, check_name};
 use crate::paths::Bases;
-use heddle_proto::limits::{TASKS_PER_VERTEX, VERTICES};
-use heddle_proto::plan::{Format, GuestLimits, InputPath, OutputId, Route, VertexPlan};
+use crate::{STOCK, policy};
+use heddle_proto::limits::{PORTS, TASKS_PER_VERTEX, VERTICES};
+use heddle_proto::plan::{
+    Format, GuestLimits, InputPath, OutputId, Route, VertexPlan, VertexPolicy,
+};
 use heddle_proto::units::{parse_duration, parse_size};
 
 const VERTEX_KEYS: &[&str] = &[
@@ -19,14 +21,22 @@ const VERTEX_KEYS: &[&str] = &[
     "memory",
     "call_timeout",
     "max_attempts",
+    "speculation",
+    "slow_start",
+    "task_bytes",
+    "stall_timeout",
+    "manager",
 ];
-const INPUT_KEYS: &[&str] = &["path", "format", "initializer", "config", "memory", "call_timeout"];
+const INPUT_KEYS: &[&str] =
+    &["path", "format", "initializer", "after", "config", "memory", "call_timeout"];
+const MANAGER_KEYS: &[&str] = &["name", "config", "memory", "call_timeout"];
 const EDGE_KEYS: &[&str] = &["route", "sorted", "name"];
 const OUTPUT_KEYS: &[&str] =
     &["path", "format", "committer", "config", "overwrite", "memory", "call_timeout"];
 
 /// The stock plugin's initializer and committer.
 const STOCK_FILES: &str = "files";
+const NO_CONFIG: &str = "{}";
 
 #[derive(Debug)]
 pub(crate) struct VertexSpec {
@@ -34,12 +44,14 @@ pub(crate) struct VertexSpec {
     pub(crate) processor: UseSpec,
     pub(crate) parallelism: Option<At<u32>>,
     pub(crate) max_attempts: u32,
+    pub(crate) policy: VertexPolicy,
+    pub(crate) manager: Option<UseSpec>,
     pub(crate) input: Option<InputSpec>,
     pub(crate) edges: Vec<EdgeSpec>,
     pub(crate) sinks: Vec<(At<String>, OutputId)>,
 }
 
-/// A processor, initializer or committer, with what it is given.
+/// A processor, initializer, committer or manager, with what it is given.
 #[derive(Debug)]
 pub(crate) struct UseSpec {
     pub(crate) plugin: String,
@@ -54,6 +66,8 @@ pub(crate) struct InputSpec {
     pub(crate) initializer: UseSpec,
     pub(crate) path: Option<InputPath>,
     pub(crate) format: Format,
+    /// The vertices that the initializer waits for.
+    pub(crate) after: Vec<At<String>>,
     pub(crate) span: Span,
 }
 
@@ -78,12 +92,14 @@ pub(crate) struct OutputSpec {
 pub(crate) struct VertexReader<'a> {
     bases: &'a Bases<'a>,
     overwrite_all: bool,
+    /// For the vertices that do not say.
+    speculation: bool,
     outputs: Vec<OutputSpec>,
 }
 
 impl<'a> VertexReader<'a> {
-    pub(crate) fn new(bases: &'a Bases<'a>, overwrite_all: bool) -> Self {
-        Self { bases, overwrite_all, outputs: Vec::new() }
+    pub(crate) fn new(bases: &'a Bases<'a>, overwrite_all: bool, speculation: bool) -> Self {
+        Self { bases, overwrite_all, speculation, outputs: Vec::new() }
     }
 
     pub(crate) fn into_outputs(self) -> Vec<OutputSpec> {
@@ -99,7 +115,7 @@ impl<'a> VertexReader<'a> {
         let sinks = (table.get("output").into_iter().chain(&named_outputs))
             .map(|node| Ok((node.name()?, self.output(node)?)))
             .collect::<Result<_, Problem>>()?;
-        Ok(VertexSpec {
+        let vertex = VertexSpec {
             name,
             processor: read_use(&table, "processor", node)?,
             parallelism: table
@@ -107,10 +123,14 @@ impl<'a> VertexReader<'a> {
             max_attempts: table
                 .optional("max_attempts", |node| node.count(VertexPlan::MAX_ATTEMPTS))?
                 .unwrap_or(VertexPlan::DEFAULT_MAX_ATTEMPTS),
+            policy: policy::of_vertex(&table, self.speculation)?,
+            manager: table.optional("manager", read_manager)?,
             input: table.optional("input", |node| self.input(node))?,
             edges: edges.iter().map(read_edge).collect::<Result<_, _>>()?,
             sinks,
-        })
+        };
+        check_who_decides(&table, &vertex)?;
+        Ok(vertex)
     }
 
     fn input(&self, node: &Node) -> Result<InputSpec, Problem> {
@@ -123,6 +143,7 @@ impl<'a> VertexReader<'a> {
             initializer,
             path: table.optional("path", |node| self.bases.input(node))?,
             format: read_format(&table)?,
+            after: table.optional("after", read_after)?.unwrap_or_default(),
             span: node.key_span.clone(),
         })
     }
@@ -154,6 +175,14 @@ impl<'a> VertexReader<'a> {
     }
 }
 
+impl VertexSpec {
+    /// The vertices that must come first: those of its edges, in order, then those of `after`.
+    pub(crate) fn upstream(&self) -> impl Iterator<Item = &At<String>> {
+        let after = self.input.iter().flat_map(|input| &input.after);
+        self.edges.iter().map(|edge| &edge.from).chain(after)
+    }
+}
+
 impl OutputSpec {
     fn is_written_like(&self, other: &Self) -> bool {
         let (mine, theirs) = (&self.committer, &other.committer);
@@ -161,6 +190,45 @@ impl OutputSpec {
             && (&mine.plugin, &mine.offer) == (&theirs.plugin, &theirs.offer)
             && (&mine.config, mine.limits) == (&theirs.config, theirs.limits)
     }
+}
+
+/// Refuses a key that another setting would leave without effect.
+fn check_who_decides(table: &Table, vertex: &VertexSpec) -> Result<(), Problem> {
+    let (managed, reads) = (vertex.manager.is_some(), vertex.input.is_some());
+    let forward = vertex.edges.iter().any(|edge| edge.route == Route::Forward);
+    let conflicts = [
+        ("slow_start", managed, "its `manager` decides when tasks start"),
+        ("task_bytes", managed, "its `manager` decides its tasks"),
+        ("task_bytes", reads, "the initializer of its `input` decides its tasks"),
+        ("task_bytes", forward, "its forward edge decides its tasks"),
+        ("task_bytes", vertex.edges.is_empty(), "it has no edge to measure"),
+    ];
+    for (key, holds, reason) in conflicts {
+        if holds && let Some(node) = table.get(key) {
+            let message = format!("this vertex cannot have `{key}`, since {reason}");
+            return Err(node.key_problem(message).help(format!("remove `{key}`")));
+        }
+    }
+    Ok(())
+}
+
+fn read_manager(node: &Node) -> Result<UseSpec, Problem> {
+    if !node.is_table() {
+        let (plugin, offer) = read_reference(node)?;
+        let (config, limits) = (NO_CONFIG.into(), GuestLimits::DEFAULT);
+        return Ok(UseSpec { plugin, offer, config, limits, span: node.span() });
+    }
+    let table = node.table(MANAGER_KEYS, "manager = { name = \"PLUGIN.NAME\" }")?;
+    table.required("name", "PLUGIN.NAME")?;
+    read_use(&table, "name", node)
+}
+
+fn read_after(node: &Node) -> Result<Vec<At<String>>, Problem> {
+    let items = node.items("after = [\"VERTEX\"]")?;
+    if let Some(extra) = items.get(PORTS) {
+        return Err(extra.problem(format!("an input waits for at most {PORTS} vertices")));
+    }
+    items.iter().map(|item| Ok(item.at(item.text()?))).collect()
 }
 
 fn read_edge(node: &Node) -> Result<EdgeSpec, Problem> {
@@ -202,7 +270,7 @@ fn read_use(table: &Table, kind: &str, owner: &Node) -> Result<UseSpec, Problem>
     Ok(UseSpec {
         plugin,
         offer,
-        config: table.optional("config", Node::config)?.unwrap_or_else(|| "{}".into()),
+        config: table.optional("config", Node::config)?.unwrap_or_else(|| NO_CONFIG.into()),
         limits: GuestLimits {
             memory_bytes: memory_bytes.unwrap_or(GuestLimits::DEFAULT.memory_bytes),
             call_timeout_ms: call_timeout_ms.unwrap_or(GuestLimits::DEFAULT.call_timeout_ms),
@@ -218,7 +286,7 @@ fn read_reference(node: &Node) -> Result<(String, String), Problem> {
             Ok((plugin.to_owned(), offer.to_owned()))
         }
         _ => Err(node
-            .problem(format!("{} does not name both a plugin and its {}", quoted(text), node.key))
+            .problem(format!("{} does not name both a plugin and what it offers", quoted(text)))
             .help("write `PLUGIN.NAME`, where PLUGIN is `stock` or a key of `plugins`")),
     }
 }

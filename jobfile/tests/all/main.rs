@@ -2,6 +2,7 @@
 
 mod paths;
 mod plans;
+mod policy;
 mod refusals;
 mod support;
 mod text;

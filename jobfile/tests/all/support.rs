@@ -95,5 +95,6 @@ fn offers() -> Vec<Offer> {
         offer("count", "processor", &["grouped"]),
         offer("files", "initializer", &[]),
         offer("files", "committer", &[]),
+        offer("waves", "manager", &[]),
     ]
 }
