@@ -17,7 +17,10 @@ use table::{Entry, Key, Table};
 
 /// How many short keys are looked up together.
 const PENDING: usize = 256;
-const DEFAULT_MEMORY_BYTES: usize = 48 << 20;
+const DEFAULT_MEMORY_BYTES: u64 = 48 << 20;
+/// The default is at most one part in this many of the instance's limit. An array that doubles
+/// leaves its old space behind, so the table can take four times what it holds.
+const MEMORY_PARTS: u64 = 8;
 
 /// An output that merges the values of equal keys, by [`Sum`] unless another [`Merge`] is named.
 /// Get one from [`Task::combiner`](crate::Task::combiner), or take it as a function's last argument.
@@ -37,7 +40,8 @@ impl<V: Encode + Copy, M: Merge<V>> Combiner<V, M> {
         }
     }
 
-    /// Sets how many bytes of keys and values are held, up to 256 MiB. Growing takes about twice that.
+    /// Sets how many bytes of keys and values are held, up to 256 MiB. Growing can take four times
+    /// that. The default is an eighth of the vertex's `memory`, and at most 48 MiB.
     #[must_use]
     pub fn with_memory(self, bytes: usize) -> Self {
         self.0.borrow_mut().totals.memory_bytes = bytes.min(table::MAX_BYTES);
@@ -61,11 +65,12 @@ struct Totals<V, M> {
 
 impl<V: Encode + Copy, M: Merge<V>> State<V, M> {
     pub(crate) fn new(out: Buffer) -> Self {
+        let share = crate::memory_limit().unwrap_or(u64::MAX) / MEMORY_PARTS;
         let totals = Totals {
             encoding: None,
             pending: Vec::with_capacity(PENDING),
             table: Table::new(),
-            memory_bytes: DEFAULT_MEMORY_BYTES,
+            memory_bytes: share.min(DEFAULT_MEMORY_BYTES) as usize,
             out,
         };
         Self { totals, scratch: Vec::new() }

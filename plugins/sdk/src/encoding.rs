@@ -192,18 +192,21 @@ fn encode_nested<T: Serialize>(item: &T, role: Role, out: &mut Vec<u8>) -> Resul
     out.clear();
     let written = match role {
         Role::Key => item.serialize(&mut ordered_write::Writer(out)).map(|()| Encoding::ORDERED),
-        Role::Value => {
-            let mut writer = rmp_serde::Serializer::new(Appender(out))
-                .with_struct_map()
-                .with_human_readable()
-                .with_bytes(rmp_serde::config::BytesMode::ForceIterables);
-            item.serialize(&mut writer).map(|()| Encoding::MSGPACK).map_err(Problem::new)
-        }
+        Role::Value => write_msgpack(item, out).map(|()| Encoding::MSGPACK),
     };
     written.map_err(|problem| {
         let name = std::any::type_name::<T>();
         Error::fatal(format_args!("cannot write `{name}` as a {role}: {problem}"))
     })
+}
+
+#[inline(always)]
+pub(crate) fn write_msgpack(item: &impl Serialize, out: &mut Vec<u8>) -> Result<(), Problem> {
+    let mut writer = rmp_serde::Serializer::new(Appender(out))
+        .with_struct_map()
+        .with_human_readable()
+        .with_bytes(rmp_serde::config::BytesMode::ForceIterables);
+    item.serialize(&mut writer).map_err(Problem::new)
 }
 
 struct Appender<'a>(&'a mut Vec<u8>);
@@ -276,7 +279,7 @@ impl<'a, T: Deserialize<'a>> Decode<'a> for T {
 }
 
 #[inline(never)]
-fn read_msgpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
+pub(crate) fn read_msgpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Problem> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
     reader.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut reader).map_err(Problem::new)
@@ -295,7 +298,7 @@ fn mismatch(problem: Problem, encoding: Encoding, role: Role, wanted: &str) -> E
 
 /// The error of the serializers and deserializers here.
 #[derive(Debug)]
-struct Problem(Box<str>);
+pub(crate) struct Problem(Box<str>);
 
 impl Problem {
     #[cold]

@@ -2,7 +2,9 @@
 
 use crate::driver::Drive;
 use crate::error::or_deferred;
-use crate::host::bindings::exports::heddle::plugin::{catalog, committer, initializer, processor};
+use crate::host::bindings::exports::heddle::plugin::{
+    catalog, committer, initializer, manager, processor,
+};
 use crate::host::{self, Batch, Groups, StagedFile};
 use crate::plugin::Kind;
 use crate::{Error, Plugin, Result, counter};
@@ -65,6 +67,7 @@ impl<P: Offers> catalog::Guest for Exports<P> {
                 Kind::Processor { grouped: false, .. } => ("processor", Vec::new()),
                 Kind::Initializer(_) => ("initializer", Vec::new()),
                 Kind::Committer(_) => ("committer", Vec::new()),
+                Kind::Manager(_) => ("manager", Vec::new()),
             };
             catalog::Offer { name: offer.name.into(), kind: kind.into(), traits }
         });
@@ -115,5 +118,11 @@ impl<P: Offers> committer::Guest for Exports<P> {
 
     fn abort(name: String) -> Result<(), String> {
         call(|| P::PLUGIN.committer(&name)?.abort())
+    }
+}
+
+impl<P: Offers> manager::Guest for Exports<P> {
+    fn manage(name: String, state: Vec<u8>) -> Result<Vec<u8>, String> {
+        call(|| P::PLUGIN.manage(&name, &state))
     }
 }

@@ -14,11 +14,13 @@ use bindings::heddle::plugin as contract;
 
 pub(crate) use bindings::exports::heddle::plugin::committer::StagedFile;
 pub(crate) use contract::data::{Batch, Column, Groups, Side};
+pub(crate) use contract::events::Event;
 pub(crate) use contract::splits::{FileRange, Payload, Split};
 pub(crate) use contract::storage::Entry;
 pub(crate) use contract::task::Port;
+pub(crate) use contract::vertex::{Progress, Source as Edge};
 
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use crate::testing::imports::*;
 #[cfg(target_family = "wasm")]
-pub(crate) use contract::{host::*, splits::add_task, storage, task};
+pub(crate) use contract::{events, host::*, splits::add_task, storage, task, vertex};

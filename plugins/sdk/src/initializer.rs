@@ -1,7 +1,7 @@
 //! Dividing an input among tasks.
 
 use crate::services::number_fact;
-use crate::{Entry, Storage, host};
+use crate::{Entry, Event, Storage, host};
 use std::ops::Range;
 
 /// The input that an initializer divides, by calling [`add_task`](Self::add_task) for each task.
@@ -57,6 +57,12 @@ impl Source {
     /// The vertex's `parallelism`, if the job file sets it.
     pub fn wanted_tasks(&self) -> Option<u32> {
         number_fact("tasks")
+    }
+
+    /// What the vertices in the input's `after` passed to [`send_event`](crate::send_event),
+    /// ordered by vertex, then task, then as sent.
+    pub fn events(&self) -> Vec<Event> {
+        host::events::received().into_iter().map(Event).collect()
     }
 
     /// Adds a task that reads `splits` in order.

@@ -1,4 +1,4 @@
-//! Write Heddle processors, initializers and committers in Rust.
+//! Write Heddle processors, initializers, committers and managers in Rust.
 //!
 //! A plugin is a `cdylib` crate that lists what it offers in [`plugin!`]. This is word count:
 //!
@@ -34,10 +34,12 @@ mod counter;
 mod driver;
 mod encoding;
 mod error;
+mod event;
 mod exports;
 mod group;
 mod host;
 mod initializer;
+mod manager;
 mod output;
 mod plugin;
 mod processor;
@@ -53,12 +55,14 @@ pub use committer::{Committer, Destination, StagedFile};
 pub use counter::{Counter, count};
 pub use encoding::{Decode, Encode, Encoding, Raw};
 pub use error::{Context, Error, Result};
+pub use event::{Event, send_event};
 pub use group::{Group, Values};
 pub use initializer::{Source, Split};
+pub use manager::{Edge, Vertex};
 pub use output::Output;
 pub use plugin::Plugin;
 pub use processor::{FromTask, Processor, Record};
-pub use services::{Level, SideFile, config, job_id, job_name, log};
+pub use services::{Level, SideFile, config, job_id, job_name, log, memory_limit};
 pub use storage::{Entry, Storage};
 pub use task::{Input, Port, Task};
 
@@ -67,5 +71,6 @@ pub use task::{Input, Port, Task};
 pub mod __private {
     pub use crate::exports::{Exports, Offers};
     pub use crate::host::bindings;
+    pub use crate::manager::manage;
     pub use crate::plugin::{Offer, open_map, open_reduce};
 }

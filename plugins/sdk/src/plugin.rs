@@ -18,6 +18,7 @@ use crate::{Committer, Error, FromTask, Group, Processor, Record, Result, Source
 /// | `processor` | a type that implements [`Processor`] |
 /// | `initializer` | `fn(source: &mut Source) -> Result` |
 /// | `committer` | a type that implements [`Committer`] |
+/// | `manager` | `fn(vertex: &mut Vertex, state: &mut S) -> Result`; see [`Vertex`](crate::Vertex) |
 ///
 /// `K` and `V` are any [`Decode`](crate::Decode) types, and `O` is any [`FromTask`] type.
 /// The macro also defines the constant `PLUGIN`, a [`Plugin`], for unit tests.
@@ -76,10 +77,15 @@ macro_rules! __offer {
     (committer $name:ident = $type:path) => {
         $crate::__private::Offer::committer::<$type>(stringify!($name))
     };
+    (manager $name:ident = $function:path) => {
+        $crate::__private::Offer::manager(stringify!($name), |state| {
+            $crate::__private::manage(state, $function)
+        })
+    };
     ($kind:ident $name:ident = $item:path) => {
         compile_error!(concat!(
             "`", stringify!($kind), "` is not a kind of offer; use map, map_keyed, reduce, ",
-            "processor, initializer or committer"
+            "processor, initializer, committer or manager"
         ))
     };
 }
@@ -97,11 +103,14 @@ pub struct Offer {
 }
 
 type Open = fn() -> Result<Box<dyn Drive>>;
+/// From the state that the last call left to the next.
+type Manage = fn(&[u8]) -> Result<Vec<u8>>;
 
 pub(crate) enum Kind {
     Processor { grouped: bool, open: Open },
     Initializer(fn(&mut Source) -> Result),
     Committer(Steps),
+    Manager(Manage),
 }
 
 impl Offer {
@@ -123,6 +132,11 @@ impl Offer {
     /// A committer.
     pub const fn committer<C: Committer>(name: &'static str) -> Self {
         Self { name, kind: Kind::Committer(Steps::of::<C>()) }
+    }
+
+    /// A manager.
+    pub const fn manager(name: &'static str, run: Manage) -> Self {
+        Self { name, kind: Kind::Manager(run) }
     }
 }
 
@@ -151,6 +165,13 @@ impl Plugin {
             Kind::Committer(steps) => Some(steps),
             _ => None,
         })
+    }
+
+    pub(crate) fn manage(self, name: &str, state: &[u8]) -> Result<Vec<u8>> {
+        self.find("manager", name, |kind| match kind {
+            Kind::Manager(run) => Some(run),
+            _ => None,
+        })?(state)
     }
 
     fn find<T>(self, kind: &str, name: &str, pick: fn(&'static Kind) -> Option<T>) -> Result<T> {

@@ -4,7 +4,8 @@ use crate::{Error, Result, host};
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
 
-/// Reads the `config` table of the vertex, input or output being served. A missing table is empty.
+/// Reads the `config` table of the vertex, input, output or manager being served.
+/// A missing table is empty.
 ///
 /// # Errors
 ///
@@ -37,6 +38,11 @@ pub fn job_id() -> String {
 /// The `name` in the job file.
 pub fn job_name() -> String {
     host::fact("job-name").unwrap_or_default()
+}
+
+/// The most memory that this instance may have, in bytes, if the host says.
+pub fn memory_limit() -> Option<u64> {
+    number_fact("memory")
 }
 
 pub(crate) fn number_fact<T: std::str::FromStr>(name: &str) -> Option<T> {

@@ -2,18 +2,18 @@
 
 mod feed;
 pub(crate) mod imports;
+mod managed;
 
-use crate::encoding::{Owned, Role};
+use crate::encoding::{Owned, Role, read_msgpack};
 use crate::exports::settle;
 use crate::host::{self, Split};
-use crate::{Context, Decode, Encode, Plugin, Result, counter};
+use crate::{Context, Decode, Encode, Plugin, Result, counter, event};
 use feed::Feed;
 use imports::Host;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-const STAGING: &str = "_staging-test";
-
-/// One task, or one input or output, of a job whose id is `test`.
+/// One task, input, output or managed vertex of a job whose id is `test`.
 ///
 /// ```
 /// use heddle::testing::Harness;
@@ -50,7 +50,7 @@ impl Harness {
         empty
             .config("{}")
             .fact("job-id", "test")
-            .fact("staging", STAGING)
+            .fact("staging", "_staging-test")
             .output("output", "sink", 1)
     }
 
@@ -86,7 +86,7 @@ impl Harness {
     #[must_use]
     pub fn staged(mut self, lines: &str) -> Self {
         let task = self.staged.len() as u32;
-        let path = format!("{STAGING}/{task}");
+        let path = format!("{}/{task}", self.host.facts["staging"]);
         let (size, records) = (lines.len() as u64, lines.lines().count() as u64);
         self.staged.push(host::StagedFile {
             path: path.clone(),
@@ -96,6 +96,14 @@ impl Harness {
             records,
         });
         self.file(&path, lines)
+    }
+
+    /// Adds an event that a task of an earlier vertex sent to the initializer.
+    #[must_use]
+    pub fn event(mut self, vertex: &str, task: u32, value: impl Serialize) -> Self {
+        let payload = event::encode(&value).expect("the event can be encoded");
+        self.host.received_events.push(host::Event { vertex: vertex.into(), task, payload });
+        self
     }
 
     /// Adds an input of lines. Unsorted inputs are delivered in the order they are added.
@@ -153,6 +161,7 @@ impl Harness {
     pub fn process(&mut self, name: &str) -> Result {
         self.host.emitted.clear();
         self.host.counters.clear();
+        self.host.sent_events.clear();
         counter::forget_all();
         self.host.serve(|| feed::run(self.plugin, name, &self.feeds))
     }
@@ -181,6 +190,11 @@ impl Harness {
         let index = self.host.outputs.iter().position(|port| port.name == output);
         let index = index.context(format_args!("there is no output named `{output}`"))?;
         Ok(self.host.emitted.iter().filter(move |sent| sent.output as usize == index))
+    }
+
+    /// The events that the processor sent, in order.
+    pub fn sent_events<'a, T: Deserialize<'a>>(&'a self) -> Result<Vec<T>> {
+        self.host.sent_events.iter().map(|payload| Ok(read_msgpack(payload)?)).collect()
     }
 
     /// A counter's value, if the plugin made it.
@@ -229,6 +243,11 @@ impl Harness {
     /// In the next call, storage fails after this many changes, as if the worker had been lost.
     pub fn interrupt_after(&mut self, changes: usize) {
         self.host.changes_left = Some(changes);
+    }
+
+    /// Replaces all that storage holds, as if another job had changed it between two calls.
+    pub fn replace_files(&mut self, files: BTreeMap<String, Vec<u8>>) {
+        self.host.files = files;
     }
 
     /// Every file in storage, by path.

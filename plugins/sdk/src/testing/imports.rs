@@ -1,6 +1,9 @@
 //! The contract's imports in a native build, served from memory.
 
-use crate::host::{Batch, Column, Port, Split};
+pub(crate) use super::managed::vertex;
+
+use super::managed::Managed;
+use crate::host::{Batch, Column, Event, Port, Split};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -16,6 +19,9 @@ pub(super) struct Host {
     pub(super) emitted: Vec<Sent>,
     pub(super) more_values: BTreeMap<u32, VecDeque<Column>>,
     pub(super) tasks: Vec<Vec<Split>>,
+    pub(super) sent_events: Vec<Vec<u8>>,
+    pub(super) received_events: Vec<Event>,
+    pub(super) managed: Managed,
     /// A folder exists while there is a file below it.
     pub(super) files: BTreeMap<String, Vec<u8>>,
     pub(super) changes_left: Option<usize>,
@@ -119,6 +125,18 @@ pub(crate) mod task {
     pub(crate) fn more_values(input: u32) -> Column {
         let next = with_host(|host| host.more_values.get_mut(&input)?.pop_front());
         next.unwrap_or_else(|| crate::testing::feed::pack([]))
+    }
+}
+
+pub(crate) mod events {
+    use super::{Event, with_host};
+
+    pub(crate) fn send(payload: &[u8]) {
+        with_host(|host| host.sent_events.push(payload.into()));
+    }
+
+    pub(crate) fn received() -> Vec<Event> {
+        with_host(|host| host.received_events.clone())
     }
 }
 

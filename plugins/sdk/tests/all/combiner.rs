@@ -100,3 +100,16 @@ fn keys_and_values_can_be_typed() -> Result {
 fn a_sum_never_wraps() {
     combined("sum", &[(Vec::new(), u64::MAX), (Vec::new(), 1)]);
 }
+
+#[test]
+fn the_default_size_follows_the_memory_limit() -> Result {
+    let records = (0..2).flat_map(|_| 0..50_000_u32).map(|key| (key, 1_u64));
+    for (limit, holds_all) in [(2_u64 << 20, false), (4 << 30, true)] {
+        let mut task = Harness::new(PLUGIN).fact("memory", limit).records("in", records.clone());
+        task.process("sum")?;
+        let sent = task.emitted::<u32, u64>("output")?;
+        assert_eq!(sent.len() == 50_000, holds_all);
+        assert_eq!(sent.iter().map(|(_, total)| total).sum::<u64>(), 100_000);
+    }
+    Ok(())
+}

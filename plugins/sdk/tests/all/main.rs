@@ -1,6 +1,8 @@
 //! The SDK as a plugin's author meets it.
 
 mod combiner;
+mod events;
 mod groups;
+mod managers;
 mod outputs;
 mod services;
