@@ -17,7 +17,7 @@
 //! | `huge_key` | a key of 64 KiB and a byte |
 //! | `malformed_ordered`, `malformed_msgpack` | a key, or a value, that stops short |
 //! | `stray_more_values` | `more-values` outside `process-groups` |
-//! | `stray_storage`, `stray_add_task` | imports meant for other kinds of plugin |
+//! | `stray_storage`, `stray_add_task`, `stray_received`, `stray_release` | imports meant for other kinds of plugin |
 
 #![cfg(target_family = "wasm")]
 
@@ -31,6 +31,8 @@ mod bindings {
                 import heddle:plugin/task@1.0.0;
                 import heddle:plugin/storage@1.0.0;
                 import heddle:plugin/splits@1.0.0;
+                import heddle:plugin/events@1.0.0;
+                import heddle:plugin/vertex@1.0.0;
                 export heddle:plugin/catalog@1.0.0;
                 export heddle:plugin/processor@1.0.0;
             }
@@ -42,7 +44,7 @@ mod bindings {
 
 use bindings::exports::heddle::plugin::{catalog, processor};
 use bindings::heddle::plugin::data::{Batch, Column, Groups};
-use bindings::heddle::plugin::{splits, storage, task};
+use bindings::heddle::plugin::{events, splits, storage, task, vertex};
 use std::sync::OnceLock;
 
 const BYTES: u8 = 1;
@@ -71,6 +73,8 @@ const OFFENCES: &[(&str, fn())] = &[
     ("stray_more_values", || drop(task::more_values(0))),
     ("stray_storage", || drop(storage::stat(""))),
     ("stray_add_task", || splits::add_task(&[], &[])),
+    ("stray_received", || drop(events::received())),
+    ("stray_release", || vertex::release(0, 1)),
 ];
 
 fn column(encoding: u8, len: u32, data: &[u8], ends: &[u32]) -> Column {

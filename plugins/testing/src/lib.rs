@@ -10,7 +10,15 @@
 //!   - `attempts`: only in the first so many attempts.
 //!   - `message`: of the panic or error; `misbehaving as asked` by default.
 //!   - `millis`: how long to sleep, an hour by default. `mib`: how much to hog, all by default.
+//!     The work then goes on. Without WASI there is no clock, so it spins for roughly that long.
 //!   - It counts its records in the counter `records`.
+//! - `burn` passes records on, and spends `rounds` (required) of arithmetic on each. A round is
+//!   about 5 CPU cycles, so it runs slower on a worker that has less CPU. It counts `records`.
+//! - `spray` passes each record on, by `emit_to`, to a task chosen at random. Each attempt chooses
+//!   differently. It needs an edge with `route = "plugin"`.
+//! - `announce` passes records on, and sends each line as an event. With `padding`, each event
+//!   carries that many bytes more. With `attempts`, the first so many attempts send the event
+//!   `doomed` as well and fail at `close`.
 //! - `chatter` passes records on. At `open` it logs `message` (`hello` by default) `repeat` times
 //!   at each level, as `debug: hello`, `info: `, `warning: ` and `error: `, and prints
 //!   `stdout: hello` and `stderr: hello`. It counts `records` and `bytes` (of values), and adds 1
@@ -42,22 +50,47 @@
 //! - `generate` adds `tasks` tasks (the vertex's parallelism, else 1), preferring `hosts`. Each has
 //!   one opaque split, labelled `generated T`, that asks for `records` records (required). Records
 //!   are numbered from 0 across the tasks. It needs no `path`.
-//! - `misbehave` takes `how`, `message`, `millis` and `mib` as above. If it returns, there are no tasks.
+//! - `listen` adds one task, with an opaque split `VERTEX TASK LINE` for each event from
+//!   `announce`, in the order received. With no events it adds none. It needs no `path`.
+//! - `misbehave` takes `how`, `message`, `millis` and `mib` as above, and first logs
+//!   `misbehaving in the initializer`. If it returns, there are no tasks.
 //!
 //! # Committers
 //!
 //! - `misbehave` takes the same, and `step` (required): `setup`, `prepare`, `commit` or `abort`.
 //!   It logs `committer STEP` as each step starts. It publishes the files as `part-0`, `part-1` and
 //!   so on, then `_SUCCESS`; in `commit` it misbehaves after the first file. With `times` it
-//!   misbehaves only that often, keeping count in the staging folder.
+//!   misbehaves only that often, keeping count in the staging folder. Each time it first logs
+//!   `misbehaving in STEP`. To pause halfway through a commit and then finish it, use
+//!   `step = "commit", how = "sleep", millis = N`.
+//!
+//! # Managers
+//!
+//! - `scripted` releases every task at its first call, unless told otherwise. Each call logs
+//!   `call N to VERTEX on S slots: T tasks, resizable|fixed, R released, D done`, with N from 1
+//!   kept in its state, then `; NAME ROUTE DONE/TASKS BYTES bytes` for each edge.
+//!   - `wait = true`: it does nothing until every producer has succeeded.
+//!   - `parallelism`: it sets that, valid or not, while no task is released.
+//!   - `wave`: it releases that many tasks more each time all those released have succeeded.
+//!   - `release`: it releases these `[start, end]` ranges only, valid or not. `[]` holds all back.
+//!   - `late_parallelism`: it sets that after releasing, which is invalid.
+//!   - `padding`: it keeps that many bytes more in its state.
+//! - `misbehave` is as the initializer, and logs `misbehaving in the manager`. If it returns, it
+//!   has released every task.
 
+mod delay;
+mod events;
 mod generate;
+mod manage;
 mod misbehave;
 mod observe;
 mod shape;
 
 heddle::plugin! {
     processor misbehave = misbehave::Misbehave,
+    processor burn = delay::Burn,
+    processor spray = shape::Spray,
+    processor announce = events::Announce,
     processor chatter = observe::Chatter,
     processor lookup = shape::Lookup,
     processor ports = observe::Ports,
@@ -70,8 +103,11 @@ heddle::plugin! {
     map generate = generate::records,
     processor words = shape::Words,
     initializer generate = generate::splits,
+    initializer listen = events::listen,
     initializer misbehave = misbehave::initialize,
     committer misbehave = misbehave::Commit,
+    manager scripted = manage::scripted,
+    manager misbehave = misbehave::manage,
 }
 
 /// An output beside the vertex's config, for processors that are functions.

@@ -1,10 +1,10 @@
 //! Each way of failing, in each kind of plugin.
 
+use crate::delay;
 use heddle::{Committer, Context, Counter, Destination, Error, Output, Processor, Raw, Record};
-use heddle::{Result, Source, StagedFile, Task};
+use heddle::{Result, Source, StagedFile, Task, Vertex};
 use serde::Deserialize;
 use std::hint::black_box;
-use std::time::Duration;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,7 +44,8 @@ enum When {
 }
 
 impl Config {
-    fn misbehave(&self) -> Result {
+    fn misbehave(&self, place: &str) -> Result {
+        heddle::info!("misbehaving in {place}");
         let message = self.message.as_deref().unwrap_or("misbehaving as asked");
         match self.how {
             How::Panic => panic!("{message}"),
@@ -53,9 +54,7 @@ impl Config {
             How::Spin => loop {
                 black_box(());
             },
-            How::Sleep => {
-                std::thread::sleep(Duration::from_millis(self.millis.unwrap_or(3_600_000)))
-            }
+            How::Sleep => delay::sleep(self.millis.unwrap_or(3_600_000)),
             How::Hog => {
                 for _ in 0..self.mib.unwrap_or(usize::MAX) {
                     black_box(vec![1_u8; 1 << 20].leak());
@@ -75,7 +74,7 @@ fn recurse(depth: u64) -> u64 {
 
 pub(crate) struct Misbehave {
     config: Config,
-    /// What to log first, while this attempt has yet to misbehave.
+    /// Names the attempt, while it has yet to misbehave.
     armed: Option<String>,
     records: Counter,
     out: Output,
@@ -83,13 +82,8 @@ pub(crate) struct Misbehave {
 
 impl Misbehave {
     fn reach(&mut self, point: When) -> Result {
-        match self.armed.take_if(|_| self.config.when == point) {
-            Some(notice) => {
-                heddle::info!("{notice}");
-                self.config.misbehave()
-            }
-            None => Ok(()),
-        }
+        let place = self.armed.take_if(|_| self.config.when == point);
+        place.map_or(Ok(()), |place| self.config.misbehave(&place))
     }
 }
 
@@ -99,7 +93,7 @@ impl Processor for Misbehave {
         let (index, attempt) = (task.index(), task.attempt());
         let chosen = config.task.is_none_or(|chosen| chosen == index)
             && config.attempts.is_none_or(|attempts| attempt < attempts);
-        let armed = chosen.then(|| format!("misbehaving in task {index}, attempt {attempt}"));
+        let armed = chosen.then(|| format!("task {index}, attempt {attempt}"));
         let mut this = Self { config, armed, records: Counter::new("records"), out: task.output() };
         this.reach(When::Open).map(|()| this)
     }
@@ -120,7 +114,11 @@ impl Processor for Misbehave {
 }
 
 pub(crate) fn initialize(_: &mut Source) -> Result {
-    heddle::config::<Config>()?.misbehave()
+    heddle::config::<Config>()?.misbehave("the initializer")
+}
+
+pub(crate) fn manage(vertex: &mut Vertex, (): &mut ()) -> Result {
+    heddle::config::<Config>()?.misbehave("the manager").map(|()| vertex.release_all())
 }
 
 pub(crate) struct Commit;
@@ -139,7 +137,7 @@ impl Commit {
             }
             output.storage().write(&tally, "x".repeat(done as usize + 1))?;
         }
-        config.misbehave()
+        config.misbehave(step)
     }
 }
 

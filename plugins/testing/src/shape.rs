@@ -1,9 +1,11 @@
 //! Processors that give records a chosen type or destination.
 
 use crate::Configured;
-use heddle::{Combiner, Context, Output, Processor, Record, Result, SideFile, Task, bail, text};
+use heddle::{Combiner, Context, Output, Processor, Raw, Record, Result, SideFile, Task};
+use heddle::{bail, text};
 use serde::Deserialize;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,6 +69,27 @@ pub(crate) fn scatter(line: &[u8], Configured { config, out }: &mut Configured<S
     };
     out.emit_to(partition, (), line);
     Ok(())
+}
+
+pub(crate) struct Spray {
+    random: fastrand::Rng,
+    partitions: u32,
+    out: Output,
+}
+
+impl Processor for Spray {
+    fn open(task: &Task) -> Result<Self> {
+        // Without WASI the hasher's keys are fixed, and only the numbers tell attempts apart.
+        let seed = RandomState::new().hash_one((task.index(), task.attempt()));
+        let out = task.output();
+        Ok(Self { random: fastrand::Rng::with_seed(seed), partitions: out.partitions(), out })
+    }
+
+    fn record(&mut self, record: Record) -> Result {
+        let (key, value): (Raw, Raw) = (record.key()?, record.value()?);
+        self.out.emit_to(self.random.u32(..self.partitions), key, value);
+        Ok(())
+    }
 }
 
 pub(crate) struct FanOut(HashMap<String, Output>);
