@@ -1,8 +1,11 @@
 //! The `files` committer: renames staged files into place, and only then deletes what they replace.
+//!
+//! `prepare` drafts the marker in the staging folder, and `commit` moves it into place last. So a
+//! repeat that finds no draft knows that nothing is left to do, whatever the output holds by then.
 
 use heddle::{Committer, Destination, Entry, Error, Result, StagedFile, bail};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MARKER: &str = "_SUCCESS";
 
@@ -45,28 +48,75 @@ impl Committer for Files {
             let list = if entry.is_folder() { &mut replaced.folders } else { &mut replaced.files };
             list.push(entry.path().into());
         }
+        output.storage().write(&draft_marker(output), "")?;
         Ok(replaced)
     }
 
     fn commit(output: &Destination, files: &[StagedFile], replaced: Replaced) -> Result {
-        let storage = output.storage();
+        let (storage, draft) = (output.storage(), draft_marker(output));
+        let unpublished = unpublished(output, files, &replaced)?;
+        if !storage.exists(&draft)? {
+            if !unpublished.is_empty() || !storage.exists(MARKER)? {
+                return Err(gone(output, &draft));
+            }
+            return storage.remove(&output.staging());
+        }
         // The marker must never stand beside a mix of old and new files.
         if storage.exists(MARKER)? {
             storage.remove(MARKER)?;
             storage.sync()?;
         }
-        for (file, name) in files.iter().zip(part_names(files.len())) {
-            output.publish(file, &name)?;
-        }
+        unpublished.iter().try_for_each(|(file, name)| storage.rename(file.path(), name))?;
         if !replaced.files.is_empty() {
             storage.sync()?;
         }
         replaced.files.iter().try_for_each(|file| storage.remove(file))?;
         replaced.folders.iter().rev().try_for_each(|folder| storage.remove_if_empty(folder))?;
-        storage.remove(&output.staging())?;
         storage.sync()?;
-        storage.write(MARKER, "")
+        storage.rename(&draft, MARKER)?;
+        storage.sync()?;
+        storage.remove(&output.staging())
     }
+}
+
+fn draft_marker(output: &Destination) -> String {
+    format!("{}/{MARKER}", output.staging())
+}
+
+/// The files still to move, with their new names. Asked before anything changes, so that a commit
+/// that cannot finish leaves alone the output of a job that came after it.
+fn unpublished<'a>(
+    output: &Destination,
+    files: &'a [StagedFile],
+    replaced: &Replaced,
+) -> Result<Vec<(&'a StagedFile, String)>> {
+    let listing = output.storage().list("")?;
+    let parts = listing.iter().filter(|entry| !entry.is_folder() && is_part_name(entry.name()));
+    let mut sizes: BTreeMap<_, _> = parts.map(|part| (part.name(), part.size())).collect();
+    replaced.files.iter().for_each(|old| _ = sizes.remove(old.as_str()));
+    let mut unpublished: Vec<_> = files.iter().zip(part_names(files.len())).collect();
+    unpublished.retain(|(file, name)| sizes.remove(name.as_str()) != Some(file.size()));
+    if let Some(rival) = sizes.keys().next() {
+        return Err(Error::fatal(format_args!(
+            "another job has written `{rival}` to `{}` since this one decided to commit, and its \
+             output was left as it is; run one job at a time on an output",
+            output.path()
+        )));
+    }
+    for (file, _) in &unpublished {
+        if !output.storage().exists(file.path())? {
+            return Err(gone(output, file.path()));
+        }
+    }
+    Ok(unpublished)
+}
+
+fn gone(output: &Destination, path: &str) -> Error {
+    Error::new(format_args!(
+        "the staged file `{path}` is gone from `{}`; every worker must see the same output \
+         folder, and nothing else may write there",
+        output.path()
+    ))
 }
 
 /// What the job would replace, or an error if it may not.
@@ -81,8 +131,8 @@ fn replaceable(output: &Destination) -> Result<Vec<Entry>> {
         None => return Ok(Vec::new()),
     };
     Err(Error::fatal(format_args!(
-        "the output `{}` already exists (it holds `{found}`); choose another path, or set \
-         `overwrite = true` on the output to replace it",
+        "the output `{}` already exists (it holds `{found}`); choose another path, or to replace \
+         it pass `--overwrite` or set `overwrite = true` on the output",
         output.path()
     )))
 }
@@ -92,4 +142,12 @@ fn part_names(count: usize) -> impl Iterator<Item = String> {
     let job = heddle::job_id();
     let width = count.saturating_sub(1).to_string().len().max(5);
     (0..count).map(move |number| format!("part-{number:0width$}-{job}.txt"))
+}
+
+/// Whether [`part_names`] could have given this name to a file of some job.
+fn is_part_name(name: &str) -> bool {
+    let middle = name.strip_prefix("part-").and_then(|rest| rest.strip_suffix(".txt"));
+    (middle.and_then(|middle| middle.split_once('-'))).is_some_and(|(number, _)| {
+        number.len() >= 5 && number.bytes().all(|it| it.is_ascii_digit())
+    })
 }

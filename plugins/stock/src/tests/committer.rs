@@ -1,6 +1,9 @@
 use crate::PLUGIN;
 use heddle::Result;
 use heddle::testing::Harness;
+use std::collections::BTreeMap;
+
+type Files = BTreeMap<String, Vec<u8>>;
 
 fn output(old: &[&str]) -> Harness {
     let output = Harness::new(PLUGIN).fact("path", "out").staged("one").staged("two");
@@ -48,6 +51,7 @@ fn existing_output_is_refused_and_left_alone() -> Result {
                 message.contains(&format!("`out` already exists (it holds `{old}`)")),
                 "{message}"
             );
+            assert!(message.contains("`--overwrite`") && message.contains("`overwrite = true`"));
         }
         output.abort("files")?;
         assert_eq!(listing(&output), [format!("{old}=old")]);
@@ -69,4 +73,111 @@ fn a_file_that_appears_after_the_decision_is_kept() -> Result {
 fn a_changed_staged_file_stops_the_commit_before_the_decision() {
     let mut output = output(&[]).file("_staging-test/1", "t");
     assert!(output.prepare("files").unwrap_err().to_string().contains("missing or changed"));
+}
+
+/// The job `id`, prepared to replace an output that holds `files`, with `parts` files of its own.
+fn prepared(id: &str, parts: usize, files: &Files) -> Result<Harness> {
+    let mut job = Harness::new(PLUGIN).fact("job-id", id).fact("overwrite", true);
+    job = job.fact("staging", format!("_staging-{id}"));
+    job.replace_files(files.clone());
+    let mut job = (0..parts).fold(job, |job, _| job.staged(id));
+    job.prepare("files").map(|()| job)
+}
+
+fn visible(files: &Files) -> Vec<&str> {
+    files.keys().map(String::as_str).filter(|path| !path.starts_with("_staging")).collect()
+}
+
+fn old_output() -> Files {
+    ["_SUCCESS", "part-00000-old.txt", "x/b.txt"].map(|path| (path.into(), Vec::new())).into()
+}
+
+/// More than any commit here makes.
+const CHANGES: usize = 14;
+
+#[test]
+fn a_commit_can_be_interrupted_again_and_again() -> Result {
+    for parts in [0, 2] {
+        let mut whole = prepared("a", parts, &old_output())?;
+        whole.interrupt_after(CHANGES - 1);
+        whole.commit("files")?;
+        assert_eq!(whole.files().len(), parts + 1);
+        for (first, second) in (0..CHANGES * CHANGES).map(|both| (both / CHANGES, both % CHANGES)) {
+            let mut job = prepared("a", parts, &old_output())?;
+            for changes in [first, second] {
+                job.interrupt_after(changes);
+                job.commit("files").ok();
+                let seen = visible(job.files());
+                let is_whole = seen == visible(&old_output()) || seen == visible(whole.files());
+                assert_eq!(seen.contains(&"_SUCCESS"), is_whole, "{first}, {second}: {seen:?}");
+            }
+            job.commit("files")?;
+            assert_eq!(job.files(), whole.files(), "after {first} and {second} changes");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn repeating_a_finished_commit_changes_nothing_even_for_a_moment() -> Result {
+    for changes in 0..CHANGES {
+        let mut job = prepared("a", 2, &old_output())?;
+        job.commit("files")?;
+        let mut job = job.file("x/b.txt", "made again since");
+        let before = job.files().clone();
+        job.interrupt_after(changes);
+        job.commit("files").ok();
+        assert_eq!(job.files(), &before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stale_repeat_leaves_a_later_jobs_output_alone() -> Result {
+    for (parts, later_parts) in [(2, 2), (0, 2), (2, 0), (0, 0)] {
+        for changes in 0..CHANGES {
+            let mut stale = prepared("a", parts, &old_output())?;
+            stale.interrupt_after(changes);
+            stale.commit("files").ok();
+            let had_published = stale.files().contains_key("part-00000-a.txt");
+            let mut later = prepared("b", later_parts, stale.files())?;
+            later.commit("files")?;
+
+            stale.replace_files(later.files().clone());
+            let repeat = stale.commit("files");
+            if later_parts > 0 || had_published {
+                assert!(repeat.is_err(), "its files are not there, so it cannot have succeeded");
+                assert_eq!(stale.files(), later.files(), "after {changes} changes");
+            } else {
+                // Nothing of either job is lost, so it is as if the later one had come first.
+                repeat?;
+                assert_eq!(visible(stale.files()).len(), parts + 1);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stale_repeat_does_not_mark_a_later_jobs_unfinished_commit() -> Result {
+    for changes in 0..CHANGES {
+        let mut stale = prepared("a", 2, &old_output())?;
+        stale.commit("files")?;
+        let mut later = prepared("b", 2, stale.files())?;
+        later.interrupt_after(changes);
+        later.commit("files").ok();
+        stale.replace_files(later.files().clone());
+        stale.commit("files").ok();
+        assert_eq!(stale.files(), later.files(), "after {changes} changes");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_commit_whose_staging_folder_was_deleted_fails_and_keeps_the_old_output() -> Result {
+    let mut job = prepared("a", 2, &old_output())?;
+    job.replace_files(old_output());
+    assert!(job.commit("files").unwrap_err().to_string().contains("is gone"));
+    assert_eq!(job.files(), &old_output());
+    Ok(())
 }
