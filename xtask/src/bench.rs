@@ -5,6 +5,7 @@ mod machine;
 mod measure;
 mod options;
 mod peers;
+mod resilience;
 mod table;
 mod workload;
 
@@ -64,7 +65,9 @@ pub(crate) fn run(project: &Project, options: &Options) -> Result<()> {
             machine::describe()?
         );
     }
-    outcome
+    outcome?;
+    let Some(binary) = &binary else { return Ok(()) };
+    options.trials.iter().try_for_each(|trial| resilience::run(&bench, binary, *trial))
 }
 
 impl<'a> Bench<'a> {

@@ -1,156 +1,169 @@
-//! An AM and two one-slot workers, each a process of its own.
+//! AMs on one store and their workers, each a process of its own.
+
+mod daemon;
+
+pub(crate) use daemon::Daemon;
 
 use crate::process::CommandExt;
+use crate::wait;
 use anyhow::{Context, Error, Result, anyhow, bail};
 use serde_json::Value;
-use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Host {
     pub(crate) name: &'static str,
     pub(crate) listen: SocketAddr,
 }
 
+impl Host {
+    /// A host for a [`Network`](crate::network::Network).
+    pub(crate) const fn numbered(name: &'static str, number: u8) -> Self {
+        let address = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, number), 7400);
+        Self { name, listen: SocketAddr::V4(address) }
+    }
+
+    /// Hosts that are free ports of this machine.
+    pub(crate) fn on_loopback(names: &[&'static str]) -> Result<Vec<Self>> {
+        // All stay bound until the end, so the ports differ.
+        let sockets = names.iter().map(|_| UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)));
+        let sockets = sockets.collect::<Result<Vec<_>, _>>()?;
+        let hosts = names.iter().zip(&sockets);
+        hosts.map(|(name, socket)| Ok(Self { name, listen: socket.local_addr()? })).collect()
+    }
+}
+
+pub(crate) struct Layout<'a> {
+    pub(crate) ams: &'a [Host],
+    pub(crate) workers: &'a [Host],
+    pub(crate) client: Host,
+    pub(crate) am_flags: &'a [&'a str],
+    pub(crate) worker_flags: &'a [&'a str],
+}
+
+impl<'a> Layout<'a> {
+    /// One-slot workers, default settings, and clients on the first AM's host.
+    pub(crate) fn plain(ams: &'a [Host], workers: &'a [Host]) -> Self {
+        Self { ams, workers, client: ams[0], am_flags: &[], worker_flags: &["--slots", "1"] }
+    }
+}
+
 /// Makes the command that runs `heddle` on a host.
-type Launcher<'a> = &'a dyn Fn(&Host) -> Command;
+pub(crate) type Launcher<'a> = &'a dyn Fn(&Host) -> Command;
 
 pub(crate) struct Cluster<'a> {
     launcher: Launcher<'a>,
-    am: Host,
-    identities: PathBuf,
-    daemons: Vec<Daemon>,
-}
-
-/// Killed when dropped.
-struct Daemon {
-    name: &'static str,
-    process: Child,
-    log: PathBuf,
+    client: Host,
+    am_addresses: String,
+    folder: PathBuf,
+    pub(crate) ams: Vec<Daemon>,
+    pub(crate) workers: Vec<Daemon>,
 }
 
 impl<'a> Cluster<'a> {
-    /// Returns once both workers have joined. All the cluster's files go into `folder`.
-    pub(crate) fn start(
-        folder: &Path,
-        am: Host,
-        workers: [Host; 2],
-        launcher: Launcher<'a>,
-    ) -> Result<Self> {
-        let identities = folder.join("identities");
-        launcher(&am).args(["cluster", "init"]).arg(&identities).read()?;
+    /// Returns once every worker has joined. All the cluster's files go into `folder`.
+    pub(crate) fn start(folder: &Path, layout: &Layout, launcher: Launcher<'a>) -> Result<Self> {
+        let addresses: Vec<_> = layout.ams.iter().map(|am| am.listen.to_string()).collect();
+        let mut cluster = Self {
+            launcher,
+            client: layout.client,
+            am_addresses: addresses.join(","),
+            folder: folder.to_owned(),
+            ams: Vec::new(),
+            workers: Vec::new(),
+        };
+        launcher(&layout.client).args(["cluster", "init"]).arg(folder.join("identities")).read()?;
 
-        let mut daemons = Vec::new();
-        for worker in &workers {
-            let mut command = launcher(worker);
-            command.args(["worker", "--slots", "1", "--am", &am.listen.to_string()]);
-            command.arg("--identity").arg(identities.join("worker.pem"));
-            command.arg("--dir").arg(folder.join(worker.name));
-            daemons.push(Daemon::start(worker, command, folder)?);
+        for am in layout.ams {
+            let mut command = cluster.serve(am, "am", layout.am_flags);
+            command.arg("--store").arg(cluster.store());
+            cluster.ams.push(Daemon::start(*am, command, folder)?);
         }
-        let mut command = launcher(&am);
-        command.arg("am").arg("--identity").arg(identities.join("am.pem"));
-        command.arg("--store").arg(folder.join(am.name));
-        daemons.push(Daemon::start(&am, command, folder)?);
-
-        let mut cluster = Self { launcher, am, identities, daemons };
-        cluster.await_workers(workers.len()).map_err(|error| cluster.explain(error))?;
+        for worker in layout.workers {
+            let mut command = cluster.serve(worker, "worker", layout.worker_flags);
+            command.args(["--am", &cluster.am_addresses]);
+            command.arg("--dir").arg(cluster.worker_folder(worker));
+            cluster.workers.push(Daemon::start(*worker, command, folder)?);
+        }
+        cluster.await_workers().map_err(|error| cluster.explain(error))?;
         Ok(cluster)
     }
 
-    /// A client command that runs on the AM's host.
+    pub(crate) fn store(&self) -> PathBuf {
+        self.folder.join("store")
+    }
+
+    pub(crate) fn worker_folder(&self, worker: &Host) -> PathBuf {
+        self.folder.join(worker.name)
+    }
+
+    /// A client command that is given every AM's address.
     pub(crate) fn client(&self, subcommand: &str) -> Command {
-        let mut command = (self.launcher)(&self.am);
-        command.args([subcommand, "--am", &self.am.listen.to_string()]);
-        command.arg("--identity").arg(self.identities.join("admin.pem"));
+        let mut command = (self.launcher)(&self.client);
+        command.args([subcommand, "--am", &self.am_addresses]);
+        command.arg("--identity").arg(self.folder.join("identities/admin.pem"));
         command
     }
 
     pub(crate) fn query(&self, subcommand: &str, arguments: &[&str]) -> Result<Value> {
-        let answer = self.client(subcommand).args(arguments).arg("--json").read()?;
+        let answer = self.client(subcommand).args(arguments).arg("--json").limited("30s").read()?;
         serde_json::from_str(&answer).with_context(|| format!("`{subcommand}` printed {answer:?}"))
     }
 
-    pub(crate) fn process_ids(&self) -> impl Iterator<Item = u32> {
-        self.daemons.iter().map(|daemon| daemon.process.id())
+    /// The live AM that says it leads. While a deposed one has yet to notice, there is no telling.
+    pub(crate) fn leader(&self) -> Option<Host> {
+        let mut claims = self.ams.iter().filter(|am| am.claims_to_lead());
+        claims.next().filter(|_| claims.next().is_none()).map(|am| am.host)
     }
 
-    /// Adds what the AM and the workers have logged.
+    pub(crate) fn daemons(&self) -> impl Iterator<Item = &Daemon> {
+        self.workers.iter().chain(&self.ams)
+    }
+
+    pub(crate) fn daemons_mut(&mut self) -> impl Iterator<Item = &mut Daemon> {
+        self.workers.iter_mut().chain(&mut self.ams)
+    }
+
+    pub(crate) fn daemon(&mut self, host: &Host) -> Result<&mut Daemon> {
+        let found = self.daemons_mut().find(|daemon| daemon.host == *host);
+        found.with_context(|| format!("nothing runs on {}", host.name))
+    }
+
+    pub(crate) fn process_ids(&self) -> impl Iterator<Item = u32> {
+        self.daemons().filter_map(Daemon::process_id)
+    }
+
+    /// Adds what the AMs and the workers have logged.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        anyhow!("{error:#}{}", self.daemons.iter().map(Daemon::logged).collect::<String>())
+        anyhow!("{error:#}{}", self.daemons().map(Daemon::logged).collect::<String>())
     }
 
     /// Sends each process SIGTERM, and requires a clean exit.
-    pub(crate) fn stop(mut self) -> Result<()> {
-        self.daemons.iter_mut().try_for_each(Daemon::stop)
+    pub(crate) fn stop(&mut self) -> Result<()> {
+        self.daemons_mut().try_for_each(Daemon::stop)
     }
 
-    fn await_workers(&mut self, count: usize) -> Result<()> {
-        wait_until("the workers to join", || {
-            for daemon in &mut self.daemons {
-                if let Some(status) = daemon.process.try_wait()? {
-                    bail!("{} ended with {status}", daemon.name);
+    fn serve(&self, host: &Host, role: &str, flags: &[&str]) -> Command {
+        let mut command = (self.launcher)(host);
+        command.args([role, "--listen", &host.listen.to_string()]).args(flags);
+        command.arg("--identity").arg(self.folder.join(format!("identities/{role}.pem")));
+        command
+    }
+
+    fn await_workers(&mut self) -> Result<()> {
+        wait::until("the workers to join", || {
+            for daemon in self.daemons_mut() {
+                if let Some(status) = daemon.reap()? {
+                    bail!("{} ended with {status}", daemon.host.name);
                 }
             }
-            // Until the AM listens, the query itself fails.
-            let workers = self.query("workers", &[]).unwrap_or_default();
-            Ok((workers.as_array().map(Vec::len) == Some(count)).then_some(()))
+            if self.leader().is_none() {
+                return Ok(None);
+            }
+            let workers = self.query("workers", &[])?;
+            Ok((workers.as_array().map(Vec::len) == Some(self.workers.len())).then_some(()))
         })
     }
-}
-
-impl Daemon {
-    fn start(host: &Host, mut command: Command, folder: &Path) -> Result<Self> {
-        let log = folder.join(format!("{}.log", host.name));
-        let file = File::create(&log)?;
-        command.args(["--listen", &host.listen.to_string()]);
-        let process =
-            command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).start()?;
-        Ok(Self { name: host.name, process, log })
-    }
-
-    fn logged(&self) -> String {
-        format!(
-            "\n--- {} logged:\n{}",
-            self.name,
-            fs::read_to_string(&self.log).unwrap_or_default()
-        )
-    }
-
-    fn stop(&mut self) -> Result<()> {
-        if self.process.try_wait()?.is_none() {
-            // SAFETY: `kill` touches no memory. The child has not been reaped, so the id is still its own.
-            unsafe { libc::kill(self.process.id().cast_signed(), libc::SIGTERM) };
-        }
-        let status =
-            wait_until(&format!("{} to stop", self.name), || Ok(self.process.try_wait()?))?;
-        if !status.success() {
-            bail!("{} ended with {status}{}", self.name, self.logged());
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-fn wait_until<T>(what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline {
-        if let Some(value) = poll()? {
-            return Ok(value);
-        }
-        std::thread::sleep(POLL_INTERVAL);
-    }
-    bail!("gave up waiting for {what} after {} s", PATIENCE.as_secs())
 }

@@ -1,6 +1,5 @@
 //! `cargo xtask e2e`: tests that need more than cargo can give them.
 
-mod network;
 mod shuffle;
 
 use crate::isolation::Isolation;
@@ -8,9 +7,6 @@ use crate::process::CommandExt;
 use crate::project::{Profile, Project};
 use crate::{files, step};
 use anyhow::Result;
-
-/// The argument with which xtask starts itself again inside private namespaces.
-pub(crate) const ISOLATED: &str = "--isolated";
 
 pub(crate) fn run(project: &Project) -> Result<()> {
     let isolation = Isolation::prepare(project)?;
@@ -20,8 +16,7 @@ pub(crate) fn run(project: &Project) -> Result<()> {
     let job = project.example(shuffle::EXAMPLE, None, &project.target.join("e2e/output"));
     project.command(heddle).arg("check").args(job).read()?;
 
-    let mut isolated = isolation.command(std::env::current_exe()?);
-    isolated.args(["e2e", ISOLATED]).env("CARGO_MANIFEST_DIR", project.root.join("xtask")).run()
+    isolation.task("e2e").run()
 }
 
 pub(crate) fn run_isolated(project: &Project) -> Result<()> {

@@ -18,6 +18,13 @@ pub(crate) fn recreate(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
 }
 
+/// Writes a file, and makes the folders above it.
+#[cfg(target_os = "linux")]
+pub(crate) fn write(file: &Path, text: &str) -> Result<()> {
+    (file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(file, text)))
+        .with_context(|| format!("cannot write {}", file.display()))
+}
+
 /// The text of a job's committed files, in name order.
 pub(crate) fn committed_text(folder: &Path) -> Result<String> {
     let entries =

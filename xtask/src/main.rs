@@ -3,17 +3,28 @@
 #[cfg(target_os = "linux")]
 mod bench;
 #[cfg(target_os = "linux")]
+mod chaos;
+#[cfg(target_os = "linux")]
 mod cluster;
 mod demo;
 #[cfg(target_os = "linux")]
 mod e2e;
 mod files;
 #[cfg(target_os = "linux")]
+mod flags;
+#[cfg(target_os = "linux")]
 mod isolation;
+#[cfg(target_os = "linux")]
+mod job;
 mod lint;
+#[cfg(target_os = "linux")]
+mod network;
 mod process;
 mod project;
+mod sim;
 mod test;
+#[cfg(target_os = "linux")]
+mod wait;
 
 use anyhow::Context;
 use project::Project;
@@ -27,6 +38,8 @@ usage: cargo xtask TASK
   test [ARG...]    run the host's and the guests' tests; each ARG goes to the test programs
   lint             check the format and lints of all Rust and Python code
   e2e              run the tests that need network namespaces (Linux)
+  sim [ARG...]     run the AM's simulator in release; see `cargo xtask sim --help`
+  chaos [OPTION]   run jobs under random faults (Linux); see `cargo xtask chaos --help`
   bench [OPTION]   time Heddle beside other engines (Linux); see `cargo xtask bench --help`";
 
 fn main() -> ExitCode {
@@ -39,11 +52,23 @@ fn main() -> ExitCode {
         ["setup"] => project().and_then(|project| setup(&project)),
         ["demo"] => project().and_then(|project| demo::run(&project)),
         ["test", ref rest @ ..] => project().and_then(|project| test::run(&project, rest)),
+        ["sim", ref rest @ ..] => project().and_then(|project| sim::run(&project, rest)),
         ["lint"] => project().and_then(|project| lint::run(&project)),
         #[cfg(target_os = "linux")]
         ["e2e"] => project().and_then(|project| e2e::run(&project)),
         #[cfg(target_os = "linux")]
-        ["e2e", e2e::ISOLATED] => project().and_then(|project| e2e::run_isolated(&project)),
+        ["e2e", isolation::ISOLATED] => project().and_then(|project| e2e::run_isolated(&project)),
+        #[cfg(target_os = "linux")]
+        ["chaos", "-h" | "--help"] => return help(chaos::USAGE),
+        #[cfg(target_os = "linux")]
+        ["chaos", isolation::ISOLATED, seed, heddle] => {
+            project().and_then(|project| chaos::run_isolated(&project, seed, heddle))
+        }
+        #[cfg(target_os = "linux")]
+        ["chaos", ref rest @ ..] => match chaos::Options::parse(rest) {
+            Ok(options) => project().and_then(|project| chaos::run(&project, &options)),
+            Err(problem) => return misuse(&problem.to_string(), chaos::USAGE),
+        },
         #[cfg(target_os = "linux")]
         ["bench", "-h" | "--help"] => return help(bench::USAGE),
         #[cfg(target_os = "linux")]

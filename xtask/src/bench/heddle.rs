@@ -4,10 +4,9 @@ use super::measure::{self, Sample};
 use super::table::Row;
 use super::workload::Input;
 use super::{Bench, machine};
-use crate::cluster::{Cluster, Host};
+use crate::cluster::{Cluster, Host, Layout};
 use crate::process::CommandExt;
 use anyhow::Result;
-use std::net::{Ipv4Addr, UdpSocket};
 use std::path::Path;
 use std::process::Command;
 
@@ -47,9 +46,10 @@ impl Heddle<'_> {
     /// Times `heddle submit`. CPU and memory are summed over it, the AM and the workers.
     fn cluster(&self) -> Result<Vec<Sample>> {
         let scratch = self.bench.fresh_scratch()?;
-        let [am, first, second] = loopback_hosts()?;
+        let hosts = Host::on_loopback(&["am", "worker-1", "worker-2"])?;
         let launcher = |_: &Host| self.command(&scratch);
-        let cluster = Cluster::start(&scratch, am, [first, second], &launcher)?;
+        let layout = Layout::plain(&hosts[..1], &hosts[1..]);
+        let mut cluster = Cluster::start(&scratch, &layout, &launcher)?;
         let submit = || {
             let mut command = cluster.client("submit");
             command.arg("--no-sync");
@@ -94,12 +94,4 @@ impl Heddle<'_> {
         command.env("TMPDIR", scratch);
         command
     }
-}
-
-fn loopback_hosts() -> Result<[Host; 3]> {
-    // All three stay bound until the end, so the ports differ.
-    let bind = || UdpSocket::bind((Ipv4Addr::LOCALHOST, 0));
-    let sockets = [bind()?, bind()?, bind()?];
-    let host = |name, index: usize| sockets[index].local_addr().map(|listen| Host { name, listen });
-    Ok([host("am", 0)?, host("worker-1", 1)?, host("worker-2", 2)?])
 }

@@ -1,6 +1,7 @@
 //! The command line of `cargo xtask bench`.
 
 use super::workload::{WORKLOADS, Workload};
+use crate::flags;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ pub(crate) const USAGE: &str = "\
 usage: cargo xtask bench [WORKLOAD...] [OPTION...]
 
 WORKLOAD is wordcount, sort, join or big-sort. The default is the first three.
+It can also be takeover or straggler, which time Heddle alone under a fault and ignore --scale.
 
   --runs N        timed runs of each engine, from 1 to 100 (default 3)
   --scale X       multiplies the size of the inputs, from 0.00001 to 100 (default 1)
@@ -17,8 +19,16 @@ WORKLOAD is wordcount, sort, join or big-sort. The default is the first three.
 
 Packages and data are kept in HEDDLE_BENCH_DIR, by default `bench` in the target directory.";
 
+/// A workload that times Heddle under a fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trial {
+    Takeover,
+    Straggler,
+}
+
 pub(crate) struct Options {
     pub(super) workloads: Vec<&'static Workload>,
+    pub(super) trials: Vec<Trial>,
     pub(super) runs: usize,
     pub(super) scale: f64,
     pub(super) with_peers: bool,
@@ -30,29 +40,21 @@ impl Options {
     pub(crate) fn parse(arguments: &[&str]) -> Result<Self> {
         let mut options = Self {
             workloads: Vec::new(),
+            trials: Vec::new(),
             runs: 3,
             scale: 1.0,
             with_peers: true,
             with_heddle: true,
             binary: None,
         };
-        let mut words = arguments.iter().flat_map(|argument| match argument.split_once('=') {
-            Some((flag, value)) if flag.starts_with("--") => vec![flag, value],
-            _ => vec![*argument],
-        });
+        let mut words = flags::words(arguments);
         while let Some(word) = words.next() {
             let mut value = || words.next().with_context(|| format!("{word} needs a value"));
             match word {
-                "--runs" => {
-                    options.runs = (value()?.parse().ok())
-                        .filter(|runs| (1..=100).contains(runs))
-                        .context("--runs takes a whole number from 1 to 100")?;
-                }
-                "--scale" => {
-                    options.scale = (value()?.parse().ok())
-                        .filter(|scale| (0.00001..=100.0).contains(scale))
-                        .context("--scale takes a number from 0.00001 to 100")?;
-                }
+                "--runs" => options.runs = flags::number(word, value()?, 1..=100)?,
+                "--scale" => options.scale = flags::number(word, value()?, 0.00001..=100.0)?,
+                "takeover" => options.trials.push(Trial::Takeover),
+                "straggler" => options.trials.push(Trial::Straggler),
                 "--no-peers" => options.with_peers = false,
                 "--only-peers" => options.with_heddle = false,
                 "--heddle" => options.binary = Some(std::path::absolute(value()?)?),
@@ -66,7 +68,11 @@ impl Options {
             options.with_peers || options.with_heddle,
             "--no-peers and --only-peers leave nothing to run"
         );
-        if options.workloads.is_empty() {
+        ensure!(
+            options.with_heddle || options.trials.is_empty(),
+            "no peer runs takeover or straggler; leave out --only-peers"
+        );
+        if options.workloads.is_empty() && options.trials.is_empty() {
             options.workloads.extend(WORKLOADS.iter().filter(|workload| workload.is_comparison()));
         }
         Ok(options)
@@ -93,12 +99,19 @@ mod tests {
     }
 
     #[test]
+    fn a_trial_runs_without_the_default_workloads() {
+        let options = parse("straggler").unwrap();
+        assert_eq!((names(&options), &options.trials[..]), (vec![], &[Trial::Straggler][..]));
+    }
+
+    #[test]
     fn a_bad_argument_is_named() {
         for (line, named) in [
             ("--runs 0", "--runs"),
             ("--runs", "--runs"),
             ("--scale NaN", "--scale"),
             ("srot", "srot"),
+            ("takeover --only-peers", "--only-peers"),
             ("--no-peers --only-peers", "nothing to run"),
         ] {
             assert!(parse(line).err().unwrap().to_string().contains(named), "{line}");

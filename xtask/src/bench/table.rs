@@ -32,10 +32,8 @@ impl Row {
         Ok(Self { engine, is_baseline: false, samples })
     }
 
-    fn sorted(&self, figure: fn(&Sample) -> f64) -> Vec<f64> {
-        let mut figures: Vec<_> = self.samples.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures
+    fn spread(&self, figure: fn(&Sample) -> f64) -> (f64, f64, f64) {
+        spread(&self.samples.iter().map(figure).collect::<Vec<_>>())
     }
 }
 
@@ -45,9 +43,8 @@ pub(super) fn lines(workload: &str, rows: &[Row]) -> Vec<String> {
     let best_baseline = baselines.map(|sample| sample.wall_s).reduce(f64::min);
     (rows.iter())
         .map(|row| {
-            let walls = row.sorted(|sample| sample.wall_s);
-            let (wall, fastest, slowest) = (median(&walls), walls[0], walls[walls.len() - 1]);
-            let cpu = median(&row.sorted(|sample| sample.cpu_s));
+            let (wall, fastest, slowest) = row.spread(|sample| sample.wall_s);
+            let (cpu, ..) = row.spread(|sample| sample.cpu_s);
             let rss_kib = row.samples.iter().map(|sample| sample.peak_rss_kib).max();
             let rss_mib = rss_kib.unwrap_or(0).div_ceil(1024);
             let speed_up = best_baseline.map_or(String::new(), |best| format!("{:.2}x", best / wall));
@@ -59,8 +56,12 @@ pub(super) fn lines(workload: &str, rows: &[Row]) -> Vec<String> {
         .collect()
 }
 
-fn median(sorted: &[f64]) -> f64 {
-    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+/// The median, the least and the most of one or more figures.
+pub(super) fn spread(figures: &[f64]) -> (f64, f64, f64) {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let last = sorted.len() - 1;
+    (f64::midpoint(sorted[last / 2], sorted[sorted.len() / 2]), sorted[0], sorted[last])
 }
 
 #[cfg(test)]

@@ -1,27 +1,22 @@
 //! Sorts on an AM and two workers that each have a network namespace.
 
-use super::network::Network;
-use crate::cluster::{Cluster, Host};
+use crate::cluster::{Cluster, Host, Layout};
 use crate::files;
+use crate::network::Network;
 use crate::process::CommandExt;
 use crate::project::{Profile, Project};
 use anyhow::{Result, ensure};
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::Path;
 
 pub(super) const EXAMPLE: &str = "sort";
 
-const AM: Host = host("am", 1);
-const WORKERS: [Host; 2] = [host("worker-1", 2), host("worker-2", 3)];
+const AM: Host = Host::numbered("am", 1);
+const WORKERS: [Host; 2] = [Host::numbered("worker-1", 2), Host::numbered("worker-2", 3)];
 const FILES: usize = 8;
 const LINES_PER_FILE: usize = 50_000;
 /// So that a job that hangs fails the test.
 const JOB_TIMEOUT: &str = "5m";
-
-const fn host(name: &'static str, number: u8) -> Host {
-    Host { name, listen: SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, number), 7400)) }
-}
 
 pub(super) fn crosses_the_network(project: &Project, scratch: &Path) -> Result<()> {
     let (input, output) = (scratch.join("input"), scratch.join("output"));
@@ -30,23 +25,12 @@ pub(super) fn crosses_the_network(project: &Project, scratch: &Path) -> Result<(
     let expected = lines.concat();
 
     let network = Network::create(&[AM, WORKERS[0], WORKERS[1]])?;
-    let launcher = |host: &Host| {
-        let (ip, arguments) = network.launcher(host);
-        let mut command = project.command(ip);
-        command.args(arguments).arg(project.heddle(Profile::Dev));
-        command
-    };
-    let cluster = Cluster::start(scratch, AM, WORKERS, &launcher)?;
+    let launcher = |host: &Host| network.command(project, host, &project.heddle(Profile::Dev));
+    let mut cluster = Cluster::start(scratch, &Layout::plain(&[AM], &WORKERS), &launcher)?;
     let job = project.example(EXAMPLE, Some(&input), &output);
     let id = cluster.client("submit").args(job).arg("--detach").read()?;
-    let wait = cluster.client("wait");
-    let mut limited = project.command("timeout");
-    limited
-        .args(["--foreground", JOB_TIMEOUT])
-        .arg(wait.get_program())
-        .args(wait.get_args())
-        .arg(&id);
-    limited.read().map_err(|error| cluster.explain(error))?;
+    let mut wait = cluster.client("wait").arg(&id).limited(JOB_TIMEOUT);
+    wait.read().map_err(|error| cluster.explain(error))?;
 
     let status = cluster.query("status", &[&id])?;
     ensure!(status["state"] == "succeeded", "the job did not succeed: {status:#}");
