@@ -1,10 +1,11 @@
-//! Drives the `initializer` and `committer` interfaces, one fresh instance for each call.
+//! Drives the `initializer`, `manager` and `committer` interfaces, in a fresh instance for each call.
 
 use crate::imports::splits::Tasks;
+use crate::imports::vertex::Managed;
 use crate::instance::Instance;
 use crate::state::{Context, State};
-use crate::{Plugin, StagedFile, Storage};
-use heddle_proto::control::TaskInput;
+use crate::{Event, Plugin, Source, StagedFile, Storage, TaskCounts};
+use heddle_proto::control::{ManagerOrders, TaskInput};
 use heddle_proto::{Code, Failure, limits};
 
 #[derive(Clone, Copy)]
@@ -22,14 +23,36 @@ impl Plugin {
         offer: &str,
         context: Context,
         storage: Option<Box<dyn Storage>>,
+        events: Vec<Event>,
     ) -> Result<Vec<TaskInput>, Failure> {
         let initialize = self.export("initializer", "initialize")?;
         let mut state = State::new(context);
         state.storage = storage;
+        state.received = events;
         state.tasks = Some(Tasks::default());
         let mut instance = Instance::new(self, state).await?;
         instance.try_call::<_, ()>(&initialize, (offer,)).await?;
         Ok(instance.state().tasks.take().unwrap_or_default().inputs)
+    }
+
+    pub async fn manage(
+        &self,
+        offer: &str,
+        context: Context,
+        sources: Vec<Source>,
+        tasks: TaskCounts,
+        kept: &[u8],
+    ) -> Result<ManagerOrders, Failure> {
+        let manage = self.export("manager", "manage")?;
+        let mut state = State::new(context);
+        state.managed = Some(Managed { sources, tasks, orders: ManagerOrders::default() });
+        let mut instance = Instance::new(self, state).await?;
+        let kept: Vec<u8> = instance.try_call(&manage, (offer, kept)).await?;
+        if kept.len() > limits::MANAGER_STATE_BYTES {
+            return Err(Failure::new(Code::LIMIT, "the manager's state is over 1 MiB").fatal());
+        }
+        let orders = instance.state().managed.take().map(|managed| managed.orders);
+        Ok(ManagerOrders { state: kept, ..orders.unwrap_or_default() })
     }
 
     /// Returns what `prepare` did, or nothing for the other steps.

@@ -1,9 +1,11 @@
 //! Everything that a guest can call.
 
+pub(crate) mod events;
 mod host;
 pub(crate) mod splits;
 pub(crate) mod storage;
 pub(crate) mod task;
+pub(crate) mod vertex;
 
 use crate::plugin::interface;
 use crate::state::State;
@@ -21,6 +23,8 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     task::define(linker.instance(&interface("task"))?)?;
     storage::define(linker.instance(&interface("storage"))?)?;
     splits::define(linker.instance(&interface("splits"))?)?;
+    events::define(linker.instance(&interface("events"))?)?;
+    vertex::define(linker.instance(&interface("vertex"))?)?;
     Ok(linker)
 }
 

@@ -23,7 +23,7 @@ pub use log::LogSink;
 pub use plugin::Plugin;
 pub use processor::Processor;
 pub use state::{Context, SideFiles};
-pub use wire::{Entry, Offer, Port, StagedFile};
+pub use wire::{Entry, Event, Offer, Port, Source, StagedFile, TaskCounts};
 
 use cache::Cache;
 use heddle_proto::{BlobHash, Code, Failure};

@@ -52,6 +52,10 @@ impl<H: TaskHost> Processor<H> {
         &self.instance.state().counters
     }
 
+    pub fn take_events(&mut self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.instance.state().sent.payloads)
+    }
+
     pub async fn process(&mut self, input: u32, records: Batch<'_>) -> Result<(), Failure> {
         let records = LentBatch { keys: records.keys().into(), values: records.values().into() };
         self.instance.try_call(&self.process, (input, records)).await

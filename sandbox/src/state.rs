@@ -1,8 +1,10 @@
 //! What the host keeps for one instance.
 
+use crate::imports::events::Sent;
 use crate::imports::splits::Tasks;
+use crate::imports::vertex::Managed;
 use crate::log::{Log, LogSink, Printed};
-use crate::{Storage, TaskHost};
+use crate::{Event, Storage, TaskHost};
 use heddle_proto::plan::GuestLimits;
 use heddle_proto::status::Level;
 use heddle_proto::units::format_size;
@@ -36,6 +38,8 @@ pub(crate) struct State {
     pub context: Context,
     pub log: Arc<Log>,
     pub counters: BTreeMap<String, i64>,
+    pub sent: Sent,
+    pub received: Vec<Event>,
     pub panic: Option<String>,
     pub fatal: bool,
     /// Time that the host spent working for the guest, which no timeout counts.
@@ -44,6 +48,7 @@ pub(crate) struct State {
     pub task: Option<Box<dyn TaskHost>>,
     pub storage: Option<Box<dyn Storage>>,
     pub tasks: Option<Tasks>,
+    pub managed: Option<Managed>,
     memory_bytes: u64,
     wasi: WasiCtx,
     resources: ResourceTable,
@@ -66,12 +71,15 @@ impl State {
             context,
             log,
             counters: BTreeMap::new(),
+            sent: Sent::default(),
+            received: Vec::new(),
             panic: None,
             fatal: false,
             excused_us: Arc::default(),
             task: None,
             storage: None,
             tasks: None,
+            managed: None,
             memory_bytes: 0,
             wasi,
             resources,

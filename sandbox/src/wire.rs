@@ -48,6 +48,36 @@ pub struct StagedFile {
     pub records: u64,
 }
 
+/// What a task sent to an initializer.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct Event {
+    pub vertex: String,
+    pub task: u32,
+    pub payload: Vec<u8>,
+}
+
+/// One edge into a managed vertex.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct Source {
+    pub name: String,
+    pub route: String,
+    pub tasks: u32,
+    pub succeeded: u32,
+    pub bytes: u64,
+}
+
+/// A managed vertex's own tasks.
+#[derive(Clone, Copy, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct TaskCounts {
+    pub parallelism: u32,
+    pub resizable: bool,
+    pub released: u32,
+    pub succeeded: u32,
+}
+
 #[derive(ComponentType, Lower)]
 #[component(record)]
 pub(crate) struct HostColumn<Data, Ends> {

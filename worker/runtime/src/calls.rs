@@ -1,8 +1,9 @@
-//! Runs initializers and committers for the AM, each on a thread of its own since storage blocks.
+//! Runs initializers, managers and committers for the AM, each on a thread of its own since storage blocks.
 
 mod commit;
 mod folder;
 mod initialize;
+mod manage;
 
 use crate::job::Job;
 use heddle_proto::control::{Call, CallOutput, FromWorker};
@@ -27,8 +28,14 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
 async fn run(job: &Arc<Job>, call: &Call) -> Result<CallOutput, Failure> {
     let done = |()| CallOutput::Done;
     match call {
-        Call::Initialize { vertex, slots } => {
-            initialize::run(job, *vertex, *slots).await.map(CallOutput::Tasks)
+        Call::Initialize { vertex, slots, events } => {
+            initialize::run(job, *vertex, *slots, events).await.map(CallOutput::Tasks)
+        }
+        Call::Manage { vertex, view } => {
+            manage::run(job, *vertex, view).await.map(CallOutput::Managed)
+        }
+        Call::Recover { output, files } => {
+            commit::missing(job, *output, files).map(CallOutput::Missing)
         }
         Call::Setup(output) => commit::setup(job, *output).await.map(done),
         Call::Prepare { output, files } => {

@@ -1,14 +1,13 @@
-//! What a worker holds for one job, from `OpenJob` to `CloseJob`.
+//! What a worker holds for one job, from `OpenJob` until `CloseJob` or the end of the session.
 
 use crate::session::Session;
 use crate::shuffle::Locations;
 use crate::task::AttemptHandle;
 use crate::{Node, blobs};
-use heddle_data::shuffle::EdgeOutput;
 use heddle_proto::control::FromWorker;
-use heddle_proto::plan::{EdgeId, JobPlan, PluginUse};
+use heddle_proto::plan::{JobPlan, PluginUse};
 use heddle_proto::status::LogLine;
-use heddle_proto::{AttemptId, CallId, Code, Failure, Fence, JobId};
+use heddle_proto::{AttemptId, CallId, Failure, Fence, JobId};
 use heddle_sandbox::{Context, Plugin};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -27,22 +26,20 @@ pub(crate) struct Job {
     pub attempts: Mutex<HashMap<AttemptId, AttemptHandle>>,
     pub calls: Mutex<HashMap<CallId, CancellationToken>>,
     pub locations: Locations,
-    outputs: Mutex<HashMap<EdgeId, HashMap<AttemptId, Arc<EdgeOutput>>>>,
     side_files: OnceCell<blobs::Downloaded>,
 }
 
 impl Job {
     pub(crate) fn new(session: Arc<Session>, id: JobId, fence: Fence, plan: Arc<JobPlan>) -> Self {
         Self {
+            closed: session.ended.child_token(),
             session,
             id,
             fence,
             plan,
-            closed: CancellationToken::new(),
             attempts: Mutex::default(),
             calls: Mutex::default(),
             locations: Locations::default(),
-            outputs: Mutex::default(),
             side_files: OnceCell::new(),
         }
     }
@@ -51,13 +48,8 @@ impl Job {
         &self.session.node
     }
 
-    pub(crate) fn close(&self) {
-        self.closed.cancel();
-        self.discard(std::mem::take(&mut *self.outputs.lock()));
-    }
-
     pub(crate) fn tell_am(&self, message: FromWorker) {
-        if !self.closed.is_cancelled() {
+        if self.session.is_current() && !self.closed.is_cancelled() {
             self.session.outbox.post(message);
         }
     }
@@ -73,24 +65,6 @@ impl Job {
     /// The folder, below each output's, where attempts write.
     pub(crate) fn staging(&self) -> String {
         format!("_staging-{}", self.id)
-    }
-
-    pub(crate) fn keep_output(&self, edge: EdgeId, attempt: AttemptId, output: EdgeOutput) {
-        self.outputs.lock().entry(edge).or_default().insert(attempt, Arc::new(output));
-    }
-
-    pub(crate) fn output(&self, edge: EdgeId, of: AttemptId) -> Result<Arc<EdgeOutput>, Failure> {
-        let kept = self.outputs.lock().get(&edge).and_then(|outputs| outputs.get(&of).cloned());
-        kept.ok_or_else(|| Failure::new(Code::SHUFFLE, "the worker no longer has the shuffle data"))
-    }
-
-    pub(crate) fn release(&self, edge: EdgeId) {
-        self.discard(self.outputs.lock().remove(&edge));
-    }
-
-    /// Freeing gigabytes takes too long for a network thread.
-    fn discard(&self, data: impl Send + 'static) {
-        self.node().compute.spawn_blocking(move || drop(data));
     }
 
     /// Gets a plugin ready to run. `source` marks its lines in the job's log.
@@ -109,6 +83,7 @@ impl Job {
         let download = || blobs::download(am, &self.plan.side_files, node.scratch.path());
         let side_files = self.side_files.get_or_try_init(download).await?.paths.clone();
         facts.extend([("job-id", self.id.to_string()), ("job-name", self.plan.name.clone())]);
+        facts.push(("memory", plugin.limits.memory_bytes.to_string()));
         let job = self.clone();
         let log = Arc::new(move |level, message: &str| {
             let at_ms =

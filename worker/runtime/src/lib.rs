@@ -6,6 +6,8 @@
 mod blobs;
 mod calls;
 mod job;
+mod joining;
+mod lease;
 pub mod mailbox;
 mod outbox;
 mod scratch;
@@ -16,11 +18,9 @@ mod task;
 use heddle_data::shuffle::Buffers;
 use heddle_net::{Endpoint, Identity, Role};
 use heddle_proto::units::format_size;
-use heddle_proto::{Code, Failure, JobId};
+use heddle_proto::{Code, Failure};
 use heddle_sandbox::Sandbox;
-use parking_lot::Mutex;
 use scratch::Scratch;
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ const CALL_THREADS: usize = 32;
 
 pub struct WorkerConfig {
     pub identity: Identity,
-    /// Tried in turn, as `HOST:PORT`.
+    /// All are tried at once, as `HOST:PORT`.
     pub ams: Vec<String>,
     pub listen: SocketAddr,
     /// Where other workers reach this one, as `HOST` or `HOST:PORT`.
@@ -52,8 +52,7 @@ pub struct WorkerConfig {
 pub struct Worker {
     node: Arc<Node>,
     standing: watch::Receiver<Standing>,
-    stopping: CancellationToken,
-    compute: Mutex<Option<Runtime>>,
+    compute: Option<Runtime>,
 }
 
 /// What outlives any one registration with an AM.
@@ -65,7 +64,11 @@ struct Node {
     scratch: Scratch,
     network: Handle,
     compute: Handle,
-    jobs: Mutex<HashMap<JobId, Arc<job::Job>>>,
+    held: shuffle::Held,
+    /// Tells a later AM that this is the same process, with the same data.
+    instance: u64,
+    /// The parent of every session's token.
+    stopping: CancellationToken,
 }
 
 #[derive(Clone)]
@@ -91,6 +94,10 @@ impl Worker {
         config.check()?;
         let scratch = Scratch::create(&config.dir)?;
         let endpoint = Endpoint::listen(&config.identity, config.listen)?;
+        let cannot_start =
+            |cause: String| Failure::new(Code::INTERNAL, format!("cannot start: {cause}"));
+        let instance = getrandom::u64().map_err(|error| cannot_start(error.to_string()))?;
+        let stopping = CancellationToken::new();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let compute = tokio::runtime::Builder::new_multi_thread()
             // More threads than cores, since tasks block on files.
@@ -99,7 +106,7 @@ impl Worker {
             .thread_name("heddle-task")
             .enable_all()
             .build()
-            .map_err(|error| Failure::new(Code::INTERNAL, format!("cannot start: {error}")))?;
+            .map_err(|error| cannot_start(error.to_string()))?;
         let node = Arc::new(Node {
             buffers: Buffers::new(scratch.path().into(), config.buffer_bytes, config.slots),
             config,
@@ -108,14 +115,15 @@ impl Worker {
             scratch,
             network: Handle::current(),
             compute: compute.handle().clone(),
-            jobs: Mutex::default(),
+            held: shuffle::Held::new(compute.handle().clone()),
+            instance,
+            stopping: stopping.clone(),
         });
         let (report, standing) = watch::channel(Standing::Joining);
-        let stopping = CancellationToken::new();
-        let joining = session::keep_joined(node.clone(), report);
+        let joining = joining::keep_joined(node.clone(), report);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(joining));
-        tokio::spawn(stopping.clone().run_until_cancelled_owned(shuffle::serve(node.clone())));
-        Ok(Self { node, standing, stopping, compute: Mutex::new(Some(compute)) })
+        tokio::spawn(stopping.run_until_cancelled_owned(shuffle::serve(node.clone())));
+        Ok(Self { node, standing, compute: Some(compute) })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -137,11 +145,10 @@ impl Worker {
     }
 
     /// Drops all work and removes the worker's files. The AM runs the work elsewhere.
-    pub async fn stop(self) {
-        self.stopping.cancel();
-        self.node.close_jobs();
+    pub async fn stop(mut self) {
+        self.node.stopping.cancel();
         self.node.endpoint.close().await;
-        let (compute, node) = (self.compute.lock().take(), self.node.clone());
+        let (compute, node) = (self.compute.take(), self.node.clone());
         let cleaning = tokio::task::spawn_blocking(move || {
             if let Some(compute) = compute {
                 compute.shutdown_timeout(Duration::from_secs(10));
@@ -168,9 +175,8 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.stopping.cancel();
-        self.node.close_jobs();
-        if let Some(compute) = self.compute.get_mut().take() {
+        self.node.stopping.cancel();
+        if let Some(compute) = self.compute.take() {
             compute.shutdown_background();
         }
     }
@@ -195,17 +201,6 @@ impl WorkerConfig {
             return Ok(());
         };
         Err(Failure::new(Code::LIMIT, problem))
-    }
-}
-
-impl Node {
-    fn job(&self, id: JobId) -> Option<Arc<job::Job>> {
-        self.jobs.lock().get(&id).cloned()
-    }
-
-    fn close_jobs(&self) {
-        let jobs = std::mem::take(&mut *self.jobs.lock());
-        jobs.into_values().for_each(|job| job.close());
     }
 }
 

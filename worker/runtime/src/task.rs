@@ -4,15 +4,14 @@ mod edge;
 mod feed;
 mod outputs;
 mod ports;
+mod reporter;
 mod sorted;
 mod source;
 
 use crate::job::Job;
 use crate::mailbox::{self, Postbox, Priority};
 use feed::Feeds;
-use heddle_proto::control::{
-    CommitAnswer, FromWorker, Launch, Outcome, Produced, Progress, Report,
-};
+use heddle_proto::control::{CommitAnswer, FromWorker, Launch, Outcome, Produced, Report};
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Failure};
 use heddle_sandbox::Processor;
@@ -49,6 +48,7 @@ struct Attempt {
     handle: AttemptHandle,
     guest: Processor<Ports>,
     feeds: Feeds,
+    asking_to_commit: bool,
     answer: Option<CommitAnswer>,
 }
 
@@ -126,7 +126,15 @@ async fn run(
     let ports = Ports::new(job, &launch);
     let guest = Processor::open(&plugin, &vertex.processor.offer, context, ports).await?;
     let feeds = Feeds::new(job, &launch);
-    let mut attempt = Attempt { job: job.clone(), id, handle, guest, feeds, answer: None };
+    let mut attempt = Attempt {
+        job: job.clone(),
+        id,
+        handle,
+        guest,
+        feeds,
+        asking_to_commit: false,
+        answer: None,
+    };
 
     mailbox.run(&mut attempt).await?;
     attempt.guest.close().await?;
@@ -137,11 +145,12 @@ async fn run(
     mailbox.drain(&mut attempt).await?;
     let metrics = attempt.metrics(&mailbox);
     let (edges, staged) = attempt.guest.host().outputs.publish(finished, job, id);
-    Ok(Produced { metrics, edges, staged })
+    Ok(Produced { metrics, edges, staged, events: attempt.guest.take_events() })
 }
 
 impl Attempt {
     async fn win_commit(&mut self, mailbox: &mut Mailbox) -> Result<(), Stop> {
+        self.asking_to_commit = true;
         loop {
             self.job.tell_am(FromWorker::MayCommit(self.id));
             while self.answer.is_none() {
@@ -171,6 +180,7 @@ impl mailbox::Task for Attempt {
     type Error = Stop;
 
     async fn input(&mut self, mailbox: &mut Mailbox) -> Result<(), Stop> {
+        self.guest.host().reporter.step();
         self.feeds.step(&mut self.guest, mailbox).await
     }
 
@@ -179,10 +189,11 @@ impl mailbox::Task for Attempt {
             Mail::CommitAnswer(answer) => self.answer = Some(answer),
             Mail::ReportProgress => {
                 self.handle.progress_asked.store(false, Relaxed);
-                let fraction = self.feeds.fraction(self.guest.host());
-                let progress =
-                    vec![(self.id, Progress { fraction, metrics: self.metrics(mailbox) })];
-                self.job.tell_am(FromWorker::Report(Report { progress, ended: Vec::new() }));
+                let metrics = self.metrics(mailbox);
+                let ports = self.guest.host();
+                let could_wait = self.asking_to_commit || ports.unlocated.load(Relaxed);
+                let fraction = self.feeds.fraction(ports);
+                ports.reporter.report(fraction, metrics, could_wait);
             }
         }
         Ok(())

@@ -37,13 +37,14 @@ pub(super) fn index_key(key: &[u8]) -> &[u8] {
 impl EdgeOutput {
     /// The blocks of each run that has any for this part.
     pub fn runs(&self, part: &Part) -> Vec<Vec<Block>> {
-        let partition = match part {
-            Part::Partition(partition) => *partition,
-            Part::Keys(_) => 0,
+        let partitions = match part {
+            Part::Partitions(partitions) => partitions.clone(),
+            Part::Keys(_) => 0..1,
         };
-        let start = self.index.partition_point(|entry| entry.partition < partition);
-        let end = self.index.partition_point(|entry| entry.partition <= partition);
-        let runs = self.index[start..end].chunk_by(|a, b| a.run == b.run).map(|mut run| {
+        let start = self.index.partition_point(|entry| entry.partition < partitions.start);
+        let end = self.index.partition_point(|entry| entry.partition < partitions.end);
+        let same_run = |a: &Indexed, b: &Indexed| (a.partition, a.run) == (b.partition, b.run);
+        let runs = self.index[start..end.max(start)].chunk_by(same_run).map(|mut run| {
             if let Part::Keys(keys) = part {
                 if let Some(end) = &keys.end {
                     run = &run[..run.partition_point(|entry| *entry.first_key < **end)];

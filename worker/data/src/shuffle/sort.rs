@@ -4,7 +4,7 @@
 //! sorted is one number for each: its partition (24 bits), its key's prefix (72) and its offset (32).
 
 use super::prefix::{is_cut, prefix};
-use heddle_proto::batch::{Batch, BatchBuf, append_span};
+use heddle_proto::batch::{BatchBuf, append_span};
 use std::ops::Range;
 
 const PREFIX_BYTES: usize = 8;
@@ -37,15 +37,18 @@ impl SortBuffer {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, partition: u32, records: &Batch<'_>, index: usize) {
-        let (keys, values) = (records.keys(), records.values());
-        let (key, value) = (keys.span(index), values.span(index));
-        let start = prefix::<PREFIX_BYTES>(keys.data(), key.clone());
+    pub(super) fn push(
+        &mut self,
+        partition: u32,
+        (keys, key): (&[u8], Range<usize>),
+        (values, value): (&[u8], Range<usize>),
+    ) {
+        let start = prefix::<PREFIX_BYTES>(keys, key.clone());
         self.entries.push(entry(partition, start, self.arena.len() as u32));
-        self.arena
-            .extend_from_slice(&((value.len() as u64) << 32 | key.len() as u64).to_le_bytes());
-        append_span(&mut self.arena, keys.data(), key);
-        append_span(&mut self.arena, values.data(), value);
+        let lengths = (value.len() as u64) << 32 | key.len() as u64;
+        self.arena.extend_from_slice(&lengths.to_le_bytes());
+        append_span(&mut self.arena, keys, key);
+        append_span(&mut self.arena, values, value);
     }
 
     pub(super) fn sort(&mut self) {

@@ -38,6 +38,7 @@ pub struct EdgeWriter {
     runs: u32,
     sampler: Sampler,
     bytes: u64,
+    checksum: u64,
 }
 
 impl EdgeWriter {
@@ -52,12 +53,18 @@ impl EdgeWriter {
             runs: 0,
             sampler: Sampler::new(settings.samples),
             bytes: 0,
+            checksum: 0,
         }
     }
 
     /// The bytes of keys and values written so far.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Covers the records written so far and their partitions, whatever their order or batches.
+    pub fn checksum(&self) -> u64 {
+        self.checksum
     }
 
     /// `chosen` names each record's partition, on an edge that the plugin routes.
@@ -77,15 +84,15 @@ impl EdgeWriter {
         self.bytes += records.bytes() as u64;
         let count = self.settings.partitions;
         match (self.settings.route, chosen) {
-            _ if count == 1 => self.route(&records, spool, |_| 0),
-            (_, Some(chosen)) => self.route(&records, spool, |index| chosen[index]),
-            (Route::Hash, None) => self.route(&records, spool, |index| {
-                ((u128::from(xxh3_64(records.keys().cell(index))) * u128::from(count)) >> 64) as u32
+            (_, Some(chosen)) => self.route(&records, spool, |index, _| chosen[index]),
+            (Route::Hash, None) => self.route(&records, spool, |_, key_hash| {
+                ((u128::from(key_hash) * u128::from(count)) >> 64) as u32
             }),
+            _ if count == 1 => self.route(&records, spool, |_, _| 0),
             (_, None) => {
                 let first = self.next_in_turn;
                 self.next_in_turn = (first + records.len() as u32) % count;
-                self.route(&records, spool, |index| (first + index as u32) % count)
+                self.route(&records, spool, |index, _| (first + index as u32) % count)
             }
         }
     }
@@ -135,6 +142,7 @@ impl EdgeWriter {
 
     fn start(&mut self, encodings: Encodings) {
         self.output.encodings = Some(encodings);
+        self.checksum = xxh3_64(&[encodings.0 as u8, encodings.1 as u8]);
         let partitions = self.settings.partitions as usize;
         let room = (self.settings.memory_bytes / BLOCK_BYTES).min(OPEN_BLOCKS);
         if !self.settings.sorted && partitions <= room {
@@ -146,24 +154,25 @@ impl EdgeWriter {
         &mut self,
         records: &Batch<'_>,
         spool: &mut Spool,
-        partition_of: impl Fn(usize) -> u32,
+        partition_of: impl Fn(usize, u64) -> u32,
     ) -> Result<(), Failure> {
-        if self.open.is_empty() {
-            for index in 0..records.len() {
-                self.buffer.push(partition_of(index), records, index);
+        let (keys, values) = (records.keys(), records.values());
+        for index in 0..records.len() {
+            let (key, value) = (keys.span(index), values.span(index));
+            let key_hash = xxh3_64(&keys.data()[key.clone()]);
+            let partition = partition_of(index, key_hash);
+            let record_hash = mix(key_hash, xxh3_64(&values.data()[value.clone()]), partition);
+            self.checksum = self.checksum.wrapping_add(record_hash);
+            if let Some(block) = self.open.get_mut(partition as usize) {
+                block.push_from((keys.data(), key), (values.data(), value));
+                if block.size() >= BLOCK_BYTES {
+                    self.write_open_block(partition as usize, spool)?;
+                }
+            } else {
+                self.buffer.push(partition, (keys.data(), key), (values.data(), value));
                 if self.buffer.size() >= self.settings.memory_bytes {
                     self.write_run(spool)?;
                 }
-            }
-            return Ok(());
-        }
-        let (keys, values) = (records.keys(), records.values());
-        for index in 0..records.len() {
-            let partition = partition_of(index) as usize;
-            let block = &mut self.open[partition];
-            block.push_from((keys.data(), keys.span(index)), (values.data(), values.span(index)));
-            if block.size() >= BLOCK_BYTES {
-                self.write_open_block(partition, spool)?;
             }
         }
         Ok(())
@@ -205,4 +214,13 @@ impl EdgeWriter {
         self.buffer.clear();
         Ok(())
     }
+}
+
+/// Not linear in any argument, so records that swap values or partitions change the sum.
+#[inline(always)]
+fn mix(key_hash: u64, value_hash: u64, partition: u32) -> u64 {
+    const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let placed = key_hash ^ SPREAD.wrapping_mul(u64::from(partition) + 1);
+    let product = u128::from(placed) * u128::from(value_hash);
+    product as u64 ^ (product >> 64) as u64
 }

@@ -48,7 +48,7 @@ fn write(
 }
 
 fn read(output: &EdgeOutput, partition: u32) -> Vec<Record> {
-    let blocks = output.runs(&Part::Partition(partition)).concat();
+    let blocks = output.runs(&Part::Partitions(partition..partition + 1)).concat();
     let blocks: Vec<_> = blocks.iter().map(|block| block.read().unwrap()).collect();
     let records = blocks.iter().flat_map(|block| block.view().records());
     records.map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
@@ -108,13 +108,15 @@ fn sorted_hash_edges_give_each_key_once_and_in_order_whether_or_not_they_spill()
         assert_eq!(spool.spilled_bytes() > 0, budget_bytes < 1 << 30);
         let mut all = Grouped::new();
         for partition in 0..3 {
-            let part = Part::Partition(partition);
+            let part = Part::Partitions(partition..partition + 1);
             let groups = drain(cogroup(outputs.each_ref(), &part, &mut spool), true);
             assert!(!groups.is_empty() && groups.is_sorted_by(|a, b| a.0 < b.0));
             all.extend(groups);
         }
         all.sort();
         assert!(all == expected([&sides[0], &sides[1]]));
+        let merged = cogroup(outputs.each_ref(), &Part::Partitions(0..3), &mut spool);
+        assert!(drain(merged, true) == all);
     }
 }
 
@@ -156,7 +158,7 @@ fn a_huge_group_comes_in_pieces_and_what_is_left_unread_is_skipped() {
     let output = write(&left, (Route::Forward, true, 1), &mut spool).0;
     let whole = expected([&left, &left]);
     let mut groups =
-        |read_on| drain(cogroup([&output; 2], &Part::Partition(0), &mut spool), read_on);
+        |read_on| drain(cogroup([&output; 2], &Part::Partitions(0..1), &mut spool), read_on);
     assert!(groups(true) == whole);
     let skimmed = groups(false);
     assert_eq!(skimmed.len(), whole.len());
@@ -198,8 +200,34 @@ fn a_damaged_spill_file_is_noticed_and_files_go_with_their_last_block() {
     let mut bytes = std::fs::read(&path).unwrap();
     bytes[40] ^= 1;
     std::fs::write(&path, bytes).unwrap();
-    let failure = output.runs(&Part::Partition(0))[0][0].read().unwrap_err();
+    let failure = output.runs(&Part::Partitions(0..1))[0][0].read().unwrap_err();
     assert!(failure.message.contains("checksum"), "{failure}");
     drop(output);
     assert!(!path.exists());
+}
+
+#[test]
+fn a_checksum_ignores_order_and_notices_any_other_difference() {
+    let checksum = |records: &[(&str, &str, u32)]| {
+        let (route, memory_bytes) = (Route::Plugin, 0);
+        let settings =
+            EdgeSettings { route, sorted: false, partitions: 2, task: 0, memory_bytes, samples: 0 };
+        let (mut writer, (_dir, mut spool)) = (EdgeWriter::new(settings), spool(1 << 20));
+        for (key, value, partition) in records {
+            let mut batch = BatchBuf::new(ENCODINGS);
+            batch.push(key.as_bytes(), value.as_bytes());
+            writer.write(batch.view(), Some(&[*partition]), &mut spool).unwrap();
+        }
+        writer.checksum()
+    };
+    let original = checksum(&[("a", "1", 0), ("b", "2", 1)]);
+    assert_eq!(checksum(&[("b", "2", 1), ("a", "1", 0)]), original);
+    let others: [&[_]; 5] = [
+        &[("a", "1", 1), ("b", "2", 0)],
+        &[("a", "2", 0), ("b", "1", 1)],
+        &[("1", "a", 0), ("b", "2", 1)],
+        &[("a1", "", 0), ("b", "2", 1)],
+        &[("a", "1", 0), ("b", "2", 1), ("", "", 0), ("", "", 0)],
+    ];
+    assert!(others.into_iter().all(|other| checksum(other) != original));
 }

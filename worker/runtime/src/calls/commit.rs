@@ -1,6 +1,6 @@
 //! The steps of the commit protocol, and the folders that the host makes for them.
 
-use super::folder::Folder;
+use super::folder::{Folder, below};
 use crate::job::Job;
 use heddle_proto::control::StagedFile;
 use heddle_proto::plan::OutputId;
@@ -22,6 +22,7 @@ pub(super) async fn setup(job: &Arc<Job>, output: OutputId) -> Result<(), Failur
             .fix("an output is a folder of files")
             .fatal());
     }
+    check_current(job)?;
     make_staging(root, &job.staging(), job.plan.sync).map_err(|error| {
         Failure::new(Code::OUTPUT, format!("cannot write to {}: {error}", root.display()))
     })?;
@@ -36,6 +37,31 @@ fn make_staging(root: &Path, staging: &str, sync: bool) -> io::Result<()> {
     }
     let changed = root.ancestors().take(if sync { missing + 1 } else { 0 });
     changed.into_iter().try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+/// The positions of the files that are gone, or not of the size that was reported.
+pub(super) fn missing(
+    job: &Job,
+    output: OutputId,
+    files: &[StagedFile],
+) -> Result<Vec<u32>, Failure> {
+    let root = Path::new(&job.plan.output(output).path);
+    let mut missing = Vec::new();
+    for (position, file) in (0..).zip(files) {
+        let path = below(root, &file.path).map_err(|cause| Failure::new(Code::PROTOCOL, cause))?;
+        if !path.metadata().is_ok_and(|found| found.len() == file.size) {
+            missing.push(position);
+        }
+    }
+    Ok(missing)
+}
+
+/// Fences a worker that wakes from a freeze in the middle of a call.
+fn check_current(job: &Job) -> Result<(), Failure> {
+    if job.session.is_current() && !job.closed.is_cancelled() {
+        return Ok(());
+    }
+    Err(Failure::new(Code::WORKER_LOST, "this worker no longer works for the job"))
 }
 
 pub(super) async fn prepare(
@@ -69,6 +95,7 @@ pub(super) async fn abort(job: &Arc<Job>, output: OutputId) -> Result<(), Failur
     let staging = root.join(job.staging());
     let made = fs::read_to_string(staging.join(MADE_FOLDERS)).ok();
     let aborted = call(job, output, CommitStep::Abort).await;
+    check_current(job)?;
     // Even a committer that cannot run leaves nothing behind. Only empty folders can go.
     let _ = fs::remove_dir_all(staging);
     let made = made.and_then(|count| count.parse().ok()).unwrap_or(0);
@@ -87,7 +114,9 @@ async fn call(job: &Arc<Job>, output: OutputId, step: CommitStep<'_>) -> Result<
     let committer = &output.committer;
     let source = format!("committer {}.{}", committer.plugin, committer.offer);
     let (plugin, context) = job.load(committer, source, facts).await?;
-    let folder = Folder::writable(output.path.clone().into(), job.plan.sync);
+    let owner = job.clone();
+    let permit = Box::new(move || check_current(&owner).map_err(|failure| failure.message));
+    let folder = Folder::writable(output.path.clone().into(), job.plan.sync, permit);
     plugin.commit(&committer.offer, context, Box::new(folder), step).await
 }
 

@@ -10,9 +10,13 @@ use std::path::{Path, PathBuf};
 
 const PATH_BYTES: usize = 4_096;
 
+/// Asked before every change.
+pub(super) type Permit = Box<dyn Fn() -> Result<(), String> + Send>;
+
 pub(super) struct Folder {
     root: PathBuf,
-    writable: bool,
+    /// Absent for an input.
+    permit: Option<Permit>,
     /// Files and folders that changed since the last sync. Absent where nothing is synced.
     unsynced: Option<BTreeSet<PathBuf>>,
 }
@@ -50,24 +54,26 @@ fn entry(name: String, found: &Metadata) -> Entry {
 
 impl Folder {
     pub(super) fn read_only(root: PathBuf) -> Self {
-        Self { root, writable: false, unsynced: None }
+        Self { root, permit: None, unsynced: None }
     }
 
-    pub(super) fn writable(root: PathBuf, sync: bool) -> Self {
+    pub(super) fn writable(root: PathBuf, sync: bool, permit: Permit) -> Self {
         // The root counts as changed, as an interrupted call may have left it unsynced.
-        Self { unsynced: sync.then(|| [root.clone()].into()), root, writable: true }
+        Self { unsynced: sync.then(|| [root.clone()].into()), root, permit: Some(permit) }
     }
 
     /// An input's links are followed. An output's are files, so overwriting deletes only the link.
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
-        if self.writable && path != self.root { path.symlink_metadata() } else { path.metadata() }
+        if self.permit.is_some() && path != self.root {
+            path.symlink_metadata()
+        } else {
+            path.metadata()
+        }
     }
 
     /// Checks a path that is about to change, and notes the folders above it for the next sync.
     fn changing(&mut self, path: &str) -> Result<PathBuf, String> {
-        if !self.writable {
-            return Err("an initializer can only read".into());
-        }
+        self.permit.as_ref().ok_or("an initializer can only read")?()?;
         if path.is_empty() {
             return Err(format!("{} itself cannot be changed", self.root.display()));
         }
@@ -214,7 +220,7 @@ mod tests {
     #[test]
     fn no_path_leads_out_of_the_root_and_an_initializer_cannot_write() {
         let dir = tempfile::tempdir().unwrap();
-        let mut folder = Folder::writable(dir.path().join("root"), true);
+        let mut folder = Folder::writable(dir.path().join("root"), true, Box::new(|| Ok(())));
         for path in ["../x", "a/../../x", "./x", "a//x", dir.path().join("x").to_str().unwrap()] {
             assert!(folder.write(path, b"").is_err() && folder.stat(path).is_err(), "{path}");
         }
@@ -228,12 +234,23 @@ mod tests {
         let [root, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         fs::write(elsewhere.path().join("kept"), "x").unwrap();
         symlink(&elsewhere, root.path().join("link")).unwrap();
-        let mut folder = Folder::writable(root.path().into(), true);
+        let mut folder = Folder::writable(root.path().into(), true, Box::new(|| Ok(())));
         assert!(!folder.list_folder("", false).unwrap()[0].is_folder);
         assert!(folder.remove("link/kept").is_err());
         folder.remove("link").unwrap();
         folder.sync().unwrap();
         assert!(elsewhere.path().join("kept").exists() && !root.path().join("link").exists());
+    }
+
+    #[test]
+    fn a_fenced_worker_changes_nothing() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("part"), "x").unwrap();
+        let mut folder = Folder::writable(root.path().into(), true, Box::new(|| Err("no".into())));
+        let changes =
+            [folder.remove("part"), folder.rename("part", "b"), folder.write("part", b"")];
+        assert!(changes.iter().all(Result::is_err));
+        assert_eq!(folder.read("part", 0, 9).unwrap(), b"x");
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use super::folder::{Folder, below};
 use crate::job::Job;
-use heddle_proto::control::{Split, TaskInput};
+use heddle_proto::control::{InputEvent, Split, TaskInput};
 use heddle_proto::plan::InputPath;
 use heddle_proto::{Code, Failure, VertexId, limits};
-use heddle_sandbox::Storage;
+use heddle_sandbox::{Event, Storage};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ pub(super) async fn run(
     job: &Arc<Job>,
     vertex: VertexId,
     slots: u32,
+    events: &[InputEvent],
 ) -> Result<Vec<TaskInput>, Failure> {
     let vertex = job.plan.vertex(vertex);
     let input = vertex.input.as_ref().expect("the AM initializes only vertices with an input");
@@ -34,7 +35,13 @@ pub(super) async fn run(
     let source = format!("initializer of {}", vertex.name);
     let (plugin, context) = job.load(&input.initializer, source, facts).await?;
     let storage = root.clone().map(|root| Box::new(Folder::read_only(root)) as Box<dyn Storage>);
-    let mut tasks = plugin.initialize(&input.initializer.offer, context, storage).await?;
+    let events = events.iter().map(|InputEvent { vertex, task, payload }| Event {
+        vertex: job.plan.vertex(*vertex).name.clone(),
+        task: *task,
+        payload: payload.clone(),
+    });
+    let events = events.collect();
+    let mut tasks = plugin.initialize(&input.initializer.offer, context, storage, events).await?;
     make_absolute(&mut tasks, root.as_deref())?;
     if input.limit.is_some() && tasks.len() > 1 {
         let splits = tasks.iter().flat_map(|task| task.splits.iter().cloned()).collect();

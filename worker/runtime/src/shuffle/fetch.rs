@@ -9,6 +9,7 @@ use heddle_proto::plan::EdgeId;
 use heddle_proto::shuffle::{Fetch, Fetched, Part};
 use heddle_proto::{AttemptId, Code, Failure, TaskId};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::sync::mpsc;
 
 /// How many producers one request names.
@@ -30,6 +31,8 @@ pub(crate) struct Fetcher {
     pub edge: EdgeId,
     pub part: Part,
     pub pieces: mpsc::Sender<Piece>,
+    /// Set while no producer that is left has a location.
+    pub unlocated: Arc<AtomicBool>,
 }
 
 /// Why a producer's output could not be had, and whether its own worker said so.
@@ -49,7 +52,9 @@ impl Fetcher {
         let (job, vertex) = (self.job.id, self.job.plan.edge(self.edge).from);
         let here = self.job.session.id;
         while !tasks.is_empty() {
+            self.unlocated.store(true, Relaxed);
             let mut found = self.job.locations.take(vertex, &mut tasks).await;
+            self.unlocated.store(false, Relaxed);
             // Each worker starts with itself, so that they do not all ask the same one first.
             found.sort_by_key(|(_, at)| at.worker.0.wrapping_sub(here.0));
             let by_worker = found.chunk_by(|a, b| a.1.worker == b.1.worker);
@@ -71,7 +76,12 @@ impl Fetcher {
     async fn fetch_local(&self, producers: Vec<AttemptId>) -> Result<(), Outcome> {
         for producer in producers {
             let lost = |failure| Outcome::InputLost { producer, certain: true, failure };
-            let output = self.job.output(self.edge, producer).map_err(lost)?;
+            let output = self
+                .job
+                .node()
+                .held
+                .get(self.edge, producer, self.job.fence.epoch)
+                .map_err(lost)?;
             self.deliver(Piece::Producer(producer, output.encodings)).await;
             for run in output.runs(&self.part) {
                 self.deliver(Piece::LocalRun(run)).await;

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 pub(crate) struct Locations(watch::Sender<HashMap<(VertexId, u32), Location>>);
 
 impl Locations {
-    pub(crate) fn update(&self, vertex: VertexId, updates: Vec<LocationUpdate>) {
+    pub(crate) fn update(&self, vertex: VertexId, updates: &[LocationUpdate]) {
         self.0.send_modify(|known| {
-            for LocationUpdate { task, location } in updates {
+            for LocationUpdate { task, location } in updates.iter().cloned() {
                 match location {
                     Some(location) => known.insert((vertex, task), location),
                     None => known.remove(&(vertex, task)),

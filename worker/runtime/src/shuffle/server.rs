@@ -62,9 +62,7 @@ async fn serve_fetch(node: Arc<Node>, mut to: Sender, mut from: Receiver) -> Res
 async fn send_outputs(node: &Node, fetch: &Fetch, to: &mut Sender) -> Result<(), Interrupted> {
     let mut packer = Packer::default();
     for &producer in &fetch.producers {
-        let job = node.job(producer.task.job).filter(|job| job.fence.epoch == fetch.fence.epoch);
-        let unknown = || Failure::new(Code::SHUFFLE, "the worker no longer has the job");
-        let output = job.ok_or_else(unknown).and_then(|job| job.output(fetch.edge, producer));
+        let output = node.held.get(fetch.edge, producer, fetch.fence.epoch);
         let output = output.map_err(Interrupted::Lost)?;
         let runs = output.runs(&fetch.part);
         let encodings = output.encodings.map(|(keys, values)| (keys as u8, values as u8));

@@ -49,11 +49,11 @@ impl Incoming {
     ) -> Self {
         let index = launch.attempt.task.index;
         let (part, tasks) = match job.plan.edge(edge).route {
-            Route::Forward => (Part::Partition(0), index..producers.min(index + 1)),
-            Route::Broadcast => (Part::Partition(0), 0..producers),
+            Route::Forward => (Part::Partitions(0..1), index..producers.min(index + 1)),
+            Route::Broadcast => (Part::Partitions(0..1), 0..producers),
             Route::Range => (Part::Keys(launch.keys.clone()), 0..producers),
             Route::Hash | Route::RoundRobin | Route::Plugin => {
-                (Part::Partition(index), 0..producers)
+                (Part::Partitions(launch.partitions.clone()), 0..producers)
             }
         };
         let job = job.clone();
@@ -67,7 +67,7 @@ impl Incoming {
     /// Suspends input if nothing has arrived.
     pub(super) fn next(&mut self, mailbox: &mut Mailbox, ports: &mut Ports) -> Option<Piece> {
         if self.fetching.is_none() {
-            self.fetching = Some(self.start(mailbox));
+            self.fetching = Some(self.start(mailbox, ports));
         }
         let (pieces, _) = self.fetching.as_mut()?;
         // The channel closes without an `End` only after the fetcher has failed the mailbox.
@@ -87,10 +87,15 @@ impl Incoming {
         Some(piece)
     }
 
-    fn start(&self, mailbox: &Mailbox) -> (mpsc::Receiver<Piece>, AbortHandle) {
+    fn start(&self, mailbox: &Mailbox, ports: &Ports) -> (mpsc::Receiver<Piece>, AbortHandle) {
         let (pieces, arriving) = mpsc::channel(AHEAD);
-        let fetcher =
-            Fetcher { job: self.job.clone(), edge: self.edge, part: self.part.clone(), pieces };
+        let fetcher = Fetcher {
+            job: self.job.clone(),
+            edge: self.edge,
+            part: self.part.clone(),
+            pieces,
+            unlocated: ports.unlocated.clone(),
+        };
         let (postbox, tasks) = (mailbox.postbox().clone(), self.tasks.clone());
         let fetching = self.job.node().network.spawn(async move {
             let fetched = crate::without_panic(fetcher.fetch(tasks.collect())).await;

@@ -113,9 +113,9 @@ impl Outputs {
             (staged.size, staged.records) = (writer.finish(sync)?, writer.records());
         }
         let finished = self.edges.drain(..).map(|(edge, writer)| {
-            let bytes = writer.bytes();
+            let (bytes, checksum) = (writer.bytes(), writer.checksum());
             let (output, samples) = writer.finish(&mut self.spool)?;
-            Ok((EdgeSummary { edge, bytes, samples }, output))
+            Ok((EdgeSummary { edge, bytes, checksum, samples }, output))
         });
         finished.collect()
     }
@@ -128,7 +128,7 @@ impl Outputs {
         attempt: AttemptId,
     ) -> (Vec<EdgeSummary>, Vec<(OutputId, StagedFile)>) {
         let summaries = edges.into_iter().map(|(summary, output)| {
-            job.keep_output(summary.edge, attempt, output);
+            job.node().held.keep(summary.edge, attempt, output, &job.closed);
             summary
         });
         let staged = self.sinks.iter_mut().filter_map(|sink| {

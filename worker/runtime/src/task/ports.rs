@@ -1,6 +1,7 @@
 //! An attempt's inputs and outputs as its guest sees them.
 
 use super::outputs::Outputs;
+use super::reporter::Reporter;
 use crate::job::Job;
 use heddle_data::shuffle::Cogroup;
 use heddle_proto::batch::{Batch, Column};
@@ -9,6 +10,8 @@ use heddle_proto::plan::InputPlan;
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Port, TaskHost};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub(super) struct Ports {
     inputs: Vec<Port>,
@@ -19,10 +22,13 @@ pub(super) struct Ports {
     pub lost: Option<AttemptId>,
     /// Only what concerns input.
     pub read: Metrics,
+    pub reporter: Reporter,
+    /// Set while the edge being fetched waits for a producer to finish.
+    pub unlocated: Arc<AtomicBool>,
 }
 
 impl Ports {
-    pub(super) fn new(job: &Job, launch: &Launch) -> Self {
+    pub(super) fn new(job: &Arc<Job>, launch: &Launch) -> Self {
         let (plan, vertex) = (&job.plan, launch.attempt.task.vertex);
         let port = |name: &str, route: &str, sorted| Port {
             name: name.into(),
@@ -40,6 +46,8 @@ impl Ports {
             cogroup: None,
             lost: None,
             read: Metrics::default(),
+            reporter: Reporter::new(job.clone(), launch.attempt),
+            unlocated: Arc::default(),
         }
     }
 
@@ -65,10 +73,12 @@ impl TaskHost for Ports {
     }
 
     fn emit(&mut self, output: u32, records: Batch<'_>, to: Option<&[u32]>) -> Result<(), Failure> {
+        self.reporter.step();
         self.outputs.write(output as usize, records, to)
     }
 
     fn more_values(&mut self, input: u32) -> Result<Column<'_>, Failure> {
+        self.reporter.step();
         match self.cogroup.as_mut().and_then(|cogroup| cogroup.more_values(input).transpose()) {
             Some(Ok(values)) => {
                 self.read.records_in += values.len() as u64;

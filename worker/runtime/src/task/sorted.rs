@@ -98,7 +98,7 @@ impl SortedEdges {
             Piece::End => {
                 let keys = match &incoming.part {
                     Part::Keys(keys) => keys.clone(),
-                    Part::Partition(_) => KeyRange::default(),
+                    Part::Partitions(_) => KeyRange::default(),
                 };
                 let (runs, encodings) = (std::mem::take(&mut self.runs), self.encodings.take());
                 let narrowing =
