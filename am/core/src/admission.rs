@@ -1,8 +1,8 @@
 //! Decides which jobs may start, who owns each output path, and when an ended job is forgotten.
 
 use crate::event::{Event, Outbox};
+use crate::ledger::{Life, Record};
 use crate::machine::JobEvent;
-use crate::recovery::{Recovered, RecoveredJob};
 use crate::run::Opening;
 use crate::{RequestId, limits};
 use heddle_proto::plan::JobPlan;
@@ -54,15 +54,19 @@ impl Admission {
         }
     }
 
-    pub(crate) fn recover(&mut self, recovered: &Recovered, out: &mut Outbox) {
-        for (token, job) in &recovered.jobs {
-            let plan = match job {
-                RecoveredJob::Unfinished(opening) => Some(&*opening.plan),
-                RecoveredJob::Ended(_) => None,
-            };
-            self.enter(job.id(), *token, plan);
+    pub(crate) fn recover(&mut self, records: &[(JobId, Record)], out: &mut Outbox) {
+        let mut ended = Vec::new();
+        for (job, Record { token, life }) in records {
+            match life {
+                Life::Unfinished(past) => self.enter(*job, *token, Some(&past.layout.plan)),
+                Life::Ended(archive) => {
+                    self.enter(*job, *token, None);
+                    ended.push((archive.status.ended_at_ms, *job));
+                }
+            }
         }
-        recovered.ended.iter().for_each(|&job| self.retire(job, out));
+        ended.sort_by_key(|&(at_ms, _)| at_ms);
+        ended.into_iter().for_each(|(_, job)| self.retire(job, out));
     }
 
     pub(crate) fn handle(&mut self, event: AdmissionEvent, now_ms: u64, out: &mut Outbox) {

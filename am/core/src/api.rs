@@ -2,8 +2,8 @@
 
 use crate::Fact;
 use heddle_proto::control::{FromWorker, ToWorker, WorkerInfo};
-use heddle_proto::plan::{JobPlan, OutputId};
-use heddle_proto::{Failure, JobId, WorkerId};
+use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
+use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -20,8 +20,14 @@ pub struct Config {
     pub slow_handler_ms: u64,
     /// How many transitions each job keeps. Those of tasks and attempts are dropped first.
     pub transitions: usize,
+    /// How many ended attempts each job keeps. Those that succeeded are dropped first.
+    pub attempts: usize,
     /// How many ended jobs are kept. The one that ended first is forgotten first.
     pub ended_jobs: usize,
+    /// A job is also forgotten this long after it ended.
+    pub retain_ms: Option<u64>,
+    /// How long recovered work waits for its worker to come back, before it is done again.
+    pub reattach_ms: u64,
 }
 
 impl Config {
@@ -36,7 +42,10 @@ impl Default for Config {
             deep_queue: 100_000,
             slow_handler_ms: 1_000,
             transitions: 10_000,
+            attempts: 2_000,
             ended_jobs: 1_000,
+            retain_ms: None,
+            reattach_ms: 10_000,
         }
     }
 }
@@ -61,19 +70,30 @@ pub enum Input {
         request: RequestId,
         job: JobId,
     },
+    /// Forgets a job that has ended. Any other is refused with `STILL_RUNNING`.
+    Delete {
+        request: RequestId,
+        job: JobId,
+    },
+    /// Fails the job over globally. One that is stopping, has ended, or has begun to commit an
+    /// output refuses with `TOO_LATE`.
+    Restart {
+        request: RequestId,
+        job: JobId,
+    },
     /// The caller numbers workers, and never uses a number twice.
     WorkerJoined {
         worker: WorkerId,
         info: WorkerInfo,
     },
     WorkerLost(WorkerId),
-    /// The core ignores [`FromWorker::Logs`]: the caller keeps logs.
+    /// The core ignores [`FromWorker::Logs`] and [`FromWorker::Heartbeat`], which are the caller's.
     FromWorker {
         worker: WorkerId,
         message: FromWorker,
     },
-    /// An error must mean that the fact is certainly not in the journal. A caller that cannot tell
-    /// must exit instead, and leave the question to recovery.
+    /// An error must mean that the fact is certainly not in the journal, and that every earlier one
+    /// without a receipt is. A caller that cannot tell must exit, and leave the question to recovery.
     Journaled {
         receipt: Receipt,
         result: Result<(), Failure>,
@@ -86,10 +106,10 @@ pub enum Input {
 pub enum Effect {
     /// Drop the message if the worker is gone.
     Send { worker: WorkerId, message: ToWorker },
-    /// Append the fact, after all earlier ones, and answer with [`Input::Journaled`] once it is
-    /// durable.
-    Journal { fact: Fact, receipt: Receipt },
-    /// The one answer to [`Input::Submit`] or [`Input::Cancel`].
+    /// Append the fact, after all earlier ones. If there is a receipt, answer with
+    /// [`Input::Journaled`] once it is durable. See [`Fact::is_urgent`] for how soon.
+    Journal { fact: Fact, receipt: Option<Receipt> },
+    /// The one answer to an input that has a `request`.
     Reply { request: RequestId, result: Result<JobId, Failure> },
     /// Answer with [`Input::Timer`]. Timers are never cancelled; a late one does nothing.
     StartTimer { after_ms: u64, timer: Timer },
@@ -115,7 +135,11 @@ pub(crate) enum Subject {
     /// For one output, or for all of the job's.
     Decision(Option<OutputId>),
     Commit,
+    Restart,
+    /// With the number of the event that asked for it.
+    Release(EdgeId, u64),
     End,
+    Deletion(RequestId),
 }
 
 /// Names a wait. Hand it back unchanged.
@@ -131,6 +155,20 @@ pub(crate) enum Purpose {
     /// For the call with this number.
     GiveUpCall(u32),
     Abandon,
+    /// For a local failover that began under this version.
+    Retry {
+        attempt: AttemptId,
+        version: u32,
+    },
+    /// For the global failover to this version.
+    Resume(u32),
+    GiveUpKill(AttemptId),
+    Announce(VertexId),
+    Reattach,
+    SlotTimeout,
+    /// For the look at running attempts that is due at this time.
+    Inspect(u64),
+    Expire,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

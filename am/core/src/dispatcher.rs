@@ -1,11 +1,11 @@
 //! Lanes, and the way in and out of them.
 
-use crate::event::Envelope;
+use crate::event::{Envelope, Outbox};
 use crate::lane::LaneState;
 use crate::route::{Router, events_of};
-use crate::{Config, Effect, Fact, Input, Lane, Lanes, Turn, progress, recovery};
+use crate::{Config, Effect, Fact, Input, Lane, Lanes, Ledger, Turn, progress};
 use heddle_proto::JobId;
-use heddle_proto::status::{JobStatus, Transition, WorkerStatus};
+use heddle_proto::status::{AttemptStatus, JobStatus, Transition, WorkerStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -29,11 +29,13 @@ impl Core {
             draining: AtomicBool::new(false),
         };
         // Jobs are entered at once, so that no request can find one of them missing.
-        let recovered = recovery::read(facts);
-        let mut out = crate::event::Outbox::default();
-        core.state(Lane::CENTRAL).admission.recover(&recovered, &mut out);
-        for (_, job) in recovered.jobs {
-            core.state(router.lane_of_job(job.id())).jobs.recover(job, &config, &mut out);
+        let mut ledger = Ledger::default();
+        facts.into_iter().for_each(|fact| ledger.apply(&fact));
+        let records = ledger.into_records();
+        let mut out = Outbox::default();
+        core.state(Lane::CENTRAL).admission.recover(&records, &mut out);
+        for (job, record) in records {
+            core.state(router.lane_of_job(job)).jobs.recover(job, record, &config, &mut out);
         }
         core.deliver(out.events);
         core
@@ -100,8 +102,9 @@ impl Core {
         };
         if !status.state.has_ended() {
             progress::add_to(&mut status, &reports);
-            let waiting_for = self.state(Lane::CENTRAL).scheduler.waiting_for(job);
-            status.waiting_for = waiting_for.map(str::to_owned);
+            if let Some(what) = self.state(Lane::CENTRAL).scheduler.waiting_for(job) {
+                status.waiting_for = Some(what.to_owned());
+            }
         }
         Some(status)
     }
@@ -121,6 +124,28 @@ impl Core {
     /// Oldest first.
     pub fn transitions(&self, job: JobId) -> Option<Vec<Transition>> {
         self.state(self.router.lane_of_job(job)).jobs.transitions(job)
+    }
+
+    /// Those that have started or ended, up to a limit, by vertex, task and number.
+    pub fn attempts(&self, job: JobId) -> Option<Vec<AttemptStatus>> {
+        self.state(self.router.lane_of_job(job)).jobs.attempts(job)
+    }
+
+    /// Empties the transitions and attempts of a job that has ended.
+    pub fn drop_history(&self, job: JobId) {
+        self.state(self.router.lane_of_job(job)).jobs.drop_history(job);
+    }
+
+    /// Over all lanes, since [`Core::new`].
+    pub fn events_handled(&self) -> u64 {
+        self.states.iter().map(|state| lock(state).events_handled).sum()
+    }
+
+    /// After a panic, the fact to journal if one job's event caused it. This call never panics.
+    pub fn quarantine(&self) -> Option<Fact> {
+        let mut broken = self.states.iter().filter(|state| state.is_poisoned());
+        let job = broken.find_map(|state| state.lock().err()?.into_inner().busy_with)?;
+        Some(Fact::Quarantined { job })
     }
 
     fn state(&self, lane: Lane) -> MutexGuard<'_, LaneState> {

@@ -67,6 +67,14 @@ impl Event {
         Self::Job(job, InJob::Job(event))
     }
 
+    pub(crate) fn culprit(&self) -> Option<JobId> {
+        match self {
+            Self::Job(job, _) => Some(*job),
+            Self::Open(opening) => Some(opening.job),
+            Self::Admission(_) | Self::Scheduler(_) | Self::Progress(_) | Self::Forget(_) => None,
+        }
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Admission(event) => event.into(),

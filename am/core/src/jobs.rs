@@ -2,18 +2,31 @@
 
 use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
+use crate::ledger::{Life, Record};
 use crate::machine::{JobEvent, cancel_after_end, unknown_job};
-use crate::recovery::RecoveredJob;
 use crate::run::{Opening, Run};
-use crate::{Config, Effect, Warning};
-use heddle_proto::status::{JobStatus, Transition};
+use crate::{Config, Effect, Fact, Warning};
+use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
 use heddle_proto::{AttemptId, JobId};
 use std::collections::BTreeMap;
 
 /// What is kept of a job that has ended.
+#[derive(Clone)]
 pub(crate) struct Archive {
     pub(crate) status: JobStatus,
     pub(crate) transitions: Vec<Transition>,
+    pub(crate) attempts: Vec<AttemptStatus>,
+}
+
+impl Archive {
+    pub(crate) fn drop_history(&mut self) {
+        (self.transitions, self.attempts) = (Vec::new(), Vec::new());
+    }
+
+    pub(crate) fn into_fact(self, token: u128) -> Fact {
+        let Self { status, transitions, attempts } = self;
+        Fact::Ended { token, status: Box::new(status), transitions, attempts }
+    }
 }
 
 #[derive(Default)]
@@ -28,10 +41,32 @@ impl Jobs {
         out.tell(Event::job(opening.job, opening.first));
     }
 
-    pub(crate) fn recover(&mut self, job: RecoveredJob, config: &Config, out: &mut Outbox) {
-        match job {
-            RecoveredJob::Unfinished(opening) => self.open(opening, config, out),
-            RecoveredJob::Ended(archive) => drop(self.ended.insert(archive.status.id, archive)),
+    pub(crate) fn recover(
+        &mut self,
+        job: JobId,
+        record: Record,
+        config: &Config,
+        out: &mut Outbox,
+    ) {
+        match record.life {
+            Life::Unfinished(past) => {
+                let (token, at_ms, plan) =
+                    (record.token, past.submitted_at_ms, past.layout.plan.clone());
+                let first = JobEvent::Recover(past);
+                self.open(Opening { job, token, at_ms, plan, first }, config, out);
+            }
+            Life::Ended(archive) => drop(self.ended.insert(job, *archive)),
+        }
+    }
+
+    pub(crate) fn drop_history(&mut self, job: JobId) {
+        self.ended.get_mut(&job).into_iter().for_each(Archive::drop_history);
+    }
+
+    pub(crate) fn attempts(&self, job: JobId) -> Option<Vec<AttemptStatus>> {
+        match self.live.get(&job) {
+            Some(_) => Some(Vec::new()),
+            None => Some(self.ended.get(&job)?.attempts.clone()),
         }
     }
 

@@ -1,10 +1,11 @@
 //! The facts that outlive an AM.
 
-use heddle_proto::control::StagedFile;
-use heddle_proto::plan::{JobPlan, OutputId};
-use heddle_proto::status::{JobStatus, Transition};
-use heddle_proto::{Failure, JobId};
+use heddle_proto::control::{KeyRange, Produced, StagedFile, TaskInput};
+use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
+use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
+use heddle_proto::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Stored with every run of facts. It must rise when the encoding of a [`Fact`], or of anything
@@ -19,10 +20,25 @@ pub enum Fact {
         at_ms: u64,
         plan: Arc<JobPlan>,
     },
+    Vertex {
+        job: JobId,
+        vertex: VertexId,
+        step: Step,
+    },
+    AttemptFailed(Arc<Mishap>),
+    /// A global failover: every task must run again.
+    Restarted {
+        job: JobId,
+        version: u32,
+    },
     /// The job will not succeed, for this first cause.
     Stopping {
         job: JobId,
         ending: Ending,
+    },
+    /// The core panicked over this job. It ends in error, and its vertices' facts are not replayed.
+    Quarantined {
+        job: JobId,
     },
     /// These outputs will be committed, whatever happens.
     Decided {
@@ -38,7 +54,75 @@ pub enum Fact {
         token: u128,
         status: Box<JobStatus>,
         transitions: Vec<Transition>,
+        attempts: Vec<AttemptStatus>,
     },
+    /// None of the job's facts is needed any more.
+    Deleted {
+        job: JobId,
+    },
+}
+
+/// What has been decided or done in one vertex.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// Producers divide their records into `partitions`. `inputs` come from the initializer.
+    Sized {
+        partitions: u32,
+        inputs: Arc<[TaskInput]>,
+    },
+    /// The final parallelism.
+    Settled {
+        tasks: u32,
+    },
+    Bounded(Arc<Bounds>),
+    /// The manager has let these tasks start.
+    Allowed(Vec<Range<u32>>),
+    Started {
+        task: u32,
+        attempt: u32,
+        at_ms: u64,
+    },
+    /// Replaces the task's earlier winner. Where the two differ on an edge, this one fact also
+    /// revokes every winner downstream of it, so that no prefix of the journal can mix the two.
+    Won(Arc<Winner>),
+    /// The winner's data is gone from these edges: one bit for each edge out of the vertex.
+    Lost {
+        task: u32,
+        edges: u64,
+    },
+    /// The data that every winner so far wrote to the edge is about to be deleted.
+    Released(EdgeId),
+}
+
+/// The attempt whose work counts as its task's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Winner {
+    pub task: u32,
+    pub attempt: u32,
+    /// Of the worker that holds its edge data.
+    pub instance: u64,
+    pub started_at_ms: u64,
+    pub ended_at_ms: u64,
+    /// Its `edges` are in plan order, with none missing.
+    pub produced: Produced,
+}
+
+/// A failed attempt that was charged to its task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mishap {
+    pub attempt: AttemptId,
+    pub at_ms: u64,
+    pub failure: Failure,
+    /// False if a sibling carried on, or the task failed for good.
+    pub failed_over: bool,
+}
+
+/// How range edges divide keys among a vertex's tasks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub(crate) keys: Vec<Vec<u8>>,
+    /// For each task after the first, the position in `keys` of the key that it starts at.
+    pub(crate) starts: Vec<u32>,
 }
 
 /// Why a job does not succeed.
@@ -61,10 +145,39 @@ impl Fact {
     pub fn job(&self) -> JobId {
         match self {
             Self::Submitted { job, .. }
+            | Self::Vertex { job, .. }
+            | Self::Restarted { job, .. }
             | Self::Stopping { job, .. }
+            | Self::Quarantined { job }
             | Self::Decided { job, .. }
-            | Self::Committed { job, .. } => *job,
+            | Self::Committed { job, .. }
+            | Self::Deleted { job } => *job,
+            Self::AttemptFailed(mishap) => mishap.attempt.task.job,
             Self::Ended { status, .. } => status.id,
+        }
+    }
+
+    /// Whether a job or a user waits for the write. Any other fact may wait for the next one, though
+    /// not for long, with or without a receipt: work that it records is done again if it is lost.
+    pub fn is_urgent(&self) -> bool {
+        !matches!(self, Self::Vertex { .. } | Self::AttemptFailed(_))
+    }
+}
+
+impl Winner {
+    /// The edges on which the two cannot stand in for each other, by position.
+    pub(crate) fn differences(&self, other: &Self) -> impl Iterator<Item = usize> {
+        let pairs = self.produced.edges.iter().zip(&other.produced.edges).enumerate();
+        pairs.filter(|(_, (a, b))| a.checksum != b.checksum).map(|(position, _)| position)
+    }
+}
+
+impl Bounds {
+    pub(crate) fn keys(&self, task: u32) -> KeyRange {
+        let bound = |at: u32| Some(self.keys[*self.starts.get(at as usize)? as usize].clone());
+        KeyRange {
+            start: task.checked_sub(1).and_then(bound).unwrap_or_default(),
+            end: bound(task),
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::progress::Board;
 use crate::route::Router;
 use crate::scheduler::Scheduler;
 use crate::{Config, Effect, Lane, Warning};
+use heddle_proto::JobId;
 use std::collections::VecDeque;
 
 /// Keeps queries and effects from waiting long behind a large job.
@@ -25,6 +26,9 @@ pub(crate) struct LaneState {
     pub(crate) scheduler: Scheduler,
     pub(crate) board: Board,
     pub(crate) jobs: Jobs,
+    pub(crate) events_handled: u64,
+    /// The job whose event is being handled, which is to blame for a panic.
+    pub(crate) busy_with: Option<JobId>,
 }
 
 impl LaneState {
@@ -39,6 +43,8 @@ impl LaneState {
             scheduler: Scheduler::default(),
             board: Board::default(),
             jobs: Jobs::default(),
+            events_handled: 0,
+            busy_with: None,
         }
     }
 
@@ -62,7 +68,10 @@ impl LaneState {
                 break;
             };
             let event = next.event.name();
+            self.busy_with = next.event.culprit();
             self.handle(next, began_ms, &mut out);
+            self.busy_with = None;
+            self.events_handled += 1;
             for envelope in out.events.drain(..) {
                 if router.lane_of(&envelope.event) == self.lane {
                     self.cascade.push_back(envelope);

@@ -10,7 +10,19 @@
 //! 4. To stop, [`Core::drain`], and go on running lanes until [`Core::is_idle`].
 //!
 //! Queries such as [`Core::status`] may be made at any time, from any thread. They wait for at most
-//! one turn of a lane. A panic is a fault in the core, and the AM must exit.
+//! one turn of a lane.
+//!
+//! # The journal
+//!
+//! Facts are written in the order of their effects, and any prefix of them is a consistent state.
+//! Give each one that is written to a [`Ledger`], whose [`Ledger::facts`] can then replace them all.
+//! A [`Fact::Ended`] holds the job's transitions and attempts. A caller that stores those elsewhere
+//! frees them with [`Core::drop_history`] and [`Ledger::drop_history`].
+//!
+//! # Panics
+//!
+//! A panic is a fault in the core, and the AM must exit. Before it does, it should append the fact
+//! that [`Core::quarantine`] gives, so that the next AM ends the job at fault without running it.
 //!
 //! # Inside
 //!
@@ -26,10 +38,10 @@ mod event;
 mod jobs;
 mod journal;
 mod lane;
+mod ledger;
 pub mod limits;
 mod machine;
 mod progress;
-mod recovery;
 mod route;
 mod run;
 mod scheduler;
@@ -39,4 +51,5 @@ mod vet;
 
 pub use api::{Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Timer, Turn, Warning};
 pub use dispatcher::Core;
-pub use journal::{Decision, Ending, Fact, JOURNAL_VERSION};
+pub use journal::{Bounds, Decision, Ending, Fact, JOURNAL_VERSION, Mishap, Step, Winner};
+pub use ledger::Ledger;

@@ -50,6 +50,7 @@ pub(crate) fn events_of(input: Input) -> Vec<Event> {
             Event::Admission(AdmissionEvent::Submit { request, job, token, plan })
         }
         Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
+        Input::Delete { .. } | Input::Restart { .. } => return Vec::new(),
         Input::WorkerJoined { worker, info } => {
             Event::Scheduler(SchedulerEvent::WorkerJoined(worker, Box::new(info)))
         }
@@ -62,6 +63,7 @@ pub(crate) fn events_of(input: Input) -> Vec<Event> {
                 Purpose::RepeatCommit(output) => InJob::Output(output, OutputEvent::Repeat),
                 Purpose::GiveUpCall(number) => InJob::Call(CallEvent::GiveUp(number)),
                 Purpose::Abandon => InJob::Job(JobEvent::Abandon),
+                _ => return Vec::new(),
             },
         ),
     }]
@@ -73,7 +75,7 @@ fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>
         Subject::Stop => Event::job(job, JobEvent::StopRecorded(result)),
         Subject::Decision(output) => Event::job(job, JobEvent::DecisionRecorded(output, result)),
         Subject::Commit => Event::job(job, JobEvent::CommitRecorded(result)),
-        Subject::End => Event::Job(job, InJob::EndRecorded(result)),
+        _ => Event::Job(job, InJob::EndRecorded(result)),
     }
 }
 
@@ -85,7 +87,7 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
             let event = CallEvent::Ended { number: id.number, worker, result: Box::new(result) };
             vec![Event::Job(id.job, InJob::Call(event))]
         }
-        FromWorker::Logs { .. } => Vec::new(),
+        FromWorker::Logs { .. } | FromWorker::Heartbeat { .. } => Vec::new(),
     }
 }
 

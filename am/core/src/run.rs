@@ -12,7 +12,7 @@ use crate::machine::{
 };
 use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
-use crate::{Config, Effect, Ending, Fact, Receipt, Warning, limits};
+use crate::{Config, Effect, Ending, Receipt, Warning, limits};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{State, Transition};
 use heddle_proto::{AttemptId, Code, Failure, Fence, JobId, TaskId, VertexId};
@@ -153,7 +153,7 @@ impl Run {
     /// Absent until the job has ended.
     pub(crate) fn archive(&self) -> Option<Archive> {
         let status = self.status_as(self.machines.job.state()?, Some(self.ended_at_ms?));
-        Some(Archive { status, transitions: self.transitions() })
+        Some(Archive { status, transitions: self.transitions(), attempts: Vec::new() })
     }
 
     fn report_illegal(&self, entity: Entity, state: &str, event: &str, out: &mut Outbox) {
@@ -173,9 +173,9 @@ impl Run {
         self.links.close(out);
         out.tell(Event::Scheduler(SchedulerEvent::CloseJob(self.id)));
         out.tell(Event::Progress(ProgressEvent::CloseJob(self.id)));
-        if let Some(Archive { status, transitions }) = self.archive() {
-            let fact = Fact::Ended { token: self.token, status: Box::new(status), transitions };
-            let receipt = Receipt { job: self.id, subject: Subject::End };
+        if let Some(archive) = self.archive() {
+            let fact = archive.into_fact(self.token);
+            let receipt = Some(Receipt { job: self.id, subject: Subject::End });
             out.effects.push(Effect::Journal { fact, receipt });
         }
     }

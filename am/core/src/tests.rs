@@ -11,4 +11,3 @@ pub(crate) mod plans;
 mod protocol;
 mod recovery;
 mod scheduling;
-mod simulation;

@@ -80,6 +80,7 @@ pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput,
         CallOutput::Prepared(bytes) => {
             matches!(call, Call::Prepare { .. }) && bytes.len() <= PREPARED_BYTES
         }
+        CallOutput::Managed(_) | CallOutput::Missing(_) => false,
         CallOutput::Done => matches!(call, Call::Setup(_) | Call::Commit { .. } | Call::Abort(_)),
     };
     if fits { Ok(output) } else { Err(malformed("an answer of the wrong kind or size")) }

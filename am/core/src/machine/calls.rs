@@ -52,8 +52,9 @@ pub(crate) struct Calls {
 impl Pending {
     fn owner(&self) -> Owner {
         match *self.call {
-            Call::Initialize { vertex, .. } => Owner::Vertex(vertex),
+            Call::Initialize { vertex, .. } | Call::Manage { vertex, .. } => Owner::Vertex(vertex),
             Call::Setup(output)
+            | Call::Recover { output, .. }
             | Call::Prepare { output, .. }
             | Call::Commit { output, .. }
             | Call::Abort(output) => Owner::Output(output),

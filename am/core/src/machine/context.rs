@@ -68,7 +68,7 @@ impl Context<'_> {
     }
 
     pub(super) fn journal(&mut self, subject: Subject, fact: Fact) {
-        let receipt = Receipt { job: self.job, subject };
+        let receipt = Some(Receipt { job: self.job, subject });
         self.out.effects.push(Effect::Journal { fact, receipt });
     }
 

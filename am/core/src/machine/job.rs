@@ -4,6 +4,7 @@ mod commits;
 
 use super::{Context, Illegal, Layout, OutputEvent, VertexEvent};
 use crate::api::{Purpose, Subject};
+use crate::ledger::Past;
 use crate::scheduler::SchedulerEvent;
 use crate::{Decision, Ending, Fact, RequestId, limits};
 use commits::{Commits, cannot_rerun};
@@ -11,7 +12,6 @@ use heddle_proto::control::StagedFile;
 use heddle_proto::plan::{CommitMode, OutputId};
 use heddle_proto::status;
 use heddle_proto::{Code, Failure, JobId, VertexId};
-use std::collections::{BTreeMap, BTreeSet};
 
 type Recorded = Result<(), Box<Failure>>;
 
@@ -58,14 +58,6 @@ pub(crate) enum JobEvent {
     StopRecorded(Recorded),
     DecisionRecorded(Option<OutputId>, Recorded),
     CommitRecorded(Recorded),
-}
-
-/// What the journal says of a job that had not ended.
-#[derive(Default)]
-pub(crate) struct Past {
-    pub(crate) ending: Option<Ending>,
-    pub(crate) decisions: BTreeMap<OutputId, Decision>,
-    pub(crate) committed: BTreeSet<OutputId>,
 }
 
 /// How far the journal is with the fact that the job is stopping.

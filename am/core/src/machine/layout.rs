@@ -30,8 +30,13 @@ impl Layout {
     }
 
     /// In plan order.
-    pub(super) fn edges_from(&self, vertex: VertexId) -> &[EdgeId] {
+    pub(crate) fn edges_from(&self, vertex: VertexId) -> &[EdgeId] {
         &self.from[vertex as usize]
+    }
+
+    /// Stands for the edge in a set of the edges out of its producer.
+    pub(crate) fn bit(&self, edge: EdgeId) -> u64 {
+        1 << self.edges_from(self.plan.edge(edge).from).partition_point(|&other| other < edge)
     }
 
     /// The producers that reach a vertex by this route.

@@ -224,7 +224,12 @@ impl Output {
                 })));
                 self.state = State::Prepared;
             }
-            Ok(CallOutput::Tasks(_) | CallOutput::Done) => return Err(Illegal),
+            Ok(
+                CallOutput::Tasks(_)
+                | CallOutput::Done
+                | CallOutput::Managed(_)
+                | CallOutput::Missing(_),
+            ) => return Err(Illegal),
             Err(failure) => self.fail_job(State::Halted, "preparing", failure, cx),
         }
         Ok(())

@@ -231,7 +231,11 @@ impl Vertex {
     fn initialize(&mut self, slots: u32, cx: &mut Context) {
         let plan = cx.layout.plan.vertex(self.id);
         if plan.input.is_some() {
-            cx.tell_calls(CallEvent::Start(Arc::new(Call::Initialize { vertex: self.id, slots })));
+            cx.tell_calls(CallEvent::Start(Arc::new(Call::Initialize {
+                vertex: self.id,
+                slots,
+                events: Vec::new(),
+            })));
         } else if cx.layout.sources(self.id, Route::Forward).next().is_none() {
             self.size(plan.parallelism.unwrap_or(slots), cx);
         }
@@ -248,7 +252,12 @@ impl Vertex {
                 self.inputs = inputs;
                 self.size(fewest.max(self.inputs.len() as u32), cx);
             }
-            Ok(CallOutput::Prepared(_) | CallOutput::Done) => return Err(Illegal),
+            Ok(
+                CallOutput::Prepared(_)
+                | CallOutput::Done
+                | CallOutput::Managed(_)
+                | CallOutput::Missing(_),
+            ) => return Err(Illegal),
             Err(failure) => {
                 let name = &cx.layout.plan.vertex(self.id).name;
                 self.fail(failure.within(format!("the input of vertex `{name}`")), cx);

@@ -49,6 +49,12 @@ impl Run {
             failure: machines.job.failure(),
             vertices: vertices.collect(),
             outputs: outputs.collect(),
+            priority: plan.policy.priority,
+            version: 0,
+            restarts: 0,
+            entered_at_ms: Default::default(),
+            causes: Vec::new(),
+            blacklisted: Vec::new(),
         }
     }
 }

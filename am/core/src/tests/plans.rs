@@ -25,6 +25,7 @@ impl Plan {
             side_files: Default::default(),
             commit: CommitMode::Job,
             sync: false,
+            policy: JobPolicy::default(),
         })
     }
 
@@ -46,6 +47,8 @@ impl Plan {
             input: None,
             sinks: Vec::new(),
             max_attempts: VertexPlan::DEFAULT_MAX_ATTEMPTS,
+            policy: VertexPolicy::default(),
+            manager: None,
         });
         self
     }
@@ -58,6 +61,7 @@ impl Plan {
             path: None,
             format: Format::Lines,
             limit: None,
+            after: Vec::new(),
         });
         plan
     }

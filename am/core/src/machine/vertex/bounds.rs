@@ -1,7 +1,7 @@
 //! Divides the key space of range edges so that each task gets about the same number of bytes.
 
-use crate::limits;
-use heddle_proto::control::{KeyRange, KeySample};
+use crate::{Bounds, limits};
+use heddle_proto::control::KeySample;
 
 /// A sketch is thinned to about this many samples whenever it has twice as many.
 const KEPT_SAMPLES: usize = 32_768;
@@ -10,12 +10,6 @@ const KEPT_SAMPLES: usize = 32_768;
 #[derive(Default)]
 pub(crate) struct Sketch {
     samples: Vec<KeySample>,
-}
-
-pub(super) struct Bounds {
-    keys: Vec<Vec<u8>>,
-    /// For each task after the first, the position in `keys` of the key that it starts at.
-    starts: Vec<u32>,
 }
 
 impl Sketch {
@@ -77,15 +71,5 @@ impl Sketch {
             sample.weight = u64::try_from(marks * step).unwrap_or(u64::MAX);
             marks > 0
         });
-    }
-}
-
-impl Bounds {
-    pub(super) fn keys(&self, task: u32) -> KeyRange {
-        let bound = |at: u32| Some(self.keys[*self.starts.get(at as usize)? as usize].clone());
-        KeyRange {
-            start: task.checked_sub(1).and_then(bound).unwrap_or_default(),
-            end: bound(task),
-        }
     }
 }

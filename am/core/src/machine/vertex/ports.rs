@@ -1,8 +1,9 @@
 //! A vertex's two sides: what it knows of the vertices at the other end of each edge, and what it
 //! tells them. All of it is per edge, never per pair of tasks.
 
-use super::bounds::{Bounds, Sketch};
+use super::bounds::Sketch;
 use super::{Context, Illegal, Layout, VertexEvent};
+use crate::Bounds;
 use heddle_proto::VertexId;
 use heddle_proto::control::{EdgeSummary, KeyRange, ToWorker};
 use heddle_proto::plan::{EdgeId, Route};

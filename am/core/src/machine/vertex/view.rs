@@ -37,6 +37,7 @@ impl Vertex {
             splits: self.inputs.get(task as usize).map(|it| it.splits.clone()).unwrap_or_default(),
             producers: self.sources.sizes(),
             consumers: self.consumers.partitions(),
+            partitions: task..task + 1,
             keys: self.sources.keys(task),
         }
     }
@@ -72,6 +73,7 @@ impl Vertex {
             succeeded_tasks: finished,
             failed_attempts: 0,
             killed_attempts: 0,
+            speculative_attempts: 0,
             progress: if state == status::State::Succeeded { 1.0 } else { share },
             started_at_ms: self.started_at_ms,
             ended_at_ms: self.ended_at_ms,
