@@ -4,7 +4,7 @@ use crate::Options;
 use crate::error::{NOWHERE, Problem, quoted};
 use crate::spec::JobSpec;
 use crate::suggest::suggest;
-use crate::vertex::{InputSpec, OutputSpec, UseSpec, VertexSpec};
+use crate::vertex::{EdgeSpec, InputSpec, OutputSpec, UseSpec, VertexSpec};
 use heddle_proto::plan::{
     EdgePlan, InputPlan, JobPlan, OutputPlan, PluginUse, Route, SinkPlan, VertexPlan,
 };
@@ -65,6 +65,7 @@ pub(crate) fn build(
         });
     }
     let plan = JobPlan {
+        stream: None,
         name: spec.name.clone(),
         vertices,
         edges,
@@ -83,18 +84,24 @@ fn edges_into(
     grouped: bool,
     ids: &BTreeMap<&str, VertexId>,
 ) -> Result<Vec<EdgePlan>, Problem> {
-    let has_range = vertex.edges.iter().any(|edge| edge.route == Route::Range);
-    let mut edges = Vec::new();
+    let mut edges: Vec<EdgePlan> = Vec::new();
     for edge in &vertex.edges {
         let sorted = edge.sorted.unwrap_or(match edge.route {
             Route::Range => true,
             Route::Broadcast => false,
             Route::Hash | Route::Forward | Route::RoundRobin | Route::Plugin => grouped,
         });
-        if sorted && has_range && edge.route == Route::Hash {
+        let mut merged_with = edges.iter().filter(|other| sorted && other.sorted);
+        if let Some(other) = merged_with.find(|other| !can_meet(other.route, edge.route)) {
+            let (first, second) = (other.route.name(), edge.route.name());
             return Err((edge.from)
-                .problem("hash and range edges send equal keys to different tasks")
-                .help("use one route for all the edges whose keys must meet"));
+                .problem(format!(
+                    "sorted `{first}` and `{second}` edges send equal keys to different tasks"
+                ))
+                .help("use `hash` for all the edges whose keys must meet, or `range` for all"));
+        }
+        if grouped && edge.sorted.is_none() {
+            check_whole_groups(vertex, edge)?;
         }
         edges.push(EdgePlan {
             from: ids[edge.from.value.as_str()],
@@ -102,9 +109,35 @@ fn edges_into(
             name: edge.name.as_ref().map(|name| name.value.clone()),
             route: edge.route,
             sorted,
+            pipelined: false,
         });
     }
     Ok(edges)
+}
+
+/// Whether two routes can take one key to the same task. With `forward` and `plugin`, that is up
+/// to the producer, which can match a hash but cannot know the bounds of a range.
+fn can_meet(first: Route, second: Route) -> bool {
+    match (first, second) {
+        (Route::Broadcast, _) | (_, Route::Broadcast) | (Route::Range, Route::Range) => true,
+        (Route::RoundRobin | Route::Range, _) | (_, Route::RoundRobin | Route::Range) => false,
+        _ => true,
+    }
+}
+
+/// Groups that hold only part of a key's records look like whole ones, so they must be asked for.
+fn check_whole_groups(vertex: &VertexSpec, edge: &EdgeSpec) -> Result<(), Problem> {
+    let has_one_task =
+        vertex.input.is_none() && vertex.parallelism.as_ref().is_some_and(|tasks| tasks.value == 1);
+    if has_one_task || !matches!(edge.route, Route::Forward | Route::RoundRobin) {
+        return Ok(());
+    }
+    let (route, processor) = (edge.route.name(), quoted(&vertex.processor.offer));
+    Err((edge.from)
+        .problem(format!(
+            "{processor} works by key, but a `{route}` edge can spread a key over many tasks"
+        ))
+        .help("use `route = \"hash\"`; or, for a result from each task, add `sorted = true`"))
 }
 
 impl Resolved {
@@ -117,7 +150,14 @@ impl Resolved {
         let (initializer, _) = self.find(&input.initializer, "initializer")?;
         let after: BTreeSet<_> = input.after.iter().map(|name| ids[name.value.as_str()]).collect();
         let after = after.into_iter().collect();
-        Ok(InputPlan { initializer, path: input.path.clone(), format: input.format, limit, after })
+        Ok(InputPlan {
+            initializer,
+            path: input.path.clone(),
+            format: input.format,
+            limit,
+            after,
+            source: Default::default(),
+        })
     }
 
     fn output(&self, output: &OutputSpec) -> Result<OutputPlan, Problem> {
@@ -128,7 +168,13 @@ impl Resolved {
                 .help("name a folder that the workers can reach")
         })?;
         let OutputSpec { format, overwrite, .. } = *output;
-        Ok(OutputPlan { committer, path: path.clone(), format, overwrite })
+        Ok(OutputPlan {
+            committer,
+            path: path.clone(),
+            format,
+            overwrite,
+            rolling: Default::default(),
+        })
     }
 
     fn find(&self, wanted: &UseSpec, kind: &str) -> Result<(PluginUse, &Offer), Problem> {

@@ -4,6 +4,7 @@
 use crate::control::WorkerInfo;
 use crate::plan::JobPlan;
 use crate::status::{AttemptStatus, JobStatus, LogLine, Transition, WorkerStatus};
+use crate::stream::{StreamRequest, StreamResponse};
 use crate::{BlobHash, Failure, JobId, WorkerId};
 use serde::{Deserialize, Serialize};
 
@@ -16,10 +17,16 @@ pub enum Request {
     /// Answered by `MissingBlobs`.
     FindBlobs(Vec<BlobHash>),
     /// Followed by `size` raw bytes. Answered by `Done`.
-    PutBlob { hash: BlobHash, size: u64 },
+    PutBlob {
+        hash: BlobHash,
+        size: u64,
+    },
     /// Answered by `Submitted` once the job is durable. The plan's blobs must have been put.
     /// Sending a `token` again gives the job that it started.
-    Submit { token: u128, plan: Box<JobPlan> },
+    Submit {
+        token: u128,
+        plan: Box<JobPlan>,
+    },
     /// Answered by `Jobs`, oldest first.
     Jobs,
     /// Answered by `Workers`.
@@ -32,7 +39,10 @@ pub enum Request {
     /// Answered by `Done` once the request is durable.
     Cancel(JobId),
     /// Answered by any number of `Logs`, then `Done`: at once, or with `follow` when the job ends.
-    Logs { job: JobId, follow: bool },
+    Logs {
+        job: JobId,
+        follow: bool,
+    },
     /// Answered by any number of `Events`, then `Done`.
     Events(JobId),
     /// Answered by any number of `Attempts`, then `Done`.
@@ -41,6 +51,7 @@ pub enum Request {
     Delete(JobId),
     /// Fails the job over globally: all its tasks run again. Answered by `Done`.
     Restart(JobId),
+    Stream(StreamRequest),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,4 +68,5 @@ pub enum Response {
     Logs(Vec<LogLine>),
     Events(Vec<Transition>),
     Attempts(Vec<AttemptStatus>),
+    Stream(StreamResponse),
 }

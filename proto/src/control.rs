@@ -8,6 +8,7 @@
 
 use crate::plan::{EdgeId, JobPlan, OutputId};
 use crate::status::{LogLine, Metrics};
+use crate::stream::{Deployment, FromStream, Restore, StreamCall, TaskSnapshot, ToStream};
 use crate::{AttemptId, CallId, Failure, Fence, JobId, VertexId, WorkerId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -71,6 +72,10 @@ pub enum ToWorker {
     HeartbeatAnswer {
         sent_ms: u64,
     },
+    Stream {
+        job: JobId,
+        message: ToStream,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +97,7 @@ pub enum FromWorker {
     Heartbeat {
         sent_ms: u64,
     },
+    Stream(FromStream),
 }
 
 /// Sent when an attempt ends, and regularly while any runs. `progress` is applied first.
@@ -110,7 +116,8 @@ pub struct Progress {
     /// Rises whenever the attempt does any work. It has stalled if this stands still, or no report
     /// comes, while it is not `waiting`.
     pub steps: u64,
-    /// It is waiting for the AM: for a producer's location, or for leave to commit.
+    /// It is waiting for the AM: for a producer's location, or for leave to commit. Or it is
+    /// waiting for records to come, or for room on a pipelined edge.
     pub waiting: bool,
 }
 
@@ -128,16 +135,22 @@ pub enum Outcome {
     },
     /// The answer to [`ToWorker::Kill`].
     Killed,
+    /// A pipelined edge to or from another worker broke, and no `Kill` came to explain it.
+    /// The region must start again, though this attempt is not at fault.
+    PeerLost(Failure),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Produced {
     pub metrics: Metrics,
-    /// One for each edge out of the vertex.
+    /// One for each edge out of the vertex. That of a pipelined edge gives only `bytes`.
     pub edges: Vec<EdgeSummary>,
     pub staged: Vec<(OutputId, StagedFile)>,
     /// For the initializers that wait for this vertex.
     pub events: Vec<Vec<u8>>,
+    /// From a checkpointed task, which asks no leave to commit and lists its files here and not in
+    /// `staged`. It stands for the task in every checkpoint that the attempt did not answer.
+    pub last: Option<Box<TaskSnapshot>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -190,6 +203,10 @@ pub struct Launch {
     pub partitions: Range<u32>,
     /// The keys that this task reads from range edges.
     pub keys: KeyRange,
+    /// Present if the vertex has a pipelined edge.
+    pub deployment: Option<Arc<Deployment>>,
+    /// Present if the vertex is checkpointed. Its splits are then in here, and not in `splits`.
+    pub restore: Option<Restore>,
 }
 
 /// Keys from `start` up to but not including `end`, in byte order.
@@ -279,6 +296,7 @@ pub enum Call {
         prepared: Vec<u8>,
     },
     Abort(OutputId),
+    Stream(StreamCall),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

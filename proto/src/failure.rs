@@ -17,6 +17,7 @@ impl Code {
     pub const NO_SLOTS: Self = Self(107);
     pub const STALLED: Self = Self(108);
     pub const STILL_RUNNING: Self = Self(109);
+    pub const WRONG_STATE: Self = Self(110);
 
     pub const BAD_PLUGIN: Self = Self(201);
     pub const PLUGIN_FAILED: Self = Self(202);
@@ -29,6 +30,9 @@ impl Code {
     pub const OUTPUT: Self = Self(302);
     pub const SHUFFLE: Self = Self(303);
     pub const WORKER_DISK: Self = Self(304);
+    pub const CHECKPOINT: Self = Self(305);
+    pub const STATE_MISMATCH: Self = Self(306);
+    pub const UNKNOWN_SAVEPOINT: Self = Self(307);
 
     pub const UNREACHABLE: Self = Self(401);
     pub const NOT_ALLOWED: Self = Self(402);

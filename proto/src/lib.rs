@@ -12,6 +12,7 @@ pub mod limits;
 pub mod plan;
 pub mod shuffle;
 pub mod status;
+pub mod stream;
 pub mod units;
 
 pub use failure::{Code, Failure};

@@ -33,3 +33,17 @@ pub const ATTEMPT_EVENT_BYTES: usize = 1 << 20;
 pub const INPUT_EVENT_BYTES: usize = 32 << 20;
 /// What a vertex manager keeps between calls.
 pub const MANAGER_STATE_BYTES: usize = 1 << 20;
+/// Accumulator names in one attempt, and in one vertex.
+pub const ACCUMULATORS: usize = 64;
+/// The tasks of a vertex that has a pipelined edge or is checkpointed, and a job's key groups.
+pub const STREAM_TASKS: u32 = 4_096;
+/// The splits that one checkpointed vertex knows of at one time.
+pub const STREAM_SPLITS: usize = 100_000;
+/// Where a plugin's own source is in one split.
+pub const POSITION_BYTES: usize = 64 << 10;
+/// What a processor's `snapshot` returns.
+pub const TASK_STATE_BYTES: usize = 256 << 20;
+/// The key and subkey of an entry of keyed state, or the key and tag of a timer.
+pub const STATE_KEY_BYTES: usize = 60 << 10;
+/// The tables of keyed state in one vertex.
+pub const STATE_TABLES: usize = 256;

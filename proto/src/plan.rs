@@ -1,9 +1,13 @@
 //! A job as it is submitted: parameters filled in, plugins named by hash, nothing left to look up.
 
 mod check;
+mod gangs;
 mod policy;
+mod stream;
 
+pub use gangs::{Gang, Gangs};
 pub use policy::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
+pub use stream::{Rolling, SourcePolicy, StreamPolicy};
 
 use crate::{BlobHash, VertexId};
 use serde::{Deserialize, Serialize};
@@ -22,6 +26,8 @@ pub struct JobPlan {
     /// Whether committed output is synced to disk.
     pub sync: bool,
     pub policy: JobPolicy,
+    /// Present for a streaming job: one that takes checkpoints, and commits at each.
+    pub stream: Option<StreamPolicy>,
 }
 
 /// An edge, by its position in [`JobPlan::edges`].
@@ -75,6 +81,8 @@ pub struct InputPlan {
     pub limit: Option<u64>,
     /// Earlier vertices that must succeed before the initializer runs. It is given their events.
     pub after: Vec<VertexId>,
+    /// Only a checkpointed vertex heeds it.
+    pub source: SourcePolicy,
 }
 
 /// A file, folder or glob. Kept in two parts so that a `[` in `base` is never taken for a glob.
@@ -99,6 +107,8 @@ pub struct OutputPlan {
     pub path: String,
     pub format: Format,
     pub overwrite: bool,
+    /// Only a streaming job heeds it.
+    pub rolling: Rolling,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +125,8 @@ pub struct EdgePlan {
     pub route: Route,
     /// The consumer gets these records in key order, merged with its other sorted inputs.
     pub sorted: bool,
+    /// Records flow while both ends run. Otherwise the edge is blocking: the producer stores them.
+    pub pipelined: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

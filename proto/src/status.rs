@@ -1,5 +1,11 @@
 //! What users are shown. These types are also the `--json` output, so their field names are public.
 
+mod accumulator;
+mod stream;
+
+pub use accumulator::Accumulator;
+pub use stream::{CheckpointState, CheckpointStatus, SavepointStatus, StreamStatus};
+
 use crate::{Failure, JobId, WorkerId, limits};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -30,6 +36,8 @@ pub struct JobStatus {
     pub causes: Vec<Cause>,
     /// The workers that this job's tasks avoid.
     pub blacklisted: Vec<WorkerId>,
+    /// Present for a streaming job.
+    pub stream: Option<StreamStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +73,10 @@ pub enum State {
     /// A job whose attempts are being stopped, or that is waiting, before all its tasks run again.
     Restarting,
     Committing,
+    /// A job that is taking its last checkpoint, or stopping its attempts, to be `suspended`.
+    Suspending,
+    /// A job that runs nothing until it is resumed. It keeps its outputs and checkpoints.
+    Suspended,
     /// On its way to `failed`, `killed` or `error`.
     Stopping,
     Succeeded,
@@ -117,6 +129,11 @@ pub struct Metrics {
     pub max_mail_wait_us: u64,
     /// The plugin's own counters.
     pub counters: BTreeMap<String, i64>,
+    pub accumulators: BTreeMap<String, Accumulator>,
+    /// How long the task waited for room on pipelined edges.
+    pub blocked_ms: u64,
+    /// A checkpointed task's watermark, once it has one. For a vertex, the least of its tasks'.
+    pub watermark: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,6 +193,8 @@ impl State {
             Self::Running => "running",
             Self::Restarting => "restarting",
             Self::Committing => "committing",
+            Self::Suspending => "suspending",
+            Self::Suspended => "suspended",
             Self::Stopping => "stopping",
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
@@ -190,9 +209,18 @@ impl Metrics {
     pub fn add(&mut self, other: &Self) {
         self.combine(other, u64::wrapping_add, i64::wrapping_add);
         self.max_mail_wait_us = self.max_mail_wait_us.max(other.max_mail_wait_us);
+        self.watermark = self.watermark.into_iter().chain(other.watermark).min();
+        for (name, theirs) in &other.accumulators {
+            if let Some(mine) = self.accumulators.get_mut(name) {
+                mine.merge(theirs);
+            } else if self.accumulators.len() < limits::ACCUMULATORS {
+                self.accumulators.entry(name.clone()).or_default().merge(theirs);
+            }
+        }
     }
 
-    /// Takes back an earlier [`add`](Self::add). The maximum stays.
+    /// Takes back an earlier [`add`](Self::add). The maximum, the watermark and the accumulators
+    /// cannot be taken back, and stay.
     pub fn subtract(&mut self, other: &Self) {
         self.combine(other, u64::wrapping_sub, i64::wrapping_sub);
     }
@@ -206,6 +234,7 @@ impl Metrics {
             (&mut self.local_bytes, other.local_bytes),
             (&mut self.remote_bytes, other.remote_bytes),
             (&mut self.spilled_bytes, other.spilled_bytes),
+            (&mut self.blocked_ms, other.blocked_ms),
             (&mut self.mails, other.mails),
             (&mut self.mail_wait_us, other.mail_wait_us),
         ] {

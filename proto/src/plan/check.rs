@@ -12,6 +12,7 @@ macro_rules! require {
         }
     };
 }
+pub(super) use require;
 
 impl JobPlan {
     pub fn check(&self) -> Result<(), Failure> {
@@ -46,7 +47,8 @@ impl JobPlan {
             self.check_vertex(id, vertex)
                 .map_err(|problem| format!("vertex `{}`: {problem}", vertex.name))?;
         }
-        self.check_outputs()
+        self.check_outputs()?;
+        self.check_streaming()
     }
 
     fn check_vertex(&self, id: VertexId, vertex: &VertexPlan) -> Result<(), String> {

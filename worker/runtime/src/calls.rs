@@ -45,5 +45,6 @@ async fn run(job: &Arc<Job>, call: &Call) -> Result<CallOutput, Failure> {
             commit::commit(job, *output, files, prepared).await.map(done)
         }
         Call::Abort(output) => commit::abort(job, *output).await.map(done),
+        Call::Stream(_) => Err(Failure::new(Code::PROTOCOL, "this worker runs no streaming job")),
     }
 }

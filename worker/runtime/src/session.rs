@@ -114,6 +114,7 @@ impl Session {
             ToWorker::Call { id, call } => calls::start(jobs.get(&id.job)?.clone(), id, call),
             ToWorker::CancelCall(id) => jobs.get(&id.job)?.calls.lock().get(&id)?.cancel(),
             ToWorker::HeartbeatAnswer { sent_ms } => self.lease.renew(sent_ms),
+            ToWorker::Stream { .. } => {}
         }
         Some(())
     }

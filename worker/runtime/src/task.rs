@@ -145,7 +145,7 @@ async fn run(
     mailbox.drain(&mut attempt).await?;
     let metrics = attempt.metrics(&mailbox);
     let (edges, staged) = attempt.guest.host().outputs.publish(finished, job, id);
-    Ok(Produced { metrics, edges, staged, events: attempt.guest.take_events() })
+    Ok(Produced { metrics, edges, staged, events: attempt.guest.take_events(), last: None })
 }
 
 impl Attempt {

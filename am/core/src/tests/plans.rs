@@ -18,6 +18,7 @@ fn plugin() -> PluginUse {
 impl Plan {
     pub(crate) fn new() -> Self {
         Self(JobPlan {
+            stream: None,
             name: "test".into(),
             vertices: Vec::new(),
             edges: Vec::new(),
@@ -57,6 +58,7 @@ impl Plan {
     pub(crate) fn source(self) -> Self {
         let mut plan = self.vertex(None);
         plan.last().input = Some(InputPlan {
+            source: Default::default(),
             initializer: plugin(),
             path: None,
             format: Format::Lines,
@@ -68,7 +70,7 @@ impl Plan {
 
     pub(crate) fn reads(mut self, from: u32, route: Route) -> Self {
         let to = self.0.vertices.len() as u32 - 1;
-        self.0.edges.push(EdgePlan { from, to, name: None, route, sorted: route == Route::Range });
+        self.0.edges.push(EdgePlan { from, to, name: None, route, sorted: route == Route::Range, pipelined: false });
         self
     }
 
@@ -76,7 +78,7 @@ impl Plan {
         let outputs = &mut self.0.outputs;
         let output = outputs.iter().position(|output| output.path == path).unwrap_or_else(|| {
             let (committer, path) = (plugin(), path.into());
-            outputs.push(OutputPlan { committer, path, format: Format::Lines, overwrite: false });
+            outputs.push(OutputPlan { committer, path, format: Format::Lines, overwrite: false, rolling: Default::default() });
             outputs.len() - 1
         });
         let sinks = &mut self.last().sinks;

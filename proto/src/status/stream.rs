@@ -1,0 +1,57 @@
+//! What users are shown of checkpoints and savepoints.
+
+use crate::JobId;
+use crate::stream::CheckpointId;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamStatus {
+    pub completed_checkpoints: u64,
+    pub failed_checkpoints: u64,
+    /// The checkpoint that tasks were last restored from.
+    pub restored_from: Option<CheckpointId>,
+    /// The checkpoints whose files are kept, oldest first.
+    pub retained: Vec<CheckpointId>,
+    /// The latest few, oldest first.
+    pub checkpoints: Vec<CheckpointStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckpointStatus {
+    pub id: CheckpointId,
+    pub state: CheckpointState,
+    pub started_at_ms: u64,
+    /// Until every task had answered, or it was given up. Absent while it is pending.
+    pub duration_ms: Option<u64>,
+    /// What it wrote to the store.
+    pub written_bytes: u64,
+    /// All that a restore would read, which earlier checkpoints wrote in part.
+    pub total_bytes: u64,
+    /// The longest that a task waited between its first barrier and its last.
+    pub alignment_ms: u64,
+    /// As `VERTEX/TASK`: the task that answered last, or the first in plan order that has not.
+    pub slowest_task: Option<String>,
+    /// Why it failed or was aborted.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckpointState {
+    Pending,
+    Completed,
+    /// A task declined it, or it ran out of time.
+    Failed,
+    /// Given up because of a failover or a stop.
+    Aborted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavepointStatus {
+    pub name: String,
+    pub job: JobId,
+    pub job_name: String,
+    pub checkpoint: CheckpointId,
+    pub taken_at_ms: u64,
+    pub bytes: u64,
+}

@@ -1,0 +1,52 @@
+//! What clients ask of the AM about suspension, savepoints and state.
+
+use super::CheckpointId;
+use crate::JobId;
+use crate::plan::JobPlan;
+use crate::status::SavepointStatus;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StreamRequest {
+    /// Answered by `Done` once the job is durably suspended. A streaming job first takes and
+    /// commits a checkpoint, if it can. A job that has ended refuses.
+    Suspend(JobId),
+    /// Answered by `Done` once that is durable. Only a streaming job takes a `plan` or `rescale`.
+    Resume { job: JobId, plan: Option<Box<JobPlan>>, rescale: Vec<Rescale>, drop_state: bool },
+    /// Like `Submit`. State that does not fit the plan is refused, unless `drop_state` is set.
+    SubmitFrom { token: u128, plan: Box<JobPlan>, origin: Origin, drop_state: bool },
+    /// Keeps a new checkpoint under a name, or the latest of a job that is not running.
+    /// Answered by `Savepoints`, with that one.
+    Save { job: JobId, name: String },
+    /// Answered by `Savepoints`, oldest first.
+    Savepoints,
+    /// Answered by `Done`.
+    DeleteSavepoint(String),
+    /// Answered by `State`.
+    ReadState { job: JobId, vertex: String, key: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rescale {
+    /// Absent for every checkpointed vertex whose number of tasks no forward edge sets.
+    pub vertex: Option<String>,
+    pub tasks: u32,
+}
+
+/// Where a new job's state comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    Savepoint(String),
+    /// One that a job retains, by default its latest.
+    Checkpoint {
+        job: JobId,
+        id: Option<CheckpointId>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StreamResponse {
+    Savepoints(Vec<SavepointStatus>),
+    /// A JSON object with a field for each table that has the key.
+    State(String),
+}
