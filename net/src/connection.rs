@@ -62,6 +62,11 @@ impl Connection {
         self.quic().close_reason().is_some()
     }
 
+    /// Whether the peer itself ended the connection, as opposed to falling silent.
+    pub fn was_closed_by_peer(&self) -> bool {
+        matches!(self.quic().close_reason(), Some(quinn::ConnectionError::ApplicationClosed(_)))
+    }
+
     /// Ends every stream at once, and tells the peer.
     pub fn close(&self) {
         self.guard.0.close();

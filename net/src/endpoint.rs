@@ -34,7 +34,17 @@ pub struct Incoming {
 impl Endpoint {
     /// An endpoint that accepts connections at `address`, and can make them too.
     pub fn listen(identity: &Identity, address: SocketAddr) -> Result<Self, NetError> {
-        let server = transport::server_config(identity)?;
+        Self::listen_patiently(identity, address, IDLE_TIMEOUT)
+    }
+
+    /// Like [`listen`](Self::listen), but both ends of an accepted connection bear a silence of
+    /// `patience`, which counts as at least 5 s and at most [`MAX_PATIENCE`](crate::MAX_PATIENCE).
+    pub fn listen_patiently(
+        identity: &Identity,
+        address: SocketAddr,
+        patience: Duration,
+    ) -> Result<Self, NetError> {
+        let server = transport::server_config(identity, patience)?;
         Self::new(identity, address, transport::bind(address, Some(server)))
     }
 

@@ -4,6 +4,7 @@
 //! which [`Role`]. What a role may ask for, and what the messages mean, is up to the caller.
 
 mod authority;
+mod congestion;
 mod connection;
 mod endpoint;
 mod error;
@@ -18,3 +19,4 @@ pub use endpoint::{Endpoint, Incoming};
 pub use error::NetError;
 pub use identity::{Identity, Role};
 pub use stream::{Receiver, Sender};
+pub use transport::MAX_PATIENCE;

@@ -1,5 +1,6 @@
 //! How TLS, QUIC and the UDP socket are set up.
 
+use crate::congestion::FlooredCubicFactory;
 use crate::{Identity, NetError};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{AckFrequencyConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
@@ -17,8 +18,11 @@ use std::time::Duration;
 pub(crate) const SERVER_NAME: &str = "cluster.heddle";
 const ALPN: &[u8] = b"heddle";
 
-/// A peer that is silent for this long is gone. Connecting takes at most as long.
+/// A peer that is silent for this long is gone, unless the listening end is more patient.
+/// Connecting takes at most as long.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// QUIC takes the shorter of the two ends' timeouts. Diallers offer this, so the listener decides.
+pub const MAX_PATIENCE: Duration = Duration::from_secs(600);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// Quinn hands the kernel ten packets at once, and drops them all if they pass 64 KiB together.
@@ -30,9 +34,8 @@ const SEND_WINDOW_BYTES: u64 = 16 << 20;
 
 /// Fewer acknowledgements save a fifth of the CPU time in bulk transfers.
 const PACKETS_PER_ACK: u32 = 10;
-/// Quinn's default window fills before an acknowledgement is due, and would wait out this delay.
+/// A transfer's last few packets wait this long for their acknowledgement.
 const MAX_ACK_DELAY: Duration = Duration::from_millis(2);
-const INITIAL_WINDOW_BYTES: u64 = 256 << 10;
 /// Sets how soon a lost first packet is repeated. The default suits the internet, not a cluster.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
 
@@ -54,11 +57,14 @@ pub(crate) fn client_config(identity: &Identity) -> Result<quinn::ClientConfig, 
     tls.resumption = rustls::client::Resumption::disabled();
     let tls = QuicClientConfig::try_from(tls).map_err(NetError::tls)?;
     let mut config = quinn::ClientConfig::new(Arc::new(tls));
-    config.transport_config(tuning());
+    config.transport_config(tuning(MAX_PATIENCE));
     Ok(config)
 }
 
-pub(crate) fn server_config(identity: &Identity) -> Result<quinn::ServerConfig, NetError> {
+pub(crate) fn server_config(
+    identity: &Identity,
+    patience: Duration,
+) -> Result<quinn::ServerConfig, NetError> {
     let verifier = WebPkiClientVerifier::builder_with_provider(identity.roots.clone(), provider())
         .build()
         .map_err(NetError::tls)?;
@@ -71,26 +77,24 @@ pub(crate) fn server_config(identity: &Identity) -> Result<quinn::ServerConfig, 
     tls.send_tls13_tickets = 0;
     let tls = QuicServerConfig::try_from(tls).map_err(NetError::tls)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
-    config.transport_config(tuning());
+    config.transport_config(tuning(patience.clamp(IDLE_TIMEOUT, MAX_PATIENCE)));
     Ok(config)
 }
 
-fn tuning() -> Arc<TransportConfig> {
+fn tuning(idle_timeout: Duration) -> Arc<TransportConfig> {
     let mut mtu = MtuDiscoveryConfig::default();
     mtu.upper_bound(MAX_PACKET_BYTES);
     let mut acks = AckFrequencyConfig::default();
     acks.ack_eliciting_threshold(PACKETS_PER_ACK.into()).max_ack_delay(Some(MAX_ACK_DELAY));
-    let mut congestion = quinn::congestion::CubicConfig::default();
-    congestion.initial_window(INITIAL_WINDOW_BYTES);
 
     let mut config = TransportConfig::default();
     config
-        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT.as_millis() as u32).into()))
+        .max_idle_timeout(Some(VarInt::from_u32(idle_timeout.as_millis() as u32).into()))
         .keep_alive_interval(Some(KEEP_ALIVE))
         .initial_rtt(INITIAL_RTT)
         .mtu_discovery_config(Some(mtu))
         .ack_frequency_config(Some(acks))
-        .congestion_controller_factory(Arc::new(congestion))
+        .congestion_controller_factory(Arc::new(FlooredCubicFactory))
         .max_concurrent_bidi_streams(MAX_STREAMS.into())
         .max_concurrent_uni_streams(1u32.into())
         .stream_receive_window(STREAM_WINDOW_BYTES.into())

@@ -1,5 +1,6 @@
 mod connections;
 mod identities;
+mod loss;
 mod streams;
 
 use heddle_net::{Authority, Connection, Endpoint, Identity, NetError, Role};
