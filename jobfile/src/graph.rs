@@ -1,5 +1,6 @@
 //! The rules about how vertices are joined, and an order to list them in.
 
+use crate::STOCK;
 use crate::error::{At, Problem, Span, quoted};
 use crate::suggest::suggest;
 use crate::vertex::VertexSpec;
@@ -13,6 +14,8 @@ pub(crate) fn in_order(vertices: Vec<VertexSpec>) -> Result<Vec<VertexSpec>, Pro
     let ranks = ranks(&vertices, &producers)?;
     check_ports(&vertices, &producers)?;
     vertices.iter().try_for_each(check_forward)?;
+    check_fed(&vertices, &producers)?;
+    check_joined(&vertices, &producers)?;
     let mut ranked: Vec<_> = ranks.into_iter().zip(vertices).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     Ok(ranked.into_iter().map(|(_, vertex)| vertex).collect())
@@ -134,4 +137,55 @@ fn check_forward(vertex: &VertexSpec) -> Result<(), Problem> {
         quoted(&edge.from.value)
     );
     Err(Problem::new(span.clone(), message).help(format!("remove `{key}`, or use another route")))
+}
+
+/// Refuses a vertex whose records are wanted though it is given none, unless it can make its own.
+fn check_fed(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<(), Problem> {
+    let read: BTreeSet<_> = producers.iter().flatten().collect();
+    for (index, vertex) in vertices.iter().enumerate() {
+        let is_stock = vertex.processor.plugin == STOCK;
+        let is_fed = vertex.input.is_some() || !vertex.edges.is_empty();
+        let is_wanted = !vertex.sinks.is_empty() || read.contains(&index);
+        if is_wanted && !is_fed && (is_stock || vertex.parallelism.is_none()) {
+            let name = quoted(&vertex.name.value);
+            let or = if is_stock {
+                ""
+            } else {
+                "\nif its processor makes records of its own, give it a `parallelism`"
+            };
+            return Err((vertex.name)
+                .problem(format!(
+                    "vertex {name} has no `input` and no `from`, so it gets no records"
+                ))
+                .help(format!("add `from.VERTEX = {{ route = \"hash\" }}` or an `input`{or}")));
+        }
+    }
+    Ok(())
+}
+
+/// In a job that has outputs, refuses a group of joined vertices that has none.
+fn check_joined(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<(), Problem> {
+    let mut neighbours = producers.to_vec();
+    for (consumer, producers) in producers.iter().enumerate() {
+        producers.iter().for_each(|&producer| neighbours[producer].push(consumer));
+    }
+    let mut waiting: Vec<_> =
+        (0..vertices.len()).filter(|&index| !vertices[index].sinks.is_empty()).collect();
+    let mut joined = vec![waiting.is_empty(); vertices.len()];
+    while let Some(index) = waiting.pop() {
+        if !std::mem::replace(&mut joined[index], true) {
+            waiting.extend(&neighbours[index]);
+        }
+    }
+    let is_last = |index: usize| neighbours[index].len() == producers[index].len();
+    let Some(index) = (0..vertices.len()).find(|&index| !joined[index] && is_last(index)) else {
+        return Ok(());
+    };
+    let name = &vertices[index].name;
+    Err(name
+        .problem(format!("nothing reads vertex {}, and it has no output", quoted(&name.value)))
+        .help(format!(
+            "add `from.{}` to the vertex that needs it, or give it an `output`",
+            name.value
+        )))
 }

@@ -118,6 +118,12 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// A parameter that is empty where it should be a whole name of this path.
+    pub(crate) fn empty_name(&self) -> Result<Option<String>, Problem> {
+        let template = self.value.get_ref().as_str().unwrap_or_default();
+        self.params.empty_name_in(template, &self.span())
+    }
+
     /// Whether this is a string that starts with a parameter given on the command line.
     pub(crate) fn is_from_caller(&self) -> bool {
         let template = self.value.get_ref().as_str();

@@ -53,6 +53,31 @@ impl Params {
 
     /// Replaces each `${name}` with its value and each `$${` with `${`. Values are not searched.
     pub(crate) fn substitute(&self, template: &str, span: &Span) -> Result<String, Problem> {
+        self.expand(template, span, |_, _| {})
+    }
+
+    /// A parameter that is empty where it should be a whole name of this path.
+    pub(crate) fn empty_name_in(
+        &self,
+        template: &str,
+        span: &Span,
+    ) -> Result<Option<String>, Problem> {
+        let mut empty = Vec::new();
+        let path = self.expand(template, span, |name, at| empty.push((name.to_owned(), at)))?;
+        let is_edge = |letter: Option<char>| letter.is_none_or(|letter| letter == '/');
+        let mut whole_names = empty.into_iter().filter(|&(_, at)| {
+            is_edge(path[..at].chars().next_back()) && is_edge(path[at..].chars().next())
+        });
+        Ok(whole_names.next().map(|(name, _)| name))
+    }
+
+    /// `on_empty` is given the name of each empty parameter, and its offset in the result.
+    fn expand(
+        &self,
+        template: &str,
+        span: &Span,
+        mut on_empty: impl FnMut(&str, usize),
+    ) -> Result<String, Problem> {
         let mut text = String::new();
         let mut rest = template;
         while let Some((before, after)) = rest.split_once("${") {
@@ -65,7 +90,11 @@ impl Params {
                 Problem::new(span.clone(), "`${` has no closing `}`")
                     .help("close it, or write `$${` for the characters `${`")
             })?;
-            text.extend([before, &self.text_of(name, span)?]);
+            let value = self.text_of(name, span)?;
+            text.extend([before, &value]);
+            if value.is_empty() {
+                on_empty(name, text.len());
+            }
             rest = after;
         }
         Ok(text + rest)

@@ -30,6 +30,16 @@ impl Bases<'_> {
 
     /// An absolute folder, or `None` for standard output.
     pub(crate) fn output(&self, node: &Node) -> Result<Option<String>, Problem> {
+        // `out/${day}` would become the folder that holds every day.
+        if let Some(name) = node.empty_name()? {
+            let message = format!(
+                "the parameter {} is empty, which makes this another folder",
+                quoted(&name)
+            );
+            return Err(node
+                .problem(message)
+                .help(format!("give it a value: `--set {name}=VALUE`")));
+        }
         let written = written(node)?;
         if written == "-" {
             return Ok(None);

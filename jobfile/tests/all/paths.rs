@@ -77,3 +77,15 @@ fn overwriting_spares_the_job_and_its_files() {
     tree.refuses(format!("files.a = '../caller/note'{COPY}"), &["overwrite the side file"]);
     tree.refuses(format!("plugins.a = '../caller/note'{COPY}"), &["overwrite the plugin"]);
 }
+
+#[test]
+fn an_empty_parameter_cannot_stand_for_a_name_in_an_output() {
+    let job = |path| COPY.replace("\"${output}\"", &format!("'{path}'"));
+    let tree = Tree::new().set("output", "");
+    for path in ["out/${output}", "${output}/out", "a/${output}/b", "a/${output}${output}/"] {
+        tree.refuses(job(path), &["the parameter `output` is empty", "--set output=VALUE"]);
+    }
+    for path in ["out${output}", "./${output}out/", "out/$${output}"] {
+        assert!(tree.plan(job(path)).outputs[0].path.starts_with(&tree.path("job/out")));
+    }
+}

@@ -32,7 +32,7 @@ fn producers_are_listed_before_their_consumers() {
         r#"
         vertex.last = { processor = "stock.pass", from.middle.route = "forward" }
         vertex.middle = { processor = "stock.pass", from.first = { route = "hash", name = "x" } }
-        vertex.first = { processor = "stock.pass" }
+        vertex.first = { processor = "stock.pass", input.path = "in" }
         "#,
     );
     let names: Vec<_> = plan.vertices.iter().map(|vertex| vertex.name.as_str()).collect();
@@ -48,13 +48,13 @@ fn edges_are_sorted_when_their_route_or_processor_needs_it() {
         ("pass", "route = 'hash', sorted = true", true),
         ("pass", "route = 'range'", true),
         ("count", "route = 'hash'", true),
-        ("count", "route = 'forward'", true),
+        ("count", "route = 'plugin'", true),
         ("count", "route = 'hash', sorted = false", false),
         ("count", "route = 'broadcast'", false),
     ];
     for (processor, edge, sorted) in cases {
         let plan = Tree::new().plan(format!(
-            "vertex.a.processor = 'stock.pass'
+            "vertex.a = {{ processor = 'stock.pass', input.path = 'in' }}
              vertex.b = {{ processor = 'stock.{processor}', from.a = {{ {edge} }} }}"
         ));
         assert_eq!(plan.edges[0].sorted, sorted, "{processor}: {edge}");
@@ -72,6 +72,7 @@ fn parameters_stand_for_numbers_flags_and_sizes() {
         parallelism = "${tasks}"
         memory = "${mib}MiB"
         call_timeout = "2s"
+        input.path = "in"
         output = { path = "out", overwrite = "${replace}" }
         "#,
     );
@@ -102,8 +103,8 @@ fn a_lone_parameter_keeps_its_type_in_config() {
 fn vertices_that_name_one_folder_share_the_output() {
     let plan = Tree::new().plan(
         r#"
-        vertex.a = { processor = "stock.pass", output.path = "out", outputs.bad.path = "rejects" }
-        vertex.b = { processor = "stock.pass", output.path = "./out/" }
+        vertex.a = { processor = "stock.pass", output.path = "out", outputs.bad.path = "rejects", input.path = "in" }
+        vertex.b = { processor = "stock.pass", output.path = "./out/", input.path = "in" }
         "#,
     );
     let sinks = plan.vertices.iter().flat_map(|vertex| &vertex.sinks);

@@ -5,6 +5,7 @@ use heddle_proto::plan::{Blacklist, Failover, JobPolicy, Restart, SlowStart, Ver
 
 const VERTICES: &str = r#"[vertex.first]
 processor = "stock.pass"
+input.path = "in"
 [vertex.second]
 processor = "stock.pass"
 "#;
@@ -162,7 +163,7 @@ fn a_mistake_in_the_policy_of_a_vertex_is_refused_at_its_line() {
     ];
     for (mistake, parts) in cases {
         let error = Tree::new().refuses(format!("{VERTICES}{mistake}"), parts);
-        assert_eq!(error.line(), Some(5), "{error}");
+        assert_eq!(error.line(), Some(6), "{error}");
     }
 }
 

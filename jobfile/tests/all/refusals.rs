@@ -3,8 +3,8 @@
 use crate::support::{COPY, Tree};
 
 const VERTICES: &str = r#"params = { input = "data", tasks = 2 }
-[vertex.first]
-processor = "stock.pass"
+vertex.first.processor = "stock.pass"
+vertex.first.input.path = "in"
 [vertex.second]
 processor = "stock.count"
 "#;
@@ -33,12 +33,21 @@ fn a_mistake_in_a_vertex_is_refused_at_its_line() {
         ("input.path = '${input'", &["no closing"]),
         ("input = { path = 'a', format = 'line' }", &["unknown format", "did you mean `lines`?"]),
         ("input.initializer = 'stock.pass'", &["has no `path`"]),
-        ("output = { path = 'o', committer = 'stock.pass' }", &["no committer", "`processor`"]),
-        ("output = { path = 'o', committer = 'stok.files' }", &["did you mean `stock`?"]),
+        (
+            "output = { path = 'o', committer = 'stock.pass' }\nfrom.first.route = 'hash'",
+            &["no committer", "`processor`"],
+        ),
+        (
+            "output = { path = 'o', committer = 'stok.files' }\nfrom.first.route = 'hash'",
+            &["did you mean `stock`?"],
+        ),
         ("output = { path = 'o', committer = 'files' }", &["PLUGIN.NAME"]),
         ("output = { path = 'o', overwrite = 'yes' }", &["true or false, not `yes`"]),
-        ("output.path = '-'", &["only with `heddle run`"]),
-        ("outputs = { a.path = 'o', b.path = 'o/b' }", &["overlaps the output"]),
+        ("output.path = '-'\nfrom.first.route = 'hash'", &["only with `heddle run`"]),
+        (
+            "outputs = { a.path = 'o', b.path = 'o/b' }\nfrom.first.route = 'hash'",
+            &["overlaps the output"],
+        ),
         ("outputs = { a.path = 'o', b = { path = 'o', overwrite = true } }", &["other settings"]),
         ("from.frist.route = 'hash'", &["unknown vertex `frist`", "did you mean `first`?"]),
         ("from.first.route = 'round_robin'", &["did you mean `round-robin`?"]),
@@ -59,10 +68,7 @@ fn a_mistake_in_a_vertex_is_refused_at_its_line() {
         ("[vertex.third]", &["`third` has no `processor`"]),
         ("[vertex.'a/b']", &["`a/b` cannot be a name"]),
         ("[vertexes.a]", &["did you mean `vertex`?"]),
-        (
-            "from.first.route = 'hash'\nfrom.z.route = 'range'\n[vertex.z]\nprocessor = 'stock.pass'",
-            &["different tasks"],
-        ),
+        ("from.first.route = 'round-robin'", &["can spread a key"]),
     ];
     for (mistake, parts) in cases {
         let error = Tree::new().refuses(format!("{VERTICES}{mistake}"), parts);
@@ -120,4 +126,68 @@ fn set_must_name_a_parameter_and_fit_its_type() {
 #[test]
 fn a_job_needs_a_vertex() {
     Tree::new().refuses("", &["no vertices"]);
+}
+
+const READERS: &str = "plugins.my = 'my.wasm'
+vertex.a = { processor = 'stock.pass', input.path = 'a' }
+vertex.b = { processor = 'stock.pass', input.path = 'b' }
+[vertex.last]
+output.path = 'out'
+";
+
+#[test]
+fn a_forgotten_from_is_refused() {
+    let unfed = "vertex `last` has no `input` and no `from`";
+    let cases = [
+        ("processor = 'my.count'", unfed, 4),
+        ("processor = 'stock.count'\nparallelism = 2", unfed, 4),
+        ("processor = 'my.count'\nparallelism = 2", "nothing reads vertex `a`", 2),
+        ("processor = 'my.count'\nfrom.a.route = 'hash'", "add `from.b`", 3),
+    ];
+    for (last, part, line) in cases {
+        assert_eq!(Tree::new().refuses(format!("{READERS}{last}"), &[part]).line(), Some(line));
+    }
+    let generator = "plugins.my = 'my.wasm'
+        vertex.make = { processor = 'my.pass', parallelism = 2, output.path = 'out' }";
+    assert_eq!(Tree::new().plan(generator).vertices.len(), 1);
+}
+
+#[test]
+fn sorted_edges_whose_keys_cannot_meet_are_refused() {
+    let cases = [
+        ("hash", "round-robin", false),
+        ("range", "round-robin", false),
+        ("round-robin", "round-robin", false),
+        ("range", "hash", false),
+        ("range", "forward", false),
+        ("range", "plugin", false),
+        ("range", "range", true),
+        ("range", "broadcast", true),
+        ("round-robin", "broadcast", true),
+        ("hash", "forward", true),
+    ];
+    for (first, second, allowed) in cases {
+        for (a, b) in [(first, second), (second, first)] {
+            let planned = Tree::new().try_plan(format!(
+                "{READERS}processor = 'stock.count'
+                 from.a = {{ route = '{a}', sorted = true }}
+                 from.b = {{ route = '{b}', sorted = true }}"
+            ));
+            let apart = planned.err().map(|error| error.to_string().contains("different tasks"));
+            assert_eq!(apart, (!allowed).then_some(true), "{a} and {b}");
+        }
+    }
+}
+
+#[test]
+fn groups_of_part_of_a_key_must_be_asked_for() {
+    let job = |rest: &str| {
+        format!("{READERS}processor = 'stock.count'\nfrom.a.route = 'broadcast'\n{rest}")
+    };
+    for route in ["forward", "round-robin"] {
+        let edge = format!("from.b.route = '{route}'");
+        Tree::new().refuses(job(&edge), &["can spread a key over many tasks", "`sorted = true`"]);
+        assert!(Tree::new().plan(job(&format!("{edge}\nfrom.b.sorted = true"))).edges[1].sorted);
+    }
+    assert!(Tree::new().plan(job("from.b.route = 'round-robin'\nparallelism = 1")).edges[1].sorted);
 }

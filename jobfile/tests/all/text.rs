@@ -69,7 +69,8 @@ fn the_longest_chain_of_vertices_is_planned() {
     let link = |n: usize| {
         format!("vertex.v{n} = {{ processor = 'stock.pass', from.v{}.route = 'hash' }}\n", n + 1)
     };
-    let text = (0..999).map(link).collect::<String>() + "vertex.v999.processor = 'stock.pass'";
+    let text = (0..999).map(link).collect::<String>()
+        + "vertex.v999 = { processor = 'stock.pass', input.path = 'in' }";
     assert_eq!(Tree::new().plan(text).vertices[0].name, "v999");
 }
 
