@@ -7,7 +7,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -30,11 +30,7 @@ impl Cache {
 
     pub(crate) fn get(&self, hash: BlobHash) -> Option<Component> {
         let path = self.path(hash);
-        let user = rustix::process::geteuid().as_raw();
-        let private = |found: fs::Metadata| found.uid() == user && found.mode() & 0o022 == 0;
-        if !self.dir.metadata().is_ok_and(private) || !path.metadata().is_ok_and(private) {
-            return None;
-        }
+        check_private(&self.dir).and_then(|()| check_private(&path)).ok()?;
         // SAFETY: only this user can have written the file. `save` puts nothing there but our
         // compiler's whole output, and replaces files instead of changing them.
         unsafe { Component::deserialize_file(&self.engine, path) }.ok()
@@ -59,6 +55,7 @@ impl Cache {
 
     fn save(&self, hash: BlobHash, code: &[u8]) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        check_private(&self.dir)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
         file.write_all(code)?;
         // A crash must not leave half of the code under its final name.
@@ -82,5 +79,40 @@ impl Cache {
             }
         }
         Ok(())
+    }
+}
+
+/// Native code is trusted only where nobody else could have put it.
+fn check_private(path: &Path) -> io::Result<()> {
+    let found = path.metadata()?;
+    let problem = if found.uid() != rustix::process::geteuid().as_raw() {
+        "it belongs to another user, so every run compiles again; set HEDDLE_CACHE to a folder of \
+         your own"
+    } else if found.mode() & 0o022 != 0 {
+        "other users can write to it, so every run compiles again; run `chmod go-w` on it"
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::other(problem))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::PermissionsExt;
+
+    #[test]
+    fn a_folder_that_others_can_write_to_is_not_used_and_the_reason_is_given() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::new(dir.path().into(), crate::engine::new().unwrap());
+        let save = |mode| {
+            fs::set_permissions(&dir, fs::Permissions::from_mode(mode)).unwrap();
+            cache.save(BlobHash::of(b"plugin"), b"code")
+        };
+        for mode in [0o775, 0o757] {
+            assert!(save(mode).unwrap_err().to_string().contains("`chmod go-w`"));
+            assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+        }
+        save(0o755).unwrap();
     }
 }

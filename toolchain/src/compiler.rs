@@ -80,6 +80,12 @@ impl Compiler {
         // Unlike RUSTFLAGS, this adds to the flags in the plugin's own cargo configuration.
         let simd = format!(r#"target.{}.rustflags=["-Ctarget-feature=+simd128"]"#, self.target);
         command.args([subcommand, "--release", "--target", self.target, "--config", &simd]);
+        // A total that wrapped would be a wrong record. Libraries are left as they were tuned.
+        for (packages, on) in
+            [("", true), (r#"package."*"."#, false), ("package.heddle-sdk.", false)]
+        {
+            command.args(["--config", &format!("profile.release.{packages}overflow-checks={on}")]);
+        }
         command.arg("--target-dir").arg(target_dir);
         command
     }

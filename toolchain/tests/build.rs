@@ -150,3 +150,13 @@ fn a_folder_that_is_no_plugin_is_told_what_it_lacks() {
     fs::remove_file(plugin.folder.join("Cargo.toml")).unwrap();
     assert!(plugin.error().contains("has no Cargo.toml"));
 }
+
+#[test]
+fn a_plugins_arithmetic_is_checked_for_overflow() {
+    let plugin = Plugin::new();
+    plugin.write(
+        "src/lib.rs",
+        r#"#[unsafe(no_mangle)] extern "C" fn negate(number: i64) -> i64 { -number }"#,
+    );
+    assert!(holds(&plugin.build().0, "attempt to negate with overflow"));
+}

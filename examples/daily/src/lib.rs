@@ -33,8 +33,11 @@ fn days(source: &mut Source) -> Result {
 }
 
 fn metres(line: &[u8], totals: &mut Combiner<u64>) -> Result {
-    let [loom, metres] = text::fields(line, b' ')?;
-    totals.add(loom, text::parse_u64(metres)?);
+    let line = line.trim_ascii();
+    if !line.is_empty() {
+        let [loom, metres] = text::fields(line, b' ')?;
+        totals.add(loom, text::parse_u64(metres.trim_ascii())?);
+    }
     Ok(())
 }
 
@@ -116,6 +119,14 @@ mod tests {
             assert!(output.files().keys().eq(["_SUCCESS", "report-1.tsv", "report-2.tsv"]));
             assert_eq!(output.files()["report-2.tsv"], b"loom\tmetres\na\t1\nb\t2\n");
         }
+        Ok(())
+    }
+
+    #[test]
+    fn blank_lines_and_stray_spaces_in_a_log_change_nothing() -> Result {
+        let mut task = Harness::new(PLUGIN).lines("input", "a 1\n  \n a  2 \n\n");
+        task.process("metres")?;
+        assert_eq!(task.emitted::<&str, u64>("output")?, [("a", 3)]);
         Ok(())
     }
 }

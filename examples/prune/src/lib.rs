@@ -25,7 +25,10 @@ impl FromTask for Wanted {
 
 /// Sends the loom of each `LOOM,HALL` line that is in the hall.
 fn pick(line: &[u8], wanted: &mut Wanted) -> Result {
-    let [loom, hall] = text::fields(line, b',')?;
+    if line.trim_ascii().is_empty() {
+        return Ok(());
+    }
+    let [loom, hall] = text::fields(line, b',')?.map(<[u8]>::trim_ascii);
     if hall == wanted.hall.as_bytes() {
         heddle::send_event(str::from_utf8(loom)?)?;
     }
@@ -47,8 +50,11 @@ fn picked_logs(source: &mut Source) -> Result {
 }
 
 fn metres(line: &[u8], totals: &mut Combiner<u64>) -> Result {
-    let [cloth, metres] = text::fields(line, b' ')?;
-    totals.add(cloth, text::parse_u64(metres)?);
+    let line = line.trim_ascii();
+    if !line.is_empty() {
+        let [cloth, metres] = text::fields(line, b' ')?;
+        totals.add(cloth, text::parse_u64(metres.trim_ascii())?);
+    }
     Ok(())
 }
 
@@ -83,7 +89,7 @@ mod tests {
     #[test]
     fn the_looms_of_the_hall_are_sent() -> Result {
         let task = Harness::new(PLUGIN).config(r#"{ "hall": "north" }"#);
-        let mut task = task.lines("input", "alder,north\nbirch,south");
+        let mut task = task.lines("input", "alder, north\nbirch,south\n\n");
         task.process("pick")?;
         assert_eq!(task.sent_events::<&str>()?, ["alder"]);
         Ok(())
@@ -112,6 +118,14 @@ mod tests {
         vertex.finish_task();
         vertex.manage("paced")?;
         assert_eq!(vertex.released(), [0, 1, 2]);
+        Ok(())
+    }
+
+    #[test]
+    fn blank_lines_and_stray_spaces_in_a_log_change_nothing() -> Result {
+        let mut task = Harness::new(PLUGIN).lines("input", "a 1\n  \n a  2 \n\n");
+        task.process("metres")?;
+        assert_eq!(task.emitted::<&str, u64>("output")?, [("a", 3)]);
         Ok(())
     }
 }

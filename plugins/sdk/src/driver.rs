@@ -2,6 +2,7 @@
 
 use crate::block::with_readable;
 use crate::host::{Batch, Groups};
+use crate::services::warn_if_config_unread;
 use crate::{Error, Group, Input, Processor, Raw, Record, Result, Task};
 
 /// An open processor of any type. The loops are compiled for each type, so that there is one
@@ -93,7 +94,12 @@ impl<P: Handle> Drive for Driver<P> {
     }
 
     fn close(&mut self) -> Result {
-        self.processor.close().map(|()| self.task.flush())
+        self.processor.close()?;
+        self.task.flush();
+        if self.task.index() == 0 {
+            warn_if_config_unread();
+        }
+        Ok(())
     }
 }
 

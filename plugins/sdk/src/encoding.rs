@@ -2,6 +2,7 @@
 
 mod flat_read;
 mod flat_write;
+mod msgpack_write;
 mod ordered_read;
 mod ordered_write;
 #[cfg(test)]
@@ -202,11 +203,9 @@ fn encode_nested<T: Serialize>(item: &T, role: Role, out: &mut Vec<u8>) -> Resul
 
 #[inline(always)]
 pub(crate) fn write_msgpack(item: &impl Serialize, out: &mut Vec<u8>) -> Result<(), Problem> {
-    let mut writer = rmp_serde::Serializer::new(Appender(out))
-        .with_struct_map()
-        .with_human_readable()
-        .with_bytes(rmp_serde::config::BytesMode::ForceIterables);
-    item.serialize(&mut writer).map_err(Problem::new)
+    let mut writer =
+        rmp_serde::Serializer::new(Appender(out)).with_struct_map().with_human_readable();
+    item.serialize(msgpack_write::Portable(&mut writer)).map_err(Problem::new)
 }
 
 struct Appender<'a>(&'a mut Vec<u8>);

@@ -3,7 +3,7 @@
 use crate::encoding::Role;
 use crate::error::defer;
 use crate::host::{self, Column, Side};
-use crate::{Decode, Error, Input, Raw, Record, Result};
+use crate::{Decode, Error, Input, Merge, Raw, Record, Result, Sum};
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -123,6 +123,22 @@ impl<'a, V> Values<'a, V> {
         while !self.unread.is_empty() || self.refill() {
             total += std::mem::take(&mut self.unread).len() as u64;
         }
+        total
+    }
+
+    /// Adds up the values as an `S`, which can be wider than `V`.
+    ///
+    /// # Panics
+    ///
+    /// If an integer overflows, whatever the build's settings.
+    #[inline(always)]
+    pub fn sum<S: Default + From<V>>(self) -> S
+    where
+        V: for<'any> Decode<'any>,
+        Sum: Merge<S>,
+    {
+        let mut total = S::default();
+        self.for_each(|value| Sum::merge(&mut total, value.into()));
         total
     }
 

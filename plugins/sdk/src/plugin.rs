@@ -3,7 +3,8 @@
 use crate::committer::Steps;
 use crate::driver::{self, Drive, Handle};
 use crate::processor::needs_sorted_input;
-use crate::{Committer, Error, FromTask, Group, Processor, Record, Result, Source};
+use crate::services::warn_if_config_unread;
+use crate::{Committer, Context, Error, FromTask, Group, Processor, Record, Result, Source};
 
 /// Lists what the plugin offers. Use it once, at the root of a `cdylib` crate.
 ///
@@ -154,10 +155,11 @@ impl Plugin {
     }
 
     pub(crate) fn initialize(self, name: &str) -> Result {
-        self.find("initializer", name, |kind| match kind {
+        let run = self.find("initializer", name, |kind| match kind {
             Kind::Initializer(run) => Some(run),
             _ => None,
-        })?(&mut Source::new())
+        })?;
+        run(&mut Source::new()).map(|()| warn_if_config_unread())
     }
 
     pub(crate) fn committer(self, name: &str) -> Result<&'static Steps> {
@@ -192,7 +194,13 @@ pub fn open_map<O: FromTask>(
 pub fn open_reduce<O: FromTask>(
     function: impl Fn(Group<'_>, &mut O) -> Result + 'static,
 ) -> Result<Box<dyn Drive>> {
-    driver::open(|task| Ok(Reduce { function, out: O::from_task(task)? }))
+    driver::open(|task| {
+        if let Some(input) = task.inputs().iter().find(|input| !input.is_sorted()) {
+            return Err(needs_sorted_input())
+                .context(format_args!("`{}` is not sorted", input.name()));
+        }
+        Ok(Reduce { function, out: O::from_task(task)? })
+    })
 }
 
 struct Map<F, O> {

@@ -6,7 +6,7 @@ use crate::{Combiner, Decode, Encode, Error, Group, Input, Merge, Output, Raw, R
 /// A processor with config, several inputs or outputs, or state between records.
 ///
 /// After `open` come the unsorted inputs one by one, broadcast ones first, then the sorted inputs
-/// together, then `close`. Each attempt has its own instance.
+/// together (a sorted broadcast among them), then `close`. Each attempt has its own instance.
 ///
 /// ```
 /// use heddle::{Output, Processor, Record, Result, Task};
@@ -71,7 +71,10 @@ pub trait Processor: Sized + 'static {
 }
 
 pub(crate) fn needs_sorted_input() -> Error {
-    Error::fatal("this processor takes only groups, so feed it by edges with `sorted = true`")
+    Error::fatal(
+        "this processor takes only groups, so feed it by `hash` or `range` edges with \
+         `sorted = true`, from a vertex that gives the records keys, such as `stock.key`",
+    )
 }
 
 /// A key and a value. A line of a file, or an opaque split, is a byte string value with no key.

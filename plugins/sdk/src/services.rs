@@ -2,6 +2,7 @@
 
 use crate::{Error, Result, host};
 use serde::de::DeserializeOwned;
+use std::cell::Cell;
 use std::fmt::Display;
 
 /// Reads the `config` table of the vertex, input, output or manager being served.
@@ -9,10 +10,28 @@ use std::fmt::Display;
 ///
 /// # Errors
 ///
-/// If it is not a `T`. Add `#[serde(deny_unknown_fields)]` to catch misspelled keys.
+/// If it is not a `T`, or has a key that `T` does not. Serde hides such keys below a
+/// `#[serde(flatten)]` field or in an untagged or internally tagged enum, so give those
+/// `#[serde(deny_unknown_fields)]`.
 pub fn config<T: DeserializeOwned>() -> Result<T> {
-    let json = host::config();
-    serde_json::from_str(&json).map_err(|error| {
+    CONFIG_READ.set(true);
+    let (json, mut unknown) = (host::config(), Vec::new());
+    let reader = &mut serde_json::Deserializer::from_str(&json);
+    let read = serde_ignored::deserialize(reader, |key| unknown.push(key.to_string()));
+    if let Some(key) = unknown.first() {
+        let missing = read.err().map(|error| error.to_string());
+        let missing = missing.as_ref().and_then(|error| error.strip_prefix("missing field "));
+        let advice = match missing.and_then(|rest| rest.split(" at line").next()) {
+            Some(field) => format!("did you mean {field}?"),
+            None => "check its spelling".into(),
+        };
+        // `?` is how the path shows an `Option`.
+        let key = key.replace(".?", "");
+        return Err(Error::fatal(format_args!(
+            "the `config` in the job file is wrong: the plugin has no key `{key}`; {advice}"
+        )));
+    }
+    read.map_err(|error| {
         // The position is in JSON that the user never saw, but the text before it holds the key.
         let position = format!(" at line {} column {}", error.line(), error.column());
         let message = error.to_string();
@@ -24,6 +43,17 @@ pub fn config<T: DeserializeOwned>() -> Result<T> {
         let place = key.map(|key| format!(" at `{key}`")).unwrap_or_default();
         Error::fatal(format_args!("the `config` in the job file is wrong{place}: {message}"))
     })
+}
+
+thread_local! {
+    pub(crate) static CONFIG_READ: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Only a warning, since a plugin may read its config only when some record calls for it.
+pub(crate) fn warn_if_config_unread() {
+    if !CONFIG_READ.get() && host::config() != "{}" {
+        crate::warn!("the job file gives a `config`, but the plugin did not read it");
+    }
 }
 
 fn last_key(json: &str) -> Option<&str> {

@@ -61,6 +61,9 @@ impl Storage {
     }
 
     /// What a folder holds, in name order, without hidden names. A missing folder holds nothing.
+    ///
+    /// In an input, a broken link or a file whose name is not UTF-8 is listed with size 0, and
+    /// [`stat`](Self::stat) on it gives the cause as an error.
     pub fn list(&self, folder: &str) -> Result<Vec<Entry>> {
         list(folder, false)
     }
@@ -135,6 +138,11 @@ impl Storage {
     /// Removes a folder if it holds nothing.
     pub fn remove_if_empty(&self, folder: &str) -> Result {
         storage::remove_if_empty(folder).map_err(Error::new)
+    }
+
+    /// Fails as removing this file, or this folder once it is empty, would. It changes nothing.
+    pub fn check_removable(&self, path: &str) -> Result {
+        storage::check_removable(path).map_err(Error::new)
     }
 
     /// Waits until every change so far is on disk, so that no later one can overtake it.

@@ -82,6 +82,13 @@ impl Harness {
         self
     }
 
+    /// Makes removing this path fail.
+    #[must_use]
+    pub fn protected(mut self, path: &str) -> Self {
+        self.host.protected.push(path.into());
+        self
+    }
+
     /// Adds a file of lines that a task has staged for the committer.
     #[must_use]
     pub fn staged(mut self, lines: &str) -> Self {

@@ -121,14 +121,32 @@ fn gone(output: &Destination, path: &str) -> Error {
 
 /// What the job would replace, or an error if it may not.
 fn replaceable(output: &Destination) -> Result<Vec<Entry>> {
-    let entries = output.storage().walk("")?;
+    let storage = output.storage();
+    let (entries, is_marked) = (storage.walk("")?, storage.exists(MARKER)?);
+    let files = || entries.iter().filter(|entry| !entry.is_folder());
+    // An interrupted commit leaves parts without a marker.
+    if !is_marked && let Some(foreign) = files().find(|file| !file.name().starts_with("part-")) {
+        return Err(Error::fatal(format_args!(
+            "`{}` is not the output of an earlier job (it holds `{}` and no `{MARKER}`), so it is \
+             never replaced; choose another path, or delete it yourself",
+            output.path(),
+            foreign.path()
+        )));
+    }
     if output.overwrite() {
+        // After the decision to commit there is no way back to the old output.
+        let checked = entries.iter().try_for_each(|entry| storage.check_removable(entry.path()));
+        checked.and_then(|()| storage.check_removable(MARKER)).map_err(|error| {
+            Error::fatal(format_args!(
+                "the output `{}` cannot be replaced: {error}; check its permissions, or choose \
+                 another path",
+                output.path()
+            ))
+        })?;
         return Ok(entries);
     }
-    let found = match entries.iter().find(|entry| !entry.is_folder()) {
-        Some(file) => file.path(),
-        None if output.storage().exists(MARKER)? => MARKER,
-        None => return Ok(Vec::new()),
+    let Some(found) = files().map(Entry::path).next().or(is_marked.then_some(MARKER)) else {
+        return Ok(Vec::new());
     };
     Err(Error::fatal(format_args!(
         "the output `{}` already exists (it holds `{found}`); choose another path, or to replace \

@@ -1,6 +1,6 @@
 //! Finds the files that a pattern selects.
 
-use heddle::{Entry, Result, Storage, bail};
+use heddle::{Entry, Error, Result, Storage, bail};
 use std::collections::BTreeMap;
 
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -9,16 +9,36 @@ const MAX_CHOICES: usize = 1024;
 /// The files that match `pattern` or lie below a folder that does, in path order, or `None` if
 /// nothing matches. A hidden name is matched only by a pattern that spells its first character.
 pub(crate) fn find(storage: &Storage, pattern: &str) -> Result<Option<Vec<Entry>>> {
-    let mut matched = Vec::new();
+    let (mut matched, mut unmatched) = (Vec::new(), Vec::new());
     for choice in expand_braces(pattern)? {
-        matched.extend(matches(storage, &choice)?);
+        match matches(storage, &choice)? {
+            found if found.is_empty() => unmatched.push(choice),
+            found => matched.extend(found),
+        }
     }
     if matched.is_empty() {
         return Ok(None);
     }
+    for choice in unmatched.iter().rev() {
+        if Name::parse(choice).literal().is_some() {
+            return Err(Error::fatal(format_args!(
+                "`{choice}`, which `{pattern}` names, does not exist; check the choices in braces"
+            )));
+        }
+        heddle::warn!("no file matches `{choice}`, one of the choices in `{pattern}`");
+    }
     let mut files = with_all_below(storage, matched)?;
     files.retain(|entry| !entry.is_folder());
+    files.iter().try_for_each(|file| check_readable(storage, file))?;
     Ok(Some(files))
+}
+
+/// A broken link or a bad name is listed as an empty file, and only `stat` tells them apart.
+fn check_readable(storage: &Storage, entry: &Entry) -> Result {
+    if entry.size() == 0 && !entry.is_folder() {
+        storage.stat(entry.path()).map_err(Error::fatal)?;
+    }
+    Ok(())
 }
 
 /// Turns `a{b,c}` into `ab` and `ac`.
@@ -98,7 +118,11 @@ fn children(storage: &Storage, folders: &[Entry], name: &Name) -> Result<Vec<Ent
         } else {
             let hidden = matches!(name.0.first(), Some(Token::Letter('_' | '.')));
             let entries = if hidden { storage.list_all(folder)? } else { storage.list(folder)? };
-            found.extend(entries.into_iter().filter(|entry| name.matches(entry.name())));
+            for entry in entries.into_iter().filter(|entry| name.matches(entry.name())) {
+                // A broken link may have led to a folder that the rest of the pattern is for.
+                check_readable(storage, &entry)?;
+                found.push(entry);
+            }
         }
     }
     Ok(found)

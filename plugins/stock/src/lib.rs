@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod commit;
+mod csv;
 mod glob;
 mod select;
 mod split;

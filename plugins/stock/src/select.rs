@@ -1,11 +1,26 @@
 //! The processors that take one record at a time: `pass`, `filter` and `key`.
 
+use crate::csv;
 use heddle::{Error, FromTask, Output, Raw, Result, Task, text};
 use memchr::memmem::Finder;
 use serde::Deserialize;
+use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
-pub(crate) fn pass(key: Raw, value: Raw, out: &mut Output) -> Result {
+pub(crate) struct Pass(Output);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PassConfig {}
+
+impl FromTask for Pass {
+    fn from_task(task: &Task) -> Result<Self> {
+        let PassConfig {} = heddle::config()?;
+        Ok(Self(task.output()))
+    }
+}
+
+pub(crate) fn pass(key: Raw, value: Raw, Pass(out): &mut Pass) -> Result {
     out.emit(key, value);
     Ok(())
 }
@@ -72,10 +87,14 @@ struct KeyConfig {
     value: Option<NonZeroUsize>,
     /// Without one, fields are divided by runs of whitespace.
     separator: Option<char>,
+    /// Whether a field can be in double quotes. By default it can, unless tabs or spaces divide them.
+    quotes: Option<bool>,
 }
 
 pub(crate) struct Key {
     config: KeyConfig,
+    separator: Option<u8>,
+    quotes: bool,
     out: Output,
 }
 
@@ -85,26 +104,48 @@ impl FromTask for Key {
         if config.separator.is_some_and(|separator| !separator.is_ascii()) {
             return Err(Error::fatal("the `separator` of `key` must be one ASCII character"));
         }
-        Ok(Self { config, out: task.output() })
+        let separator = config.separator.map(|separator| separator as u8);
+        let is_csv = separator.is_some_and(|it| it != b'"' && !it.is_ascii_whitespace());
+        let quotes = config.quotes.unwrap_or(is_csv);
+        if quotes && separator.is_none_or(|separator| separator == b'"') {
+            return Err(Error::fatal("`quotes` needs a `separator`, other than a double quote"));
+        }
+        Ok(Self { config, separator, quotes, out: task.output() })
     }
 }
 
-pub(crate) fn key(line: &[u8], Key { config, out }: &mut Key) -> Result {
-    let pick = |field: NonZeroUsize| {
-        let found = match config.separator {
-            Some(separator) => text::split(line, separator as u8).nth(field.get() - 1),
-            None => text::words(line).nth(field.get() - 1),
+impl Key {
+    /// A row of empty fields is not blank.
+    fn is_blank(&self, line: &[u8]) -> bool {
+        line.iter().all(|&byte| byte.is_ascii_whitespace() && Some(byte) != self.separator)
+    }
+
+    fn pick<'a>(&self, line: &'a [u8], field: Option<NonZeroUsize>) -> Result<Cow<'a, [u8]>> {
+        let Some(field) = field else { return Ok(line.into()) };
+        let index = field.get() - 1;
+        let found = match self.separator {
+            Some(separator) if self.quotes && memchr::memchr(b'"', line).is_some() => {
+                csv::field(line, separator, index)?
+            }
+            Some(separator) => text::split(line, separator).nth(index).map(Cow::from),
+            None => text::words(line).nth(index).map(Cow::from),
         };
         found.ok_or_else(|| {
             Error::fatal(format_args!(
                 "the line has no field {field}; check `separator` in `config`"
             ))
         })
-    };
-    match (config.field, config.value) {
-        (None, None) => out.emit(line, ()),
-        _ if line.trim_ascii().is_empty() => heddle::count("blank lines skipped", 1),
-        (key, value) => out.emit(key.map_or(Ok(line), pick)?, value.map_or(Ok(line), pick)?),
+    }
+}
+
+pub(crate) fn key(line: &[u8], task: &mut Key) -> Result {
+    match (task.config.field, task.config.value) {
+        (None, None) => task.out.emit(line, ()),
+        _ if task.is_blank(line) => heddle::count("blank lines skipped", 1),
+        (key, value) => {
+            let (key, value) = (task.pick(line, key)?, task.pick(line, value)?);
+            task.out.emit(&*key, &*value);
+        }
     }
     Ok(())
 }

@@ -18,6 +18,7 @@ pub trait Storage: Send {
     fn rename(&mut self, source: &str, target: &str) -> Result<(), String>;
     fn remove(&mut self, path: &str) -> Result<(), String>;
     fn remove_if_empty(&mut self, path: &str) -> Result<(), String>;
+    fn check_removable(&mut self, path: &str) -> Result<(), String>;
     fn sync(&mut self) -> Result<(), String>;
 }
 
@@ -33,6 +34,7 @@ pub(super) fn define(mut storage: LinkerInstance<'_, State>) -> wasmtime::Result
     forward(at, "rename", |to, (source, target): (String, String)| to.rename(&source, &target))?;
     forward(at, "remove", |to, (path,): (String,)| to.remove(&path))?;
     forward(at, "remove-if-empty", |to, (path,): (String,)| to.remove_if_empty(&path))?;
+    forward(at, "check-removable", |to, (path,): (String,)| to.check_removable(&path))?;
     forward(at, "sync", |to, ()| to.sync())
 }
 

@@ -23,13 +23,13 @@ macro_rules! sum_integers {
             fn merge(total: &mut $integer, next: $integer) {
                 *total = total
                     .checked_add(next)
-                    .expect(concat!("a combiner's sum does not fit in ", stringify!($integer)));
+                    .expect(concat!("the sum does not fit in ", stringify!($integer)));
             }
         }
     )*};
 }
 
-sum_integers!(u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+sum_integers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
 
 impl Merge<f32> for Sum {
     #[inline(always)]

@@ -159,3 +159,25 @@ fn damaged_keys_are_errors() {
         assert!(cell.decode::<serde_json::Value>().is_err(), "{bytes:x?}");
     }
 }
+
+#[test]
+fn an_empty_byte_string_is_one_at_any_depth() {
+    type Nested<'a> = (&'a [u8], Option<Vec<u8>>, Vec<&'a [u8]>, BTreeMap<u8, &'a [u8]>, Vec<u16>);
+    let nested: Nested = (b"", Some(vec![]), vec![b""], [(1, &b""[..])].into(), vec![]);
+    let cell = value(&nested);
+    assert_eq!(cell.bytes, b"\x95\xc4\x00\xc4\x00\x91\xc4\x00\x81\x01\xc4\x00\x90");
+    assert_eq!(cell.raw().decode::<Nested>().unwrap(), nested);
+    let row = Row { name: Vec::new(), width: None, threads: Vec::new() };
+    assert!(value(row).bytes.starts_with(b"\x83\xa4name\xc4\x00"));
+}
+
+#[test]
+fn wide_integers_are_written_as_numbers_or_refused() {
+    assert_eq!(value((7_u128, -7_i128)), value((7, -7)));
+    assert_eq!(value(u128::from(u64::MAX)).raw().decode::<u128>().unwrap(), u64::MAX.into());
+    assert_eq!(value(-7_i128).raw().decode::<i128>().unwrap(), -7);
+    for refused in [Owned::new(&(1_u128 << 64), Role::Value), Owned::new(&[i128::MIN], Role::Value)]
+    {
+        assert!(refused.unwrap_err().to_string().contains("write a larger one as a string"));
+    }
+}

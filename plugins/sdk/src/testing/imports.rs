@@ -24,6 +24,7 @@ pub(super) struct Host {
     pub(super) managed: Managed,
     /// A folder exists while there is a file below it.
     pub(super) files: BTreeMap<String, Vec<u8>>,
+    pub(super) protected: Vec<String>,
     pub(super) changes_left: Option<usize>,
 }
 
@@ -40,6 +41,7 @@ thread_local! {
 impl Host {
     /// Answers this thread's imports while `work` runs.
     pub(super) fn serve<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        crate::services::CONFIG_READ.set(false);
         SERVING.set(Some(std::mem::take(self)));
         let result = work();
         *self = Self { changes_left: None, ..SERVING.take().unwrap_or_default() };
@@ -218,6 +220,7 @@ pub(crate) mod storage {
         if path.is_empty() {
             return Err("the root cannot be removed".into());
         }
+        check_removable(path)?;
         change(|files| {
             files.retain(|file, _| file != path && below(path, file).is_none());
             Ok(())
@@ -226,6 +229,13 @@ pub(crate) mod storage {
 
     pub(crate) fn remove_if_empty(_folder: &str) -> Result<(), String> {
         change(|_| Ok(()))
+    }
+
+    pub(crate) fn check_removable(path: &str) -> Result<(), String> {
+        match with_host(|host| host.protected.iter().any(|protected| protected == path)) {
+            true => Err(format!("cannot remove {path}: it is protected")),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn sync() -> Result<(), String> {

@@ -98,6 +98,7 @@ fn misuse_fails_the_task_for_good() {
         (new().sorted("in", [(1, "text")]), "sum", "encoding `bytes` as `u64`"),
         (new().sorted("in", [("text", 1)]), "sum", "a key of encoding `bytes` as `i32`"),
         (new().records("in", [(1, 1)]), "sum", "`sorted = true`"),
+        (new().sorted("in", [(1, 1)]).lines("more", ""), "sum", "`more` is not sorted"),
         (new().sorted("left", [(1, 1)]), "zip", "input named `right`, but the vertex has `left`"),
         (new().sorted("left", [(1, 1)]).lines("right", ""), "zip", "needs `sorted = true`"),
         (two_inputs(), "twice", "only once"),
@@ -107,4 +108,10 @@ fn misuse_fails_the_task_for_good() {
         let error = task.process(processor).unwrap_err();
         assert!(error.is_fatal() && error.to_string().contains(expected), "{error}");
     }
+}
+
+#[test]
+#[should_panic(expected = "the sum does not fit in u64")]
+fn a_sum_never_wraps() {
+    Harness::new(PLUGIN).sorted("in", [(1, u64::MAX), (1, 1)]).process("sum").ok();
 }

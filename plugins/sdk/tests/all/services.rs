@@ -1,9 +1,9 @@
 use heddle::testing::Harness;
-use heddle::{Counter, Processor, Record, Result, SideFile, Task};
+use heddle::{Counter, Output, Processor, Record, Result, SideFile, Source, Task};
 use serde::Deserialize;
 use std::io::Read;
 
-heddle::plugin! { processor greet = Greet }
+heddle::plugin! { processor greet = Greet, initializer lenient, initializer deaf, map drop_all }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -63,4 +63,50 @@ fn wrong_config_is_explained_in_the_job_files_terms() {
         let error = configured(config).process("greet").unwrap_err();
         assert!(error.is_fatal() && error.to_string().ends_with(expected), "{error}");
     }
+}
+
+#[derive(Deserialize)]
+struct Lenient {
+    width: u32,
+    inner: Option<Box<Lenient>>,
+}
+
+fn lenient(_: &mut Source) -> Result {
+    let Lenient { width, inner } = heddle::config()?;
+    heddle::info!("{width} {}", inner.is_some());
+    Ok(())
+}
+
+fn deaf(_: &mut Source) -> Result {
+    Ok(())
+}
+
+fn drop_all(_: &[u8], _: &mut Output) -> Result {
+    Ok(())
+}
+
+#[test]
+fn a_key_that_the_config_type_lacks_is_refused_without_being_asked() {
+    let cases = [
+        (r#"{"width":1,"iner":{}}"#, "no key `iner`; check its spelling"),
+        (r#"{"widht":1}"#, "no key `widht`; did you mean `width`?"),
+        (r#"{"width":1,"inner":{"width":1,"x":1}}"#, "no key `inner.x`; check its spelling"),
+    ];
+    for (config, expected) in cases {
+        let error = Harness::new(PLUGIN).config(config).initialize("lenient").unwrap_err();
+        assert!(error.is_fatal() && error.to_string().ends_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_config_that_is_never_read_gets_a_warning() -> Result {
+    let mut plugin = Harness::new(PLUGIN).config(r#"{"width":1}"#);
+    plugin.initialize("lenient")?;
+    plugin.initialize("deaf")?;
+    plugin.process("drop_all")?;
+    let mut plugin = plugin.config("{}");
+    plugin.process("drop_all")?;
+    let warning = "the job file gives a `config`, but the plugin did not read it";
+    assert_eq!(plugin.log(), ["1 false", warning, warning]);
+    Ok(())
 }

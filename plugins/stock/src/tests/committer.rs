@@ -43,7 +43,7 @@ fn an_interrupted_overwrite_loses_nothing_and_can_be_finished() -> Result {
 
 #[test]
 fn existing_output_is_refused_and_left_alone() -> Result {
-    for old in ["a.txt", "x/b.txt", "_SUCCESS"] {
+    for old in ["part-0", "x/part-0", "_SUCCESS"] {
         let mut output = output(&[old]);
         for refusal in [output.setup("files"), output.prepare("files")] {
             let message = refusal.unwrap_err().to_string();
@@ -60,8 +60,37 @@ fn existing_output_is_refused_and_left_alone() -> Result {
 }
 
 #[test]
+fn only_an_earlier_output_is_ever_replaced() -> Result {
+    for overwrite in [true, false] {
+        for old in [&["notes.txt"][..], &["part-0", "x/notes.txt"], &["x/_SUCCESS", "x/notes.txt"]]
+        {
+            let mut output = output(old).fact("overwrite", overwrite);
+            for refusal in [output.setup("files"), output.prepare("files")] {
+                let message = refusal.unwrap_err().to_string();
+                assert!(message.contains("notes.txt` and no `_SUCCESS`"), "{message}");
+            }
+        }
+    }
+    for old in [&[][..], &[".keep"], &["part-0", "x/part-1"], &["_SUCCESS", "a.txt"]] {
+        output(old).fact("overwrite", true).prepare("files")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_old_file_that_cannot_be_deleted_stops_the_job_before_the_decision() {
+    for stuck in ["x/part-0", "x", "_SUCCESS"] {
+        let mut output = output(&["x/part-0", "_SUCCESS"]).fact("overwrite", true).protected(stuck);
+        for refusal in [output.setup("files"), output.prepare("files")] {
+            let message = refusal.unwrap_err().to_string();
+            assert!(message.contains(&format!("replaced: cannot remove {stuck}:")), "{message}");
+        }
+    }
+}
+
+#[test]
 fn a_file_that_appears_after_the_decision_is_kept() -> Result {
-    let mut output = output(&["a.txt"]).fact("overwrite", true);
+    let mut output = output(&["a.txt", "_SUCCESS"]).fact("overwrite", true);
     output.prepare("files")?;
     let mut output = output.file("later.txt", "");
     output.commit("files")?;
@@ -89,7 +118,7 @@ fn visible(files: &Files) -> Vec<&str> {
 }
 
 fn old_output() -> Files {
-    ["_SUCCESS", "part-00000-old.txt", "x/b.txt"].map(|path| (path.into(), Vec::new())).into()
+    ["_SUCCESS", "part-00000-old.txt", "x/part-b"].map(|path| (path.into(), Vec::new())).into()
 }
 
 /// More than any commit here makes.
@@ -123,7 +152,7 @@ fn repeating_a_finished_commit_changes_nothing_even_for_a_moment() -> Result {
     for changes in 0..CHANGES {
         let mut job = prepared("a", 2, &old_output())?;
         job.commit("files")?;
-        let mut job = job.file("x/b.txt", "made again since");
+        let mut job = job.file("x/part-b", "made again since");
         let before = job.files().clone();
         job.interrupt_after(changes);
         job.commit("files").ok();

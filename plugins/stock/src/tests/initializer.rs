@@ -20,7 +20,7 @@ fn patterns_select_files_and_skip_hidden_names() {
         ("_c.txt", "_c.txt"),
         ("_*", "_c.txt _w/h.txt"),
         ("*/_y/*", "x/_y/f.txt"),
-        ("{b.log,x/{e,q}.txt,b*}", "b.log x/e.txt"),
+        ("{b.log,x/{e,q*}.txt,b*}", "b.log x/e.txt"),
         ("{x,x/z}", "x/e.txt x/z/g.txt"),
         (r"\[i\]\{j,k\}.csv", "[i]{j,k}.csv"),
     ];
@@ -34,6 +34,15 @@ fn a_pattern_that_matches_nothing_or_explodes_is_an_error() {
     let message = |pattern: &str| selected(pattern).unwrap_err().to_string();
     assert!(message("x/*.csv").starts_with("no file matches `x/*.csv`"));
     assert!(message(&"{a,b}".repeat(40)).contains("more than 1024 choices"));
+}
+
+#[test]
+fn a_choice_in_braces_that_matches_nothing_is_never_silent() {
+    let message = selected("{a,q}.txt").unwrap_err().to_string();
+    assert!(message.starts_with("`q.txt`, which `{a,q}.txt` names, does not exist"), "{message}");
+    let mut input = Harness::new(PLUGIN).file("a.txt", "1").fact("pattern", "*.{txt,log}");
+    assert_eq!(input.initialize("files").unwrap(), [["a.txt 0..1"]]);
+    assert_eq!(input.log(), ["no file matches `*.log`, one of the choices in `*.{txt,log}`"]);
 }
 
 #[test]

@@ -45,6 +45,26 @@ fn key_picks_fields() -> Result {
 }
 
 #[test]
+fn key_reads_quoted_fields_and_rows_of_empty_ones() -> Result {
+    let cases = [
+        (r#""Hill, Ada",NO"#, r#"",""#, ("Hill, Ada", "NO")),
+        (r#""a ""b""","",c"#, r#"",""#, (r#"a "b""#, "")),
+        (r#"5" reed;"x""#, r#"";""#, (r#"5" reed"#, "x")),
+        (r#""a,b""#, r#"",","quotes":false"#, (r#""a"#, r#"b""#)),
+        ("\"a\tb", r#""\t""#, ("\"a", "b")),
+        ("\"a\tb\"\tc", r#""\t","quotes":true"#, ("a\tb", "c")),
+        ("\t\n \n", r#""\t""#, ("", "")),
+    ];
+    for (text, separator, record) in cases {
+        let mut task =
+            reading(text, &format!(r#"{{"field":1,"value":2,"separator":{separator}}}"#));
+        task.process("key")?;
+        assert_eq!(task.emitted::<&str, &str>("output")?, [record], "{text}");
+    }
+    Ok(())
+}
+
+#[test]
 fn count_gives_one_number_a_key_from_any_mix_of_inputs() -> Result {
     let mut task = reading("a\nb\nc", "{}");
     task.process("count")?;
@@ -80,6 +100,10 @@ fn mistakes_say_what_to_change() {
         (reading("a", "{}"), "filter", "needs `contains`"),
         (reading("a", r#"{"field":2}"#), "key", "no field 2"),
         (reading("a", r#"{"field":0}"#), "key", "at `field`"),
+        (reading("a,\"b\nc\"", r#"{"field":1,"separator":","}"#), "key", "is not closed"),
+        (reading("\"a\"b", r#"{"field":1,"separator":","}"#), "key", "`quotes = false`"),
+        (reading("a", r#"{"field":1,"quotes":true}"#), "key", "needs a `separator`"),
+        (reading("a", r#"{"field":1}"#), "pass", "unknown field `field`"),
         (reading("1.5", "{}"), "sum", "`float = true`"),
         (Harness::new(PLUGIN).sorted("in", [((), i64::MAX); 2]), "sum", "does not fit"),
     ];

@@ -161,6 +161,10 @@ impl LineReader {
 /// Refuses files that would otherwise be misread without a word.
 fn check_is_text(head: &[u8]) -> Result<(), Failure> {
     let unpack = "unpack it first";
+    let export = "export it as lines of text, such as CSV or JSON Lines";
+    let is_binary = |bytes: &[u8]| bytes.iter().take(8).any(|byte| matches!(byte, 0 | 0x0e..0x1b));
+    // An editor may have ended the last of a file's CR lines with a line feed.
+    let body = head.trim_ascii_end();
     let (what, fix) = match head {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => ("is UTF-32 text", "save it as UTF-8"),
         [0xff, 0xfe, rest @ ..] | [0xfe, 0xff, rest @ ..] if rest.contains(&0) => {
@@ -168,9 +172,23 @@ fn check_is_text(head: &[u8]) -> Result<(), Failure> {
         }
         [0x1f, 0x8b, 8, ..] => ("is compressed with gzip", unpack),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => ("is compressed with zstd", unpack),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => ("is compressed with xz", unpack),
+        [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
+            if rest.starts_with(b"1AY&SY") || is_binary(rest) =>
+        {
+            ("is compressed with bzip2", unpack)
+        }
+        [4, 0x22, 0x4d, 0x18, ..] => ("is compressed with LZ4", unpack),
+        [b'7', b'z', 0xbc, 0xaf, 0x27, 0x1c, ..] => ("is a 7z archive", unpack),
+        _ if matches!(head.get(257..263), Some(b"ustar\0" | b"ustar ")) && head[256] == 0 => {
+            ("is a tar archive", unpack)
+        }
+        [b'P', b'A', b'R', b'1', rest @ ..] if is_binary(rest) => ("is a Parquet file", export),
+        [b'O', b'b', b'j', 1, ..] => ("is an Avro file", export),
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => ("is an Arrow file", export),
         [b'P', b'K', 3, 4, ..] => ("is a zip archive or an office document", unpack),
-        [rest @ .., _] if !head.contains(&b'\n') && rest.contains(&b'\r') => (
-            "has carriage returns but no line feed, so its lines are ambiguous",
+        _ if !body.contains(&b'\n') && body.contains(&b'\r') => (
+            "has carriage returns but no line feed between its lines, so they are ambiguous",
             "end its lines with LF or CRLF, for example with `tr '\\r' '\\n'`",
         ),
         _ => return Ok(()),

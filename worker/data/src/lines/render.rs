@@ -1,7 +1,7 @@
 //! Writes cells as text, as `docs/encodings.md` specifies.
 
 use heddle_proto::batch::Encoding;
-use std::io::{Cursor, Write};
+use std::io::{self, Cursor, Write};
 
 /// How deep a MessagePack value may nest.
 const DEPTH: usize = 128;
@@ -77,9 +77,9 @@ fn scalar(tag: u8, cell: &mut &[u8], text: &mut Vec<u8>) -> Option<()> {
 fn message_pack(cell: &[u8], text: &mut Vec<u8>) -> Result<(), String> {
     let string = match *cell {
         [tag @ 0xa0..=0xbf, ref rest @ ..] => Some((u32::from(tag & 0x1f), rest)),
-        [0xd9, a, ref rest @ ..] => Some((a.into(), rest)),
-        [0xda, a, b, ref rest @ ..] => Some((u16::from_be_bytes([a, b]).into(), rest)),
-        [0xdb, a, b, c, d, ref rest @ ..] => Some((u32::from_be_bytes([a, b, c, d]), rest)),
+        [0xd9 | 0xc4, a, ref rest @ ..] => Some((a.into(), rest)),
+        [0xda | 0xc5, a, b, ref rest @ ..] => Some((u16::from_be_bytes([a, b]).into(), rest)),
+        [0xdb | 0xc6, a, b, c, d, ref rest @ ..] => Some((u32::from_be_bytes([a, b, c, d]), rest)),
         _ => None,
     };
     if let Some((_, bytes)) = string.filter(|&(length, bytes)| length as usize == bytes.len()) {
@@ -88,12 +88,30 @@ fn message_pack(cell: &[u8], text: &mut Vec<u8>) -> Result<(), String> {
     }
     let mut value = rmp_serde::Deserializer::new(Cursor::new(cell));
     value.set_max_depth(DEPTH);
-    serde_transcode::transcode(&mut value, &mut serde_json::Serializer::new(text))
-        .map_err(|error| error.to_string())?;
+    serde_transcode::transcode(
+        &mut value,
+        &mut serde_json::Serializer::with_formatter(text, BytesAsText),
+    )
+    .map_err(|error| error.to_string())?;
     if value.position() != cell.len() as u64 {
         return Err("bytes follow the value".into());
     }
     Ok(())
+}
+
+/// Compact JSON in which a byte string is a string, not a list of numbers.
+struct BytesAsText;
+
+impl serde_json::ser::Formatter for BytesAsText {
+    fn write_byte_array<W: Write + ?Sized>(&mut self, out: &mut W, bytes: &[u8]) -> io::Result<()> {
+        out.write_all(b"\"")?;
+        for chunk in bytes.utf8_chunks() {
+            let quoted = serde_json::to_vec(chunk.valid())?;
+            out.write_all(&quoted[1..quoted.len() - 1])?;
+            out.write_all(chunk.invalid())?;
+        }
+        out.write_all(b"\"")
+    }
 }
 
 #[cfg(test)]
@@ -137,5 +155,27 @@ mod tests {
         for bad in [&b""[..], b"\xa5a", b"\x01\x01", b"\xdd\xff\xff\xff\xff", &deep] {
             assert_eq!(printed(bad), None);
         }
+    }
+
+    #[test]
+    fn byte_strings_print_as_text_at_any_depth() {
+        let cases: [(&[u8], &[u8]); 2] = [
+            (b"\xc4\x02a\xff", b"a\xff"),
+            (b"\x92\xc4\x00\xc4\x04a\"\xff\n", b"[\"\",\"a\\\"\xff\\n\"]"),
+        ];
+        for (cell, expected) in cases {
+            let mut text = Vec::new();
+            render(Encoding::MsgPack, cell, &mut text).unwrap();
+            assert_eq!(text, expected);
+        }
+    }
+
+    #[test]
+    fn floats_print_as_documented() {
+        let alone = |value: f64| text(Encoding::F64, &value.to_le_bytes()).unwrap();
+        assert_eq!([f64::INFINITY, f64::NAN, 2.0].map(alone), ["inf", "NaN", "2"]);
+        assert_eq!(alone(0.1_f32.into()), "0.10000000149011612");
+        let nested = rmp_serde::to_vec(&(f64::INFINITY, f64::NAN, 2.0, 0.1_f32)).unwrap();
+        assert_eq!(text(Encoding::MsgPack, &nested).unwrap(), "[null,null,2.0,0.1]");
     }
 }

@@ -4,7 +4,7 @@ use super::output::{EdgeOutput, Indexed, index_key};
 use super::samples::Sampler;
 use super::sort::SortBuffer;
 use super::{BLOCK_BYTES, Spool};
-use heddle_proto::batch::{Batch, BatchBuf, Encodings};
+use heddle_proto::batch::{Batch, BatchBuf, Encoding, Encodings};
 use heddle_proto::control::KeySample;
 use heddle_proto::plan::Route;
 use heddle_proto::{Code, Failure, limits};
@@ -129,11 +129,19 @@ impl EdgeWriter {
             ));
         }
         let keys = records.keys();
+        if route == Route::Range && keys.encoding() == Encoding::Unit && !records.is_empty() {
+            let message = "a `range` edge sorts by key, but these records have no key";
+            let fix = "emit a key; to sort lines, read them with `stock.key`";
+            return Err(Failure::new(Code::BROKEN_CONTRACT, message).fix(fix).fatal());
+        }
         if sorted
             && keys.data().len() > limits::SORT_KEY_BYTES
             && let Some(long) = keys.cells().find(|key| key.len() > limits::SORT_KEY_BYTES)
         {
-            let message = format!("a key of {} bytes is over a sorted edge's 64 KiB", long.len());
+            let message = format!(
+                "a key of {} bytes is over the limit of 64 KiB for keys that are sorted",
+                long.len()
+            );
             let fix = "key by a hash or by the start of the text, and put the rest in the value";
             return Err(Failure::new(Code::LIMIT, message).fix(fix).fatal());
         }

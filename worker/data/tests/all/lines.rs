@@ -75,7 +75,19 @@ fn a_line_over_the_limit_is_refused_and_one_at_it_is_read() {
 
 #[test]
 fn files_that_are_not_plain_lines_are_named() {
-    let cases: [(&[u8], &str); 3] = [
+    let tar = [&[b'a'][..], &[0; 256], b"ustar\0"].concat();
+    let cases: [(&[u8], &str); 14] = [
+        (b"\xfd7zXZ\0\0\x04", "xz"),
+        (b"BZh91AY&SY\n", "bzip2"),
+        (b"BZh9\x17rE8P\x90\0\0\0\0", "bzip2"),
+        (b"\x04\x22\x4d\x18", "LZ4"),
+        (b"7z\xbc\xaf\x27\x1c", "7z"),
+        (&tar, "tar"),
+        (b"PAR1\x15\x04\x15", "Parquet"),
+        (b"Obj\x01\x04", "Avro"),
+        (b"ARROW1\0\0", "Arrow"),
+        (b"a\rb\rc\r\n", "carriage returns"),
+        (b"a\rb\rc\n\n", "carriage returns"),
         (b"\xff\xfea\0\n\0", "UTF-16"),
         (b"\x1f\x8b\x08\0", "gzip"),
         (b"a\rb\r", "carriage returns"),
@@ -83,6 +95,10 @@ fn files_that_are_not_plain_lines_are_named() {
     for (bytes, cause) in cases {
         let failure = read(file(bytes).path(), 0..9, "").unwrap_err();
         assert!(failure.message.contains(cause), "{failure}");
+    }
+    for text in ["PAR1\t7\r\n", "BZh9 is a code\n", "ARROW1\n"] {
+        let lines = read(file(text.as_bytes()).path(), 0..99, "").unwrap();
+        assert_eq!(lines, [text.trim_end().as_bytes()]);
     }
 }
 

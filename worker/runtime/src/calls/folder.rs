@@ -93,6 +93,23 @@ impl Folder {
         }
     }
 
+    /// Turns "not found" into `None`, unless the path passes through something that is there, and
+    /// that an input would silently lose.
+    fn if_present<T>(&self, path: &Path, result: io::Result<T>) -> io::Result<Option<T>> {
+        let found = unless_missing(result)?;
+        if found.is_some() || self.permit.is_some() {
+            return Ok(found);
+        }
+        let problem = match path.ancestors().take_while(|above| !above.exists()).last() {
+            Some(link) if link.is_symlink() => {
+                format!("the link {} leads nowhere; mend or remove it", link.display())
+            }
+            Some(name) if is_misspelled(name) => not_utf8(name),
+            _ => return Ok(None),
+        };
+        Err(io::Error::other(problem))
+    }
+
     fn check_no_loop(&self, folder: &Path) -> Result<(), String> {
         let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
         let Some(this) = identity(folder) else { return Ok(()) };
@@ -104,6 +121,33 @@ impl Folder {
     }
 }
 
+/// Whether the last name is how a listing spells one that is not UTF-8.
+fn is_misspelled(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let neighbours = || path.parent().and_then(|folder| folder.read_dir().ok()).into_iter();
+    name.contains(char::REPLACEMENT_CHARACTER)
+        && neighbours().flatten().flatten().any(|it| it.file_name().to_string_lossy() == name)
+}
+
+fn not_utf8(path: &Path) -> String {
+    format!("the name of {} is not UTF-8; rename it", path.display())
+}
+
+/// Asks for the wrong kind of removal, which cannot succeed. Linux checks permissions, the sticky
+/// bit, file attributes and the mount before it objects to the kind.
+fn probe_removal(path: &Path) -> io::Result<()> {
+    let found = path.symlink_metadata()?;
+    if found.is_dir() && found.dev() != path.parent().unwrap_or(path).metadata()?.dev() {
+        return Err(io::Error::other("it is a mount point"));
+    }
+    let (probed, wrong_kind) = match found.is_dir() {
+        true if cfg!(target_os = "linux") => (fs::remove_file(path), ErrorKind::IsADirectory),
+        true => return Ok(()),
+        false => (fs::remove_dir(path), ErrorKind::NotADirectory),
+    };
+    probed.or_else(|error| if error.kind() == wrong_kind { Ok(()) } else { Err(error) })
+}
+
 fn make_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
@@ -111,14 +155,16 @@ fn make_parent(path: &Path) -> io::Result<()> {
 impl Storage for Folder {
     fn stat(&mut self, path: &str) -> Result<Option<Entry>, String> {
         let target = below(&self.root, path)?;
-        let found = unless_missing(self.metadata(&target)).map_err(cannot("read", &target))?;
+        let found =
+            self.if_present(&target, self.metadata(&target)).map_err(cannot("read", &target))?;
         Ok(found.map(|found| entry(path.rsplit('/').next().unwrap_or(path).into(), &found)))
     }
 
     fn list_folder(&mut self, path: &str, hidden: bool) -> Result<Vec<Entry>, String> {
         let folder = below(&self.root, path)?;
         self.check_no_loop(&folder)?;
-        let listing = unless_missing(fs::read_dir(&folder)).map_err(cannot("list", &folder))?;
+        let listing =
+            self.if_present(&folder, fs::read_dir(&folder)).map_err(cannot("list", &folder))?;
         let mut entries = Vec::new();
         for listed in listing.into_iter().flatten() {
             let listed = listed.map_err(cannot("list", &folder))?;
@@ -126,15 +172,27 @@ impl Storage for Folder {
             if !hidden && matches!(name.as_encoded_bytes().first(), Some(b'_' | b'.')) {
                 continue;
             }
-            let name = (name.into_string())
-                .map_err(|_| format!("the name of {} is not UTF-8; rename it", path.display()))?;
+            let (is_utf8, name) = (name.to_str().is_some(), name.to_string_lossy().into_owned());
             match self.metadata(&path) {
-                Ok(found) => entries.push(entry(name, &found)),
+                Ok(found) if is_utf8 => entries.push(entry(name, &found)),
+                Ok(_) if self.permit.is_some() => return Err(not_utf8(&path)),
                 Err(error) if is_missing(&error) && !path.is_symlink() => {}
-                Err(error) => return Err(cannot("read", &path)(error)),
+                Err(error) if !path.is_symlink() => return Err(cannot("read", &path)(error)),
+                // An input may never select it, so the error waits until its path is used.
+                found => {
+                    let is_folder = found.is_ok_and(|found| found.is_dir());
+                    entries.push(Entry { name, is_folder, size: 0, version: String::new() });
+                }
             }
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
+        // Otherwise the path of a bad name would lead to its look-alike.
+        let mut twins = entries.windows(2).filter(|pair| pair[0].name == pair[1].name);
+        if let Some(path) =
+            twins.find_map(|pair| Some(folder.join(&pair[0].name)).filter(|it| it.exists()))
+        {
+            return Err(not_utf8(&path));
+        }
         Ok(entries)
     }
 
@@ -202,6 +260,11 @@ impl Storage for Folder {
         }
     }
 
+    fn check_removable(&mut self, path: &str) -> Result<(), String> {
+        let target = self.changing(path)?;
+        unless_missing(probe_removal(&target)).map(drop).map_err(cannot("remove", &target))
+    }
+
     fn sync(&mut self) -> Result<(), String> {
         // Deepest first, so that a file is whole before its folder names it.
         for path in self.unsynced.as_mut().map(std::mem::take).into_iter().flatten().rev() {
@@ -215,7 +278,10 @@ impl Storage for Folder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::unix::fs::symlink;
+    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::{PermissionsExt, symlink};
 
     #[test]
     fn no_path_leads_out_of_the_root_and_an_initializer_cannot_write() {
@@ -260,5 +326,62 @@ mod tests {
         let mut folder = Folder::read_only(root.path().into());
         assert!(folder.list_folder("", false).unwrap()[0].is_folder);
         assert!(folder.list_folder("again", false).unwrap_err().contains("links back"));
+    }
+
+    #[test]
+    fn a_bad_entry_of_an_input_fails_only_when_its_path_is_used() {
+        let root = tempfile::tempdir().unwrap();
+        let path = |name: &[u8]| root.path().join(OsStr::from_bytes(name));
+        symlink("nowhere", path(b"broken")).unwrap();
+        symlink("circle", path(b"circle")).unwrap();
+        fs::write(path(b"file\xff"), "x").unwrap();
+        fs::create_dir(path(b"folder\xff")).unwrap();
+        let mut folder = Folder::read_only(root.path().into());
+        let listed = folder.list_folder("", false).unwrap();
+        let causes = ["leads nowhere", "symbolic links", "not UTF-8", "not UTF-8"];
+        assert_eq!(listed.len(), causes.len());
+        for (Entry { name, size, .. }, cause) in listed.iter().zip(causes) {
+            let errors = [
+                folder.stat(name).unwrap_err(),
+                folder.stat(&format!("{name}/below")).unwrap_err(),
+                folder.list_folder(name, false).unwrap_err(),
+            ];
+            assert!(*size == 0 && errors.iter().all(|error| error.contains(cause)), "{errors:?}");
+        }
+        assert!(folder.stat("absent/\u{fffd}").unwrap().is_none());
+        fs::write(path("file\u{fffd}".as_bytes()), "").unwrap();
+        assert!(folder.list_folder("", false).unwrap_err().contains("not UTF-8"));
+    }
+
+    /// Permissions do not hold back root, but attributes do.
+    fn protect(folder: &Path, on: bool) {
+        if rustix::process::geteuid().is_root() {
+            let folder = File::open(folder).unwrap();
+            let mut flags = ioctl_getflags(&folder).unwrap();
+            flags.set(IFlags::IMMUTABLE, on);
+            ioctl_setflags(&folder, flags).unwrap();
+        } else {
+            let mode = if on { 0o555 } else { 0o755 };
+            fs::set_permissions(folder, fs::Permissions::from_mode(mode)).unwrap();
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_removed_is_found_without_removing_anything() {
+        let root = tempfile::tempdir().unwrap();
+        let old = root.path().join("old");
+        fs::create_dir_all(old.join("empty")).unwrap();
+        fs::write(old.join("part"), "x").unwrap();
+        symlink("empty", old.join("link")).unwrap();
+        let mut folder = Folder::writable(root.path().into(), false, Box::new(|| Ok(())));
+        let mut check = || {
+            ["old/empty", "old/part", "old/link", "absent"]
+                .map(|path| folder.check_removable(path).is_ok())
+        };
+        protect(&old, true);
+        let while_protected = check();
+        protect(&old, false);
+        assert_eq!((while_protected, check()), ([false, false, false, true], [true; 4]));
+        assert_eq!(old.read_dir().unwrap().count(), 3);
     }
 }

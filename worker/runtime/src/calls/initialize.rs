@@ -6,6 +6,7 @@ use heddle_proto::control::{InputEvent, Split, TaskInput};
 use heddle_proto::plan::InputPath;
 use heddle_proto::{Code, Failure, VertexId, limits};
 use heddle_sandbox::{Event, Storage};
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -43,6 +44,8 @@ pub(super) async fn run(
     let events = events.collect();
     let mut tasks = plugin.initialize(&input.initializer.offer, context, storage, events).await?;
     make_absolute(&mut tasks, root.as_deref())?;
+    let replaced = job.plan.outputs.iter().filter(|output| output.overwrite);
+    check_not_replaced(&tasks, root.as_deref(), replaced.map(|output| Path::new(&output.path)))?;
     if input.limit.is_some() && tasks.len() > 1 {
         let splits = tasks.iter().flat_map(|task| task.splits.iter().cloned()).collect();
         tasks = vec![TaskInput { splits, hosts: Vec::new() }];
@@ -120,6 +123,38 @@ fn make_absolute(tasks: &mut [TaskInput], root: Option<&Path>) -> Result<(), Fai
     Ok(())
 }
 
+/// The job file's own check sees only how paths are spelled, not where links and braces lead.
+fn check_not_replaced<'a>(
+    tasks: &[TaskInput],
+    root: Option<&Path>,
+    outputs: impl Iterator<Item = &'a Path>,
+) -> Result<(), Failure> {
+    let outputs: Vec<_> = outputs.filter_map(|output| output.canonicalize().ok()).collect();
+    if outputs.is_empty() {
+        return Ok(());
+    }
+    let files = tasks.iter().flat_map(|task| task.splits.iter()).filter_map(|split| match split {
+        Split::File { path, .. } => Some(Path::new(path)),
+        Split::Opaque { .. } => None,
+    });
+    // The folders on the way count too, since the output may hold a link to the data.
+    let mut seen = HashSet::new();
+    for input in files.chain(root) {
+        let is_of_input = |path: &&Path| root.is_some_and(|root| path.starts_with(root));
+        let way = input.ancestors().take_while(is_of_input).take_while(|path| seen.insert(*path));
+        for real in way.filter_map(|path| path.canonicalize().ok()) {
+            if let Some(output) = outputs.iter().find(|output| real.starts_with(output)) {
+                let (output, input) = (output.display(), input.display());
+                let message = format!("overwriting {output} would delete the input {input}");
+                return Err(Failure::new(Code::OUTPUT, message)
+                    .fix("give the output a folder that no input, or link in one, leads into")
+                    .fatal());
+            }
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,5 +172,30 @@ mod tests {
         assert_eq!(resolved("in/a[1].txt"), Ok((base.join("in"), r"a\[1\].txt".into())));
         assert_eq!(resolved("./in/*/b?.txt"), Ok((base.join("in"), "*/b?.txt".into())));
         assert!(resolved("inn").unwrap_err().message.ends_with("/[2026]/inn does not exist"));
+    }
+
+    #[test]
+    fn an_input_that_leads_into_a_replaced_output_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name: &str| dir.path().join(name);
+        for file in ["out/part", "out-2/part", "in/own"] {
+            std::fs::create_dir_all(path(file).parent().unwrap()).unwrap();
+            std::fs::write(path(file), "").unwrap();
+        }
+        let links = [("out/part", "in/file"), ("out", "in/folder"), ("in/own", "out/back")];
+        for (target, link) in links {
+            std::os::unix::fs::symlink(path(target), path(link)).unwrap();
+        }
+        let is_refused = |file: &str| {
+            let file = path(file).to_str().unwrap().into();
+            let split = Split::File { path: file, start: 0, end: 1, version: String::new() };
+            let tasks = [TaskInput { splits: [split].into(), hosts: Vec::new() }];
+            check_not_replaced(&tasks, Some(dir.path()), [&*path("out")].into_iter()).is_err()
+        };
+        assert_eq!(
+            ["out/part", "in/file", "in/folder/part", "out/back"].map(is_refused),
+            [true; 4]
+        );
+        assert_eq!(["out-2/part", "in/own"].map(is_refused), [false; 2]);
     }
 }
