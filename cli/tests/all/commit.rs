@@ -1,6 +1,7 @@
 //! Output appears once and whole, or not at all.
 
 use crate::support::{Cluster, Project, wait_for};
+use std::os::unix::fs::symlink;
 
 fn copying(rest: &str) -> Project {
     let project = Project::with_job(&format!(
@@ -40,10 +41,39 @@ fn a_failed_job_removes_only_the_folders_that_it_made() {
 fn overwriting_replaces_committed_files_and_keeps_hidden_ones_and_link_targets() {
     let project = copying("output.path = 'out'");
     project.file("out/old/part", "old\n").file("out/.keep", "").file("elsewhere/mine", "mine\n");
-    std::os::unix::fs::symlink(project.path("elsewhere"), project.path("out/link")).unwrap();
+    project.file("out/_SUCCESS", "");
+    symlink(project.path("elsewhere"), project.path("out/link")).unwrap();
     project.run(&["--overwrite"]).succeeds();
     assert_eq!(project.output("out"), ["new"]);
     assert!(project.path("out/.keep").exists() && project.path("elsewhere/mine").exists());
+}
+
+#[test]
+fn overwriting_refuses_a_folder_that_no_job_wrote() {
+    let project = copying("output.path = 'out'");
+    project.file("out/part-0", "old\n").file("out/notes/mine.txt", "mine\n");
+    project.run(&["--overwrite"]).exits(1).says("it holds `notes/mine.txt` and no `_SUCCESS`");
+    assert_eq!(project.files("out"), ["notes/mine.txt", "part-0"]);
+    std::fs::remove_dir_all(project.path("out/notes")).unwrap();
+    project.run(&["--overwrite"]).succeeds();
+    assert_eq!(project.output("out"), ["new"]);
+}
+
+#[test]
+fn overwriting_spares_an_input_reached_through_a_link_or_braces() {
+    for input in ["links", "links/to-part", "{deep/out,other}/part-0", "*/part-0"] {
+        let project = Project::with_job(&format!(
+            "vertex.copy = {{ processor = 'stock.pass', input.path = '{input}', \
+             output.path = 'deep/out' }}"
+        ));
+        project.file("deep/out/part-0", "old\n").file("deep/out/_SUCCESS", "");
+        project.file("other/part-0", "other\n").file("links/own", "own\n");
+        symlink("../deep/out/part-0", project.path("links/to-part")).unwrap();
+        symlink("deep/out", project.path("shortcut")).unwrap();
+        let outcome = project.run(&["--overwrite"]);
+        assert!(outcome.code != Some(0) && outcome.stderr.contains("the input"), "{outcome:?}");
+        assert_eq!(project.output("deep/out"), ["old"], "{input}");
+    }
 }
 
 #[test]

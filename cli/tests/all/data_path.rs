@@ -2,6 +2,8 @@
 
 use crate::support::{Cluster, Project, wait_for};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 /// Two workers with the least memory, so that data crosses the network and spills.
 const CRAMPED: [&str; 5] = ["--workers", "2", "--buffer-memory", "1MiB", "--json"];
@@ -169,6 +171,40 @@ fn a_broadcast_side_comes_first_and_sorted_inputs_last() {
                  groups 1, end a, close";
     let report = project.output("out").join(", ");
     assert!(report.ends_with(calls), "{report}");
+}
+
+#[test]
+fn a_sorted_broadcast_is_merged_with_the_other_sorted_inputs() {
+    let project = Project::with_job(
+        "vertex.a = { processor = 'stock.key', input.path = 'in' }\n\
+         [vertex.all]\nprocessor = \"testing.ports\"\ninput.path = 'in'\noutput.path = 'out'\n\
+         from.a = { route = 'broadcast', sorted = true }",
+    );
+    project.file("in", "x\ny\n").run(&[]).succeeds();
+    let report = project.output("out").join(", ");
+    assert!(report.ends_with("records input 2, end input, groups 2, end a, close"), "{report}");
+}
+
+#[test]
+fn a_range_edge_refuses_records_without_a_key() {
+    let pass = "processor = 'stock.pass'";
+    let project = two_stages(pass, "route = 'range'", pass);
+    project.file("in", "b\na\n").run(&[]).exits(1).says("`stock.key`");
+}
+
+#[test]
+fn a_broken_link_or_a_bad_name_fails_only_an_input_that_selects_it() {
+    let project = Project::sample("stock.pass", "");
+    std::os::unix::fs::symlink("nowhere", project.path("data/broken.lock")).unwrap();
+    std::fs::write(project.path("data").join(OsStr::from_bytes(b"caf\xe9.old")), "x\n").unwrap();
+    let run = |input: &str| project.run(&["--overwrite", "--set", &format!("input={input}")]);
+    for input in ["data/*.txt", "data/**/*.txt"] {
+        run(input).succeeds();
+        assert_eq!(project.output("out"), ["warp", "weft", "reed"]);
+    }
+    run("data").exits(1).says("broken.lock leads nowhere");
+    run("data/b*/*.txt").exits(1).says("broken.lock leads nowhere");
+    run("data/*.old").exits(1).says("is not UTF-8");
 }
 
 #[test]

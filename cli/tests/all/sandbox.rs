@@ -1,6 +1,8 @@
 //! Guests that fail, overreach or break the contract.
 
-use crate::support::{Project, Signal, testing_plugin};
+use crate::support::{Process, Project, Signal, testing_plugin};
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 
 fn misbehaving(settings: &str) -> Project {
     let project = Project::with_job(&format!(
@@ -129,4 +131,15 @@ fn a_failing_initializer_fails_the_job_with_its_message() {
         project.run(&[]).exits(1).says(cause);
         assert!(!project.path("out").exists());
     }
+}
+
+#[test]
+fn a_compile_cache_that_others_can_write_to_gets_a_warning() {
+    let project = Project::sample("stock.pass", "");
+    let cache = project.path("cache");
+    std::fs::create_dir(&cache).unwrap();
+    std::fs::set_permissions(&cache, Permissions::from_mode(0o775)).unwrap();
+    let mut check = project.command(&["check", "job.toml"]);
+    Process::start(check.env("HEDDLE_CACHE", &cache)).finish().succeeds().says("`chmod go-w`");
+    assert!(project.files("cache").is_empty());
 }
