@@ -87,7 +87,7 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
             let event = CallEvent::Ended { number: id.number, worker, result: Box::new(result) };
             vec![Event::Job(id.job, InJob::Call(event))]
         }
-        FromWorker::Logs { .. } | FromWorker::Heartbeat { .. } => Vec::new(),
+        FromWorker::Logs { .. } | FromWorker::Stream(_) | FromWorker::Heartbeat { .. } => Vec::new(),
     }
 }
 

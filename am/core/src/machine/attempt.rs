@@ -187,7 +187,7 @@ impl Attempt {
             Outcome::Succeeded(produced) => self.succeed(id, worker, *produced, cx),
             Outcome::Failed(failure) => self.fail(id, vet::failure(failure), cx),
             // Nobody asked for this, and a task that keeps meeting it must end.
-            Outcome::Killed => {
+            Outcome::Killed | Outcome::PeerLost(_) => {
                 self.end(id, AttemptState::Killed, TaskEvent::AttemptLost(id.number), cx)
             }
             Outcome::InputLost { producer, certain, failure } => {

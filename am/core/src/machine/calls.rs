@@ -58,6 +58,7 @@ impl Pending {
             | Call::Prepare { output, .. }
             | Call::Commit { output, .. }
             | Call::Abort(output) => Owner::Output(output),
+            Call::Stream(ref call) => Owner::Output(call.output()),
         }
     }
 

@@ -40,6 +40,7 @@ impl Run {
             OutputStatus { path: planned.path.clone(), committed: output.is_committed() }
         });
         JobStatus {
+            stream: None,
             id: self.id,
             name: plan.name.clone(),
             state,

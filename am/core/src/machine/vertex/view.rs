@@ -31,6 +31,8 @@ impl Vertex {
     pub(crate) fn launch(&self, attempt: AttemptId, fence: Fence) -> Launch {
         let task = attempt.task.index;
         Launch {
+            deployment: None,
+            restore: None,
             attempt,
             fence,
             parallelism: self.tasks(),
