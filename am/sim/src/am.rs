@@ -198,6 +198,7 @@ impl World {
             | ToWorker::Kill(_)
             | ToWorker::CommitAnswer { .. }
             | ToWorker::CancelCall(_)
+            | ToWorker::Stream { .. }
             | ToWorker::HeartbeatAnswer { .. } => None,
         };
         let is_open = needs_open.is_none_or(|job| self.links[number].open_jobs.contains(&job));
@@ -249,6 +250,7 @@ impl World {
         let leads = self.owns_store(am);
         match call {
             Call::Initialize { .. } | Call::Manage { .. } | Call::Recover { .. } => return Ok(()),
+            Call::Stream(_) => breach!(Protocol, "the batch job {id} calls {call:?}"),
             Call::Commit { output, files, prepared } => {
                 let decided = self.job(id).output(*output).decided.as_ref();
                 let agrees =

@@ -175,6 +175,7 @@ impl Cluster {
             | ToWorker::CloseJob(_)
             | ToWorker::Release { .. }
             | ToWorker::CancelCall(_)
+            | ToWorker::Stream { .. }
             | ToWorker::HeartbeatAnswer { .. } => {}
         }
         let worker = &mut self.workers[id.0 as usize];

@@ -90,7 +90,13 @@ pub(crate) fn add_sink(plan: &mut JobPlan, vertex: VertexId, path: String) {
     let outputs = &mut plan.outputs;
     let output = outputs.iter().position(|output| output.path == path).unwrap_or_else(|| {
         let (committer, format) = (plugin(), Format::Lines);
-        outputs.push(OutputPlan { committer, path, format, overwrite: false, rolling: Default::default() });
+        outputs.push(OutputPlan {
+            committer,
+            path,
+            format,
+            overwrite: false,
+            rolling: Default::default(),
+        });
         outputs.len() - 1
     });
     let sinks = &mut plan.vertices[vertex as usize].sinks;
@@ -131,7 +137,7 @@ fn add_vertex(plan: &mut JobPlan, most_tasks: u32, rng: &mut Rng) {
         let has_sources = plan.edges.len() > edges_before;
         if one_in(rng, if has_sources { 6 } else { 2 }) {
             vertex.input = Some(InputPlan {
-            source: Default::default(),
+                source: Default::default(),
                 initializer: plugin(),
                 path: None,
                 format: Format::Lines,

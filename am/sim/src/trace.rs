@@ -110,6 +110,7 @@ pub(crate) fn from_worker(message: &FromWorker) -> String {
             format!("{attempt} could not read {producer}, certain {certain}")
         }
         Outcome::Killed => format!("{attempt} killed"),
+        Outcome::PeerLost(_) => format!("{attempt} lost a peer"),
     });
     progress.chain(ended).collect::<Vec<_>>().join(", ")
 }

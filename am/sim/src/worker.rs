@@ -151,7 +151,7 @@ impl World {
             }
             ToWorker::Kill(attempt) => self.kill_attempt(number, attempt),
             ToWorker::Locations { job, vertex, updates } => {
-                for update in updates {
+                for update in updates.iter().cloned() {
                     let task = TaskId { job, vertex, index: update.task };
                     match update.location {
                         Some(location) => worker.locations.insert(task, location),
@@ -166,7 +166,7 @@ impl World {
             ToWorker::CommitAnswer { attempt, answer } => self.hear_answer(number, attempt, answer),
             ToWorker::Call { id, call } => self.start_call(number, id, call),
             ToWorker::CancelCall(id) => self.cancel_call(number, id),
-            ToWorker::HeartbeatAnswer { .. } => {}
+            ToWorker::HeartbeatAnswer { .. } | ToWorker::Stream { .. } => {}
         }
     }
 

@@ -4,7 +4,7 @@ use super::attempt::event_of;
 use super::{WorkerEvent, host};
 use crate::shape::{one_in, pick};
 use crate::trace::note;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Verdict, breach, ensure};
 use crate::world::{Event, World};
 use crate::{Seen, Violation, data, job};
 use heddle_proto::control::{
@@ -56,6 +56,7 @@ impl World {
         match call {
             Call::Initialize { vertex, events, .. } => return self.initialize(id, *vertex, events),
             Call::Manage { vertex, view } => return self.manage(id, *vertex, view),
+            Call::Stream(_) => breach!(Protocol, "the batch job {id} calls {call:?}"),
             Call::Setup(output) => job.output(*output).set_up = true,
             Call::Recover { output, files } => {
                 let staged = &job.output(*output).staged;
