@@ -12,11 +12,15 @@ fn rule(request: &Request) -> (&'static str, Role) {
         Request::FindBlobs(_) | Request::PutBlob { .. } => ("upload files", Role::Admin),
         Request::Submit { .. } => ("submit jobs", Role::Admin),
         Request::Cancel(_) => ("cancel jobs", Role::Admin),
+        Request::Restart(_) => ("restart jobs", Role::Admin),
+        Request::Delete(_) => ("delete jobs", Role::Admin),
+        Request::Stream(_) => ("manage streaming jobs", Role::Admin),
         Request::Workers => ("list workers", Role::Admin),
         Request::Jobs
         | Request::Status(_)
         | Request::Watch(_)
         | Request::Logs { .. }
+        | Request::Attempts(_)
         | Request::Events(_) => ("look at jobs", Role::Admin),
     }
 }

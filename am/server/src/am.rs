@@ -1,18 +1,24 @@
 //! Starting and stopping an AM.
 
-use crate::blobs::Blobs;
-use crate::engine::{Engine, Halt};
-use crate::journal::{self, Journal};
+use crate::engine::Halt;
 use crate::shell::Shell;
 use crate::store::Store;
-use crate::{StoreLocation, connections};
-use heddle_am_core::{Config, Core};
-use heddle_net::{Endpoint, Identity, Role};
+use crate::{StoreLocation, connections, leader};
+use heddle_am_core::Config;
+use heddle_net::{Endpoint, Identity, MAX_PATIENCE, Role};
 use heddle_proto::{Code, Failure};
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use tokio::sync::mpsc;
+use std::time::Duration;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+/// For the heartbeat timeout and the lease.
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=MAX_PATIENCE;
+/// How long a request waits for an AM that has yet to find out whether it leads.
+const STARTING_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct AmConfig {
@@ -21,85 +27,145 @@ pub struct AmConfig {
     pub store: StoreLocation,
     /// How many threads handle jobs' events. 1 suits all but very busy clusters.
     pub lanes: usize,
+    /// A worker that is silent for this long is lost. From 100 ms to 10 minutes.
+    pub heartbeat_timeout: Duration,
+    /// A standby takes over once this AM has not renewed for this long. From 100 ms to 10 minutes.
+    pub lease: Duration,
+    /// How many ended jobs are kept: 1 or more.
+    pub retain_jobs: usize,
+    /// A job is also forgotten this long after it ended.
+    pub retain_for: Option<Duration>,
 }
 
 /// A running AM. Dropping it stops it too, but without waiting for the journal.
 pub struct Am {
-    shell: Arc<Shell>,
+    office: Arc<Office>,
     address: SocketAddr,
     tasks: Vec<JoinHandle<()>>,
 }
 
+/// The part of an AM that exists whether it leads or not.
+#[derive(Default)]
+pub(crate) struct Office {
+    pub(crate) halt: Arc<Halt>,
+    /// The AM has been asked to stop.
+    pub(crate) stopping: CancellationToken,
+    pub(crate) standing: watch::Sender<Standing>,
+}
+
+#[derive(Default)]
+pub(crate) enum Standing {
+    #[default]
+    Starting,
+    Standby,
+    Leading(Arc<Shell>),
+}
+
 impl Am {
-    /// Recovers what the store holds, takes it over from any earlier AM, and starts serving.
+    /// Returns once the AM listens. It is a standby until no other AM holds the store's lease.
     pub async fn start(config: AmConfig) -> Result<Self, Failure> {
         config.check()?;
         // Listening comes first, so that an AM started twice by mistake leaves the store alone.
-        let endpoint = Endpoint::listen(&config.identity, config.listen)?;
+        let endpoint =
+            Endpoint::listen_patiently(&config.identity, config.listen, config.heartbeat_timeout)?;
         let store = Store::open(&config.store)?;
-        let blobs = Blobs::open(store.clone()).await?;
-        let (journal, facts) = Journal::open(store.clone()).await?;
-
-        let (writes, queued_writes) = mpsc::unbounded_channel();
-        let jobs = facts.iter().collect();
-        let settings =
-            Config { epoch: journal.epoch(), job_lanes: config.lanes, ..Config::default() };
-        let engine = Engine::new(|| Core::new(settings, facts))?;
-        let shell = Arc::new(Shell::new(engine, store, blobs, jobs, writes));
-
-        let mut am = Self { shell: shell.clone(), address: endpoint.local_addr(), tasks: vec![] };
-        am.tasks = vec![
-            shell.start_lanes()?,
-            tokio::spawn(journal::write_queued(journal, queued_writes, shell.clone())),
-            tokio::spawn(connections::serve(endpoint, shell.clone())),
-            tokio::spawn(shell.sweep_blobs()),
-        ];
-        Ok(am)
+        let (office, address) = (Arc::<Office>::default(), endpoint.local_addr());
+        let serving = tokio::spawn(connections::serve(endpoint, office.clone()));
+        let leading = tokio::spawn(leader::run(config, store, office.clone()));
+        Ok(Self { office, address, tasks: vec![leading, serving] })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
         self.address
     }
 
-    /// Returns only if the AM cannot go on: its core panicked, or it lost its store. It has then
-    /// stopped serving, and the process should exit. Cancel-safe.
-    pub async fn failed(&self) -> Failure {
-        self.halt().failure().await
+    /// Returns once this AM has taken the store over and serves requests. It never does if the AM
+    /// fails first, so wait for [`failed`](Self::failed) beside it. Cancel-safe.
+    pub async fn leading(&self) {
+        self.office.wait_until(|standing| matches!(standing, Standing::Leading(_))).await;
     }
 
-    /// Takes no more input, runs the events already queued, writes their facts to the journal, and
-    /// closes every connection. The next AM on the store takes up unfinished jobs.
+    /// Returns only if the AM cannot go on: its core panicked, its journal is damaged, or another
+    /// AM took over. It has then stopped serving, and the process should exit. Cancel-safe.
+    pub async fn failed(&self) -> Failure {
+        self.office.halt.failure().await
+    }
+
+    /// Takes no more input, runs the events already queued, writes their facts to the journal,
+    /// closes every connection, and lets the next AM take over at once. It waits at most 5 s for
+    /// the store.
     pub async fn stop(mut self) {
-        self.shell.engine.drain();
+        self.office.stopping.cancel();
         for task in std::mem::take(&mut self.tasks) {
             if let Err(error) = task.await {
                 tracing::error!("the AM did not stop cleanly: {error}");
             }
         }
     }
-
-    fn halt(&self) -> &Halt {
-        self.shell.engine.halt()
-    }
 }
 
 impl Drop for Am {
     fn drop(&mut self) {
-        self.shell.engine.drain();
+        self.office.stopping.cancel();
+    }
+}
+
+impl Office {
+    /// `None` unless the AM has taken over.
+    pub(crate) async fn shell(&self) -> Option<Arc<Shell>> {
+        let decided = self.wait_until(|standing| !matches!(standing, Standing::Starting));
+        tokio::time::timeout(STARTING_WAIT, decided).await.ok()?;
+        match &*self.standing.borrow() {
+            Standing::Leading(shell) => Some(shell.clone()),
+            Standing::Starting | Standing::Standby => None,
+        }
+    }
+
+    async fn wait_until(&self, holds: impl FnMut(&Standing) -> bool) {
+        // It fails only without a sender, and `self` has one.
+        let _ = self.standing.subscribe().wait_for(holds).await;
     }
 }
 
 impl AmConfig {
+    pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+    pub const LEASE: Duration = Duration::from_secs(3);
+    pub const RETAIN_JOBS: usize = 1_000;
+
+    /// With the default for every other setting.
+    pub fn new(identity: Identity, listen: SocketAddr, store: StoreLocation) -> Self {
+        Self {
+            identity,
+            listen,
+            store,
+            lanes: 1,
+            heartbeat_timeout: Self::HEARTBEAT_TIMEOUT,
+            lease: Self::LEASE,
+            retain_jobs: Self::RETAIN_JOBS,
+            retain_for: None,
+        }
+    }
+
     fn check(&self) -> Result<(), Failure> {
         let role = self.identity.role();
         if role != Role::Am {
             let problem = format!("an AM cannot run with an identity whose role is `{role}`");
             return Err(Failure::new(Code::NOT_ALLOWED, problem).fix("use am.pem").fatal());
         }
+        let refuse = |problem: String| Err(Failure::new(Code::LIMIT, problem).fatal());
         if !(1..=Config::MAX_JOB_LANES).contains(&self.lanes) {
             let most = Config::MAX_JOB_LANES;
-            let problem = format!("an AM has 1 to {most} lanes, not {}", self.lanes);
-            return Err(Failure::new(Code::LIMIT, problem).fatal());
+            return refuse(format!("an AM has 1 to {most} lanes, not {}", self.lanes));
+        }
+        for (what, time) in [("heartbeat timeout", self.heartbeat_timeout), ("lease", self.lease)] {
+            if !TIMEOUTS.contains(&time) {
+                return refuse(format!("an AM's {what} is 100 ms to 10 minutes, not {time:?}"));
+            }
+        }
+        if self.retain_jobs == 0 || self.retain_for.is_some_and(|time| time.as_millis() == 0) {
+            return refuse(
+                "an AM must keep ended jobs, or nobody could learn how they ended".into(),
+            );
         }
         Ok(())
     }

@@ -12,10 +12,11 @@ use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt};
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 use tokio::sync::{RwLock, Semaphore};
 
-const FOLDER: &str = "blobs";
+pub(crate) const FOLDER: &str = "blobs";
 /// A larger blob goes to the store in parts of this size.
 const PART_BYTES: u64 = 8 << 20;
 /// How much is sent, or hashed, at a time.
@@ -49,7 +50,7 @@ struct Arriving<'a> {
 impl Blobs {
     pub(crate) async fn open(store: Store) -> Result<Self, Failure> {
         let used = Instant::now();
-        let listing = store.list(FOLDER).await?;
+        let listing = store.persist(|| store.list(FOLDER)).await?;
         let index = listing.into_iter().filter_map(|object| {
             let hash = BlobHash(blake3::Hash::from_hex(object.location.filename()?).ok()?.into());
             (object.location == path(hash)).then_some((hash, Stored { size: object.size, used }))
@@ -96,10 +97,12 @@ impl Blobs {
         let mut blob =
             Arriving { receiver, expected: hash, hasher: Default::default(), left: size };
         if size <= PART_BYTES {
-            self.store.write(&path, blob.next_part().await?).await?;
+            let bytes = Bytes::from(blob.next_part().await?);
+            self.store.persist(|| self.store.write(&path, bytes.clone())).await?;
         } else {
-            let begun = self.store.objects.put_multipart(&path).await;
-            let mut upload = begun.map_err(|cause| self.store.cannot("write", &path, cause))?;
+            let begin =
+                || self.store.guarded("write", &path, self.store.objects.put_multipart(&path));
+            let mut upload = self.store.persist(begin).await?;
             if let Err(failure) = self.copy_parts(blob, &mut upload, &path).await {
                 // The first error is the one to report.
                 let _ = upload.abort().await;
@@ -116,12 +119,11 @@ impl Blobs {
         upload: &mut dyn MultipartUpload,
         path: &Path,
     ) -> Result<(), Failure> {
-        let unwritable = |cause| self.store.cannot("write", path, cause);
         while blob.left > 0 {
             let part = blob.next_part().await?;
-            upload.put_part(part.into()).await.map_err(unwritable)?;
+            self.store.guarded("write", path, upload.put_part(part.into())).await?;
         }
-        upload.complete().await.map(drop).map_err(unwritable)
+        self.store.guarded("write", path, upload.complete()).await.map(drop)
     }
 
     /// Sends [`Response::Blob`] and the bytes. An error means that nothing has been sent; trouble
@@ -164,26 +166,31 @@ impl Blobs {
             self.index.lock().remove(&hash);
             self.store.cannot("read", &path, cause).fix("submit the job again").fatal()
         };
-        // A store refuses an empty range.
-        let read = match size {
-            0 => Ok(Bytes::new()),
-            _ => self.store.objects.get_range(&path, start..end).await,
-        };
-        let bytes = match read {
-            Ok(bytes) => bytes,
-            Err(object_store::Error::NotFound { .. }) => return Err(lost("it is missing")),
-            Err(cause) => {
-                return Err(match self.store.objects.head(&path).await {
-                    Ok(object) if object.size != size => lost("it is damaged"),
-                    _ => self.store.cannot("read", &path, cause),
-                });
-            }
-        };
+        let read = || self.store.guarded("read", &path, self.read_range(&path, start..end, size));
+        let bytes = self.store.persist(read).await?.ok_or_else(|| lost("it is missing"))?;
         hasher.update(&bytes);
         if hasher.count() != end || (end == size && hasher.finalize() != hash.0) {
             return Err(lost("it is damaged"));
         }
         Ok(bytes)
+    }
+
+    /// Gives no bytes if the object is not of its `size`.
+    async fn read_range(
+        &self,
+        path: &Path,
+        range: Range<u64>,
+        size: u64,
+    ) -> object_store::Result<Option<Bytes>> {
+        // A store refuses an empty range.
+        if range.is_empty() {
+            return Ok(Some(Bytes::new()));
+        }
+        match self.store.objects.get_range(path, range).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(_) if self.store.objects.head(path).await?.size != size => Ok(Some(Bytes::new())),
+            read => read.map(Some),
+        }
     }
 }
 
@@ -219,7 +226,7 @@ mod tests {
         let store = Store::open(&StoreLocation::Memory).unwrap();
         let [wanted, unwanted] = [b"a", b"b"].map(|bytes| BlobHash::of(bytes));
         for hash in [wanted, unwanted] {
-            store.write(&path(hash), vec![0]).await.unwrap();
+            store.write(&path(hash), vec![0].into()).await.unwrap();
         }
         let blobs = Blobs::open(store.clone()).await.unwrap();
         let age = Duration::from_secs(30);

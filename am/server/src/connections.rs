@@ -1,7 +1,7 @@
 //! Accepts connections, and gives each stream a task.
 
+use crate::am::Office;
 use crate::requests;
-use crate::shell::Shell;
 use heddle_net::{Endpoint, Incoming};
 use heddle_proto::PROTOCOL_VERSION;
 use std::sync::Arc;
@@ -14,22 +14,22 @@ const MAX_CONNECTIONS: usize = 8192;
 const WARNING_PERIOD: Duration = Duration::from_secs(1);
 
 struct Door {
-    shell: Arc<Shell>,
+    office: Arc<Office>,
     last_warning: parking_lot::Mutex<Option<Instant>>,
 }
 
-/// Serves until the engine halts, then closes every connection.
-pub(crate) async fn serve(endpoint: Endpoint, shell: Arc<Shell>) {
-    let door = Arc::new(Door { shell, last_warning: Default::default() });
+/// Serves until the AM halts, then closes every connection.
+pub(crate) async fn serve(endpoint: Endpoint, office: Arc<Office>) {
+    let door = Arc::new(Door { office, last_warning: Default::default() });
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Some(Some(incoming)) = door.shell.engine.halt().interrupt(endpoint.accept()).await {
+    while let Some(Some(incoming)) = door.office.halt.interrupt(endpoint.accept()).await {
         let Ok(place) = places.clone().try_acquire_owned() else {
             door.warn(format_args!("{MAX_CONNECTIONS} are open already"));
             continue;
         };
         let door = door.clone();
         tokio::spawn(async move {
-            door.shell.engine.halt().interrupt(door.admit(incoming)).await;
+            door.office.halt.interrupt(door.admit(incoming)).await;
             drop(place);
         });
     }
@@ -43,10 +43,10 @@ impl Door {
             Err(error) => return self.warn(error),
         };
         while let Ok((sender, receiver)) = connection.accept().await {
-            let (shell, connection) = (self.shell.clone(), connection.clone());
+            let (office, connection) = (self.office.clone(), connection.clone());
             tokio::spawn(async move {
-                let answering = requests::serve(&shell, &connection, sender, receiver);
-                shell.engine.halt().interrupt(answering).await;
+                let answering = requests::serve(&office, &connection, sender, receiver);
+                office.halt.interrupt(answering).await;
             });
         }
     }

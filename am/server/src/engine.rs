@@ -1,11 +1,11 @@
 //! Runs the core: a thread for each lane, back pressure on inputs, and a halt if it panics.
 
-use heddle_am_core::{Core, Effect, Input, Lane, Lanes};
+use heddle_am_core::{Core, Effect, Fact, Input, Lane, Lanes};
 use heddle_proto::{Code, Failure};
 use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ pub(crate) struct Engine {
     bells: Vec<Bell>,
     caught_up: Notify,
     draining: AtomicBool,
-    halt: Halt,
+    halt: Arc<Halt>,
 }
 
 /// Wakes the thread of one lane.
@@ -45,14 +45,14 @@ pub(crate) struct Halt {
 }
 
 impl Engine {
-    pub(crate) fn new(recover: impl FnOnce() -> Core) -> Result<Self, Failure> {
+    pub(crate) fn new(halt: Arc<Halt>, recover: impl FnOnce() -> Core) -> Result<Self, Failure> {
         let core = catch_panic(recover)?;
         Ok(Self {
             bells: core.lanes().map(|_| Bell::default()).collect(),
             core,
             caught_up: Notify::new(),
             draining: AtomicBool::new(false),
-            halt: Halt::default(),
+            halt,
         })
     }
 
@@ -121,13 +121,18 @@ impl Engine {
 
     /// Halts at once. The first failure stands.
     pub(crate) fn fail(&self, failure: Failure) {
-        self.halt.failure.get_or_init(|| failure);
-        self.halt.failed.cancel();
-        self.stop();
+        self.halt.fail(failure);
+        self.ring_all();
     }
 
-    fn stop(&self) {
-        self.halt.token.cancel();
+    /// After a panic, the fact that keeps the job at fault from ending the next AM too.
+    pub(crate) fn quarantine(&self) -> Option<Fact> {
+        self.core.quarantine()
+    }
+
+    /// Halts at once.
+    pub(crate) fn stop(&self) {
+        self.halt.stop();
         self.ring_all();
     }
 
@@ -153,6 +158,23 @@ impl Bell {
 }
 
 impl Halt {
+    pub(crate) fn stop(&self) {
+        self.token.cancel();
+    }
+
+    /// The first failure stands.
+    pub(crate) fn fail(&self, failure: Failure) {
+        self.failure.get_or_init(|| failure);
+        self.stop();
+    }
+
+    /// Lets [`failure`](Self::failure) return, if there is one. The process may exit at once.
+    pub(crate) fn announce(&self) {
+        if self.failure.get().is_some() {
+            self.failed.cancel();
+        }
+    }
+
     /// Runs `work` until it is done or the engine halts.
     pub(crate) async fn interrupt<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.token.run_until_cancelled(work).await
@@ -186,7 +208,8 @@ mod tests {
     use heddle_proto::JobId;
 
     fn engine() -> Engine {
-        Engine::new(|| Core::new(Config { job_lanes: 3, ..Config::default() }, [])).unwrap()
+        let config = Config { job_lanes: 3, ..Config::default() };
+        Engine::new(Arc::default(), || Core::new(config, [])).unwrap()
     }
 
     /// An input that is answered by exactly one effect.
@@ -210,6 +233,7 @@ mod tests {
         engine.push(cancel(1));
         assert_eq!(engine.halt().failure().now_or_never(), None);
         run_lanes(&engine, |_| panic!("out of {}", "order"));
+        engine.halt().announce();
         let failure = engine.halt().failure().now_or_never().unwrap();
         assert_eq!(failure.message, "the AM's core panicked: out of order");
     }
@@ -223,6 +247,7 @@ mod tests {
         let effects = Mutex::new(0);
         run_lanes(&engine, |_| *effects.lock() += 1);
         assert_eq!(effects.into_inner(), 3_000);
+        engine.halt().announce();
         assert_eq!(engine.halt().failure().now_or_never(), None);
     }
 

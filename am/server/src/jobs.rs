@@ -14,19 +14,26 @@ pub(crate) struct Jobs {
     logs: Mutex<Logs>,
 }
 
+#[derive(Default)]
 struct Unfinished {
     blobs: BTreeSet<BlobHash>,
     ending: CancellationToken,
+    /// An earlier AM's worker may still be committing or aborting one of its outputs.
+    was_finishing: bool,
 }
 
 impl Jobs {
     /// Learns of new jobs from the facts on their way to the journal.
     pub(crate) fn note(&self, fact: &Fact) {
         if let Fact::Submitted { job, plan, .. } = fact {
-            let entry = Unfinished { blobs: plan.blobs(), ending: CancellationToken::new() };
+            let entry = Unfinished { blobs: plan.blobs(), ..Unfinished::default() };
             self.unfinished.lock().insert(*job, entry);
             self.logs.lock().open(*job);
         }
+    }
+
+    pub(crate) fn was_finishing(&self, job: JobId) -> bool {
+        self.unfinished.lock().get(&job).is_some_and(|entry| entry.was_finishing)
     }
 
     pub(crate) fn end(&self, job: JobId) {
@@ -66,6 +73,11 @@ impl<'a> FromIterator<&'a Fact> for Jobs {
             jobs.note(fact);
             if matches!(fact, Fact::Submitted { .. } | Fact::Ended { .. }) {
                 jobs.logs.lock().open_after_restart(fact.job());
+            }
+            if let Fact::Decided { job, .. } | Fact::Stopping { job, .. } = fact
+                && let Some(entry) = jobs.unfinished.lock().get_mut(job)
+            {
+                entry.was_finishing = true;
             }
         }
         jobs

@@ -4,46 +4,59 @@
 //! its opening, so its predecessor's next write fails and that AM stops. A snapshot segment
 //! restates every fact still needed, and lets those before it be deleted. Openings are spared:
 //! each holds the number that a frozen predecessor would write when it wakes.
+//!
+//! Nothing is acted on until a later segment follows the one that holds it. A damaged last segment
+//! can therefore always be skipped, and damage anywhere else never can.
 
-mod format;
-mod live;
+mod history;
+mod lookout;
+mod reader;
+mod segment;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+pub(crate) use history::{FOLDER as HISTORIES, History};
+pub(crate) use lookout::Lookout;
+pub(crate) use segment::{FOLDER as SEGMENTS, Terms};
 pub(crate) use writer::{Write, write_queued};
 
 use crate::store::Store;
-use format::{Entry, Header, Kind};
-use heddle_am_core::Fact;
-use heddle_proto::status::Transition;
-use heddle_proto::{Code, Failure, JobId};
-use live::Live;
-use object_store::ObjectStoreExt;
+use bytes::Bytes;
+use heddle_am_core::{Fact, Ledger};
+use heddle_proto::{Code, Failure};
 use object_store::path::Path;
-use tokio::task::JoinHandle;
-
-const SEGMENTS: &str = "journal";
-const SET_ASIDE: &str = "events";
+use segment::{Header, Kind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use tokio::task::JoinSet;
 
 /// A snapshot is due after this many segments, or this many bytes if the last one was smaller.
 const SNAPSHOT_SEGMENTS: u64 = 1024;
 const SNAPSHOT_BYTES: usize = 8 << 20;
 const SPARED_OPENINGS: usize = 1024;
-/// An ended job's transitions go in a file of their own past this size, to keep snapshots small.
-const INLINE_TRANSITION_BYTES: usize = 16 << 10;
 
 pub(crate) struct Journal {
     store: Store,
+    /// Drawn at random, to tell this AM's segments from all others.
+    writer: u64,
+    /// Shared with the [`Lookout`].
+    next: Arc<AtomicU64>,
+    state: State,
+    tidying: JoinSet<()>,
+}
+
+/// What the segments up to `last` add up to.
+#[derive(Default)]
+struct State {
+    /// The last segment that is whole.
+    last: u64,
     epoch: u64,
-    next: u64,
-    /// The numbers of the latest openings, ascending.
-    openings: Vec<u64>,
-    live: Live,
-    /// Jobs to name as forgotten in the next segment. That can wait, so it costs no write.
-    forgotten: Vec<JobId>,
+    terms: Terms,
+    /// The numbers that the latest openings took or passed over, ascending.
+    spared: Vec<u64>,
+    ledger: Ledger,
     growth: Growth,
-    tidying: Option<JoinHandle<()>>,
 }
 
 /// What has been written since the last snapshot.
@@ -54,206 +67,166 @@ struct Growth {
     snapshot_bytes: usize,
 }
 
+/// What came of trying to create a segment.
+enum Placed {
+    Whole,
+    Torn,
+    Taken,
+}
+
 impl Journal {
-    /// Reads the journal and opens a new epoch. Returns the facts that matter, oldest first.
-    pub(crate) async fn open(store: Store) -> Result<(Self, Vec<Fact>), Failure> {
-        let mut journal = Self::recover(store).await?;
-        journal.begin_epoch().await?;
-        let facts = journal.live.facts();
-        Ok((journal, facts))
+    /// It knows nothing until [`catch_up`](Self::catch_up).
+    pub(crate) fn new(store: Store, writer: u64) -> Self {
+        let next = Arc::new(AtomicU64::new(1));
+        Self { store, writer, next, state: State::default(), tidying: JoinSet::new() }
     }
 
-    async fn recover(store: Store) -> Result<Self, Failure> {
-        let last = segment_numbers(&store).await?.into_iter().max().unwrap_or(0);
-        let mut newest_first = Vec::new();
-        for number in (1..=last).rev() {
-            let segment = read_segment(&store, number).await?;
-            let is_snapshot = matches!(segment.0.kind, Kind::Snapshot { .. });
-            newest_first.push(segment);
-            if is_snapshot {
-                break;
-            }
-        }
-        let mut journal = Self {
-            store,
-            epoch: 0,
-            next: 1,
-            openings: Vec::new(),
-            live: Live::default(),
-            forgotten: Vec::new(),
-            growth: Growth::default(),
-            tidying: None,
-        };
-        for (header, entries, bytes) in newest_first.into_iter().rev() {
-            for entry in entries {
-                journal.live.apply(&entry);
-            }
-            journal.advance(header, bytes);
-        }
-        Ok(journal)
+    /// That of the latest opening, or 0.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.state.epoch
     }
 
-    async fn begin_epoch(&mut self) -> Result<(), Failure> {
-        self.epoch += 1;
-        self.write_segment(Kind::Opening, &[]).await?;
+    pub(crate) fn terms(&self) -> Terms {
+        self.state.terms
+    }
+
+    pub(crate) fn facts(&self) -> Vec<Fact> {
+        self.state.ledger.facts()
+    }
+
+    pub(crate) fn lookout(&self) -> Lookout {
+        Lookout { store: self.store.clone(), writer: self.writer, next: self.next.clone() }
+    }
+
+    /// False if another AM has written since [`catch_up`](Self::catch_up). The journal must then
+    /// not be used again.
+    pub(crate) async fn open_epoch(&mut self, epoch: u64, terms: Terms) -> Result<bool, Failure> {
+        let torn = self.state.last + 1..self.next();
+        (self.state.epoch, self.state.terms) = (epoch, terms);
+        if !self.try_write(Kind::Opening, Vec::new()).await? {
+            return Ok(false);
+        }
+        for path in torn.map(segment::path) {
+            tracing::warn!("skipped the journal's torn tail, {}/{path}", self.store.root());
+        }
         // Had this AM frozen since it read the journal, it might just have written into the gap
         // that another's snapshot left.
-        if segment_numbers(&self.store).await?.into_iter().any(|number| number >= self.next) {
-            return Err(self.superseded());
-        }
-        self.snapshot_if_due().await
+        let numbers = self.store.persist(|| segment::numbers(&self.store)).await?;
+        Ok(numbers.into_iter().all(|number| number < self.next()))
     }
 
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch
+    /// Makes the facts durable together, waiting for as long as the store is away. An error means
+    /// that another AM has taken over.
+    async fn append(&mut self, mut facts: Vec<Fact>) -> Result<(), Failure> {
+        let histories = facts.iter_mut().filter_map(History::take);
+        history::write_all(&self.store, histories.collect()).await?;
+        facts.iter().for_each(|fact| self.state.ledger.apply(fact));
+        self.write(Kind::Batch, facts).await
     }
 
-    /// Makes the facts durable together. After an error it is unknown whether they are, and the
-    /// journal must not be used again.
-    async fn append(&mut self, facts: Vec<Fact>) -> Result<(), Failure> {
-        let forgotten = std::mem::take(&mut self.forgotten);
-        let mut body = Vec::new();
-        for &job in &forgotten {
-            body.extend(self.live.apply(&Entry::Forgotten(job)));
-        }
-        for mut fact in facts {
-            self.set_aside_transitions(&mut fact).await?;
-            body.extend(self.live.apply(&Entry::Fact(fact)));
-        }
-        self.write_segment(Kind::Batch, &body).await
-    }
-
-    async fn set_aside_transitions(&self, fact: &mut Fact) -> Result<(), Failure> {
-        let Fact::Ended { status, transitions, .. } = fact else { return Ok(()) };
-        let file = format::encode_transitions(transitions);
-        if file.len() > INLINE_TRANSITION_BYTES {
-            // An AM that has been replaced must not overwrite what its successor wrote.
-            self.check_leading().await?;
-            self.store.write(&set_aside_path(status.id), file).await?;
-            *transitions = Vec::new();
-        }
-        Ok(())
-    }
-
-    fn forget(&mut self, job: JobId) {
-        self.forgotten.push(job);
-    }
-
-    /// Notices a takeover without having anything to write.
-    async fn check_leading(&self) -> Result<(), Failure> {
-        match self.store.objects.head(&segment_path(self.next)).await {
-            Ok(_) => Err(self.superseded()),
-            // Trouble with the store matters only once there is something to write.
-            Err(_) => Ok(()),
-        }
-    }
-
-    async fn snapshot_if_due(&mut self) -> Result<(), Failure> {
-        let Growth { segments, bytes, snapshot_bytes } = self.growth;
-        if segments < SNAPSHOT_SEGMENTS && bytes < snapshot_bytes.max(SNAPSHOT_BYTES) {
-            return Ok(());
-        }
-        self.snapshot().await
+    fn is_snapshot_due(&self) -> bool {
+        let Growth { segments, bytes, snapshot_bytes } = self.state.growth;
+        segments >= SNAPSHOT_SEGMENTS || bytes >= snapshot_bytes.max(SNAPSHOT_BYTES)
     }
 
     async fn snapshot(&mut self) -> Result<(), Failure> {
-        self.finish_tidying().await;
         // Listed before the write that proves this AM leads, so no successor's file is among them.
-        let mut needless: Vec<_> = (self.store.list(SET_ASIDE).await?.into_iter())
-            .map(|object| object.location)
-            .filter(|path| {
-                let job = path.filename().and_then(|name| name.parse().ok());
-                job.is_some_and(|job| !self.live.has(job))
-            })
-            .collect();
-        let number = self.next;
-        let kind = Kind::Snapshot { openings: self.openings.clone() };
-        self.write_segment(kind, &self.live.encoded()).await?;
+        let mut orphans = self.store.persist(|| history::list(&self.store)).await?;
+        orphans.retain(|job| !self.state.ledger.contains(*job));
+        self.write(Kind::Snapshot { spared: self.state.spared.clone() }, self.facts()).await?;
+        let (store, snapshot) = (self.store.clone(), self.state.last);
+        self.write(Kind::Batch, Vec::new()).await?;
 
-        let (store, spared) = (self.store.clone(), self.openings.clone());
-        self.tidying = Some(tokio::spawn(async move {
-            // What is missed here goes with the next snapshot.
-            let older = segment_numbers(&store).await.unwrap_or_default().into_iter();
-            let replaced = older.filter(|old| *old < number && spared.binary_search(old).is_err());
-            needless.extend(replaced.map(segment_path));
-            for path in needless {
+        // What is missed here goes with the next snapshot.
+        let mut replaced = segment::numbers(&store).await.unwrap_or_default();
+        replaced.retain(|old| *old < snapshot && self.state.spared.binary_search(old).is_err());
+        let replaced = replaced.into_iter().map(segment::path);
+        self.discard(replaced.chain(orphans.into_iter().map(history::path)).collect());
+        Ok(())
+    }
+
+    /// Deletes files in the background.
+    fn discard(&mut self, paths: Vec<Path>) {
+        while self.tidying.try_join_next().is_some() {}
+        let store = self.store.clone();
+        self.tidying.spawn(async move {
+            for path in paths {
                 store.discard(&path).await;
             }
-        }));
-        Ok(())
+        });
     }
 
     async fn finish_tidying(&mut self) {
-        if let Some(tidying) = self.tidying.take()
-            && let Err(error) = tidying.await
-        {
-            tracing::warn!("old journal segments were not deleted: {error}");
+        while self.tidying.join_next().await.is_some() {}
+    }
+
+    async fn write(&mut self, kind: Kind, facts: Vec<Fact>) -> Result<(), Failure> {
+        if self.try_write(kind, facts).await? { Ok(()) } else { Err(superseded(&self.store)) }
+    }
+
+    /// False if another AM has taken the number.
+    async fn try_write(&mut self, kind: Kind, facts: Vec<Fact>) -> Result<bool, Failure> {
+        let State { last: previous, epoch, terms, .. } = self.state;
+        let mut header =
+            Header { number: self.next(), previous, writer: self.writer, epoch, terms, kind };
+        loop {
+            let file = segment::encode(&header, &facts);
+            match self.place(&segment::path(header.number), &file).await? {
+                Placed::Taken => return Ok(false),
+                Placed::Torn => header.number += 1,
+                Placed::Whole => {
+                    self.next.store(header.number + 1, Ordering::SeqCst);
+                    self.state.advance(header, file.len());
+                    return Ok(true);
+                }
+            }
         }
     }
 
-    async fn write_segment(&mut self, kind: Kind, entries: &[u8]) -> Result<(), Failure> {
-        let header = Header { number: self.next, epoch: self.epoch, kind };
-        let file = format::encode_segment(&header, entries);
-        let bytes = file.len();
-        if !self.store.create(&segment_path(header.number), file).await? {
-            return Err(self.superseded());
+    /// A write that failed may have left all of the file, some or none. Reading it back tells.
+    async fn place(&self, path: &Path, file: &Bytes) -> Result<Placed, Failure> {
+        let (store, mut tries) = (&self.store, 0);
+        let create = || {
+            tries += 1;
+            store.create(path, file.clone())
+        };
+        if store.persist(create).await? {
+            return Ok(Placed::Whole);
         }
-        self.advance(header, bytes);
-        Ok(())
+        Ok(match store.persist(|| store.read(path)).await? {
+            Some(found) if found == *file => Placed::Whole,
+            Some(found) if tries > 1 && file.starts_with(&found) => Placed::Torn,
+            _ => Placed::Taken,
+        })
     }
 
+    fn next(&self) -> u64 {
+        self.next.load(Ordering::SeqCst)
+    }
+}
+
+impl State {
     /// Moves past a segment that has been read or written.
     fn advance(&mut self, header: Header, bytes: usize) {
-        (self.epoch, self.next) = (header.epoch, header.number + 1);
+        (self.last, self.epoch, self.terms) = (header.number, header.epoch, header.terms);
         self.growth.segments += 1;
         self.growth.bytes += bytes;
         match header.kind {
             Kind::Batch => {}
             Kind::Opening => {
-                self.openings.push(header.number);
-                self.openings.drain(..self.openings.len().saturating_sub(SPARED_OPENINGS));
+                self.spared.extend((header.previous + 1..=header.number).take(SPARED_OPENINGS));
+                self.spared.drain(..self.spared.len().saturating_sub(SPARED_OPENINGS));
             }
-            Kind::Snapshot { openings } => {
-                self.openings = openings;
+            Kind::Snapshot { spared } => {
+                self.spared = spared;
                 self.growth = Growth { snapshot_bytes: bytes, ..Growth::default() };
             }
         }
     }
-
-    fn superseded(&self) -> Failure {
-        let problem = format!("another AM has taken over the store {}", self.store.root());
-        Failure::new(Code::STORE, problem).fix("run one AM on a store at a time").fatal()
-    }
 }
 
-/// The transitions that an ended job's fact was stored without.
-pub(crate) async fn read_set_aside(store: &Store, job: JobId) -> Result<Vec<Transition>, Failure> {
-    let path = set_aside_path(job);
-    let Some(file) = store.read(&path).await? else { return Ok(Vec::new()) };
-    format::decode_transitions(&file).map_err(|problem| problem.explain(store, &path))
-}
-
-async fn read_segment(store: &Store, number: u64) -> Result<(Header, Vec<Entry>, usize), Failure> {
-    let path = segment_path(number);
-    let unreadable = |problem: format::Problem| problem.explain(store, &path);
-    let file = store.read(&path).await?.ok_or_else(|| unreadable(format::Problem::Missing))?;
-    let (header, entries) = format::decode_segment(&file, number).map_err(unreadable)?;
-    Ok((header, entries, file.len()))
-}
-
-/// In no order. Files that are not named like segments are left alone.
-async fn segment_numbers(store: &Store) -> Result<Vec<u64>, Failure> {
-    let numbers = store.list(SEGMENTS).await?.into_iter().filter_map(|object| {
-        let number = object.location.filename()?.parse().ok()?;
-        (object.location == segment_path(number)).then_some(number)
-    });
-    Ok(numbers.collect())
-}
-
-fn segment_path(number: u64) -> Path {
-    format!("{SEGMENTS}/{number:020}").into()
-}
-
-fn set_aside_path(job: JobId) -> Path {
-    format!("{SET_ASIDE}/{job}").into()
+fn superseded(store: &Store) -> Failure {
+    Failure::new(Code::STORE, format!("another AM has taken over the store {}", store.root()))
+        .fix("start this AM again to make it the standby")
+        .fatal()
 }

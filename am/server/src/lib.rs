@@ -10,10 +10,14 @@ mod connections;
 mod engine;
 mod jobs;
 mod journal;
+mod leader;
+mod lease;
 mod logs;
 mod requests;
+mod sealed;
 mod shell;
 mod store;
+mod takeover;
 mod workers;
 
 pub use am::{Am, AmConfig};

@@ -1,8 +1,10 @@
 //! Answers the one request that each stream carries.
 
+use crate::am::Office;
+use crate::journal::History;
 use crate::shell::Shell;
-use crate::{access, journal, workers};
-use heddle_am_core::Input;
+use crate::{access, workers};
+use heddle_am_core::{Core, Input, RequestId};
 use heddle_net::{Connection, NetError, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::JobPlan;
@@ -13,19 +15,58 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 /// How long a peer may keep the AM waiting for its request, or for more of an upload.
-const PEER_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often a job that is being followed is looked at. Its end is told without delay.
 const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
-const EVENTS_PER_MESSAGE: usize = 500;
+const ROWS_PER_MESSAGE: usize = 500;
 /// Well below a frame, because the plan travels on inside other messages.
 const MAX_PLAN_BYTES: usize = 16 << 20;
 
-pub(crate) async fn serve(shell: &Shell, peer: &Connection, sender: Sender, receiver: Receiver) {
-    let mut exchange = Exchange { shell, peer, sender, receiver };
-    if let Err(failure) = exchange.answer().await {
+pub(crate) async fn serve(
+    office: &Office,
+    peer: &Connection,
+    mut sender: Sender,
+    mut receiver: Receiver,
+) {
+    let answering = async {
+        let Some(request) = patiently(receiver.recv()).await? else { return Ok(()) };
+        access::check(peer.peer_role(), &request)?;
+        let shell = &*office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))?;
+        let lease = &shell.reign.lease;
+        let lapse = async {
+            lease.lapsed_for(lease.length()).await;
+            Err(not_leader(&format!("this AM cannot renew its lease in {}", shell.store.root())))
+        };
+        let (sender, receiver) = (&mut sender, &mut receiver);
+        // After a worker's first answer, its stream has no place for a refusal.
+        if matches!(request, Request::Join(_) | Request::GetBlob(_)) {
+            tokio::select! {
+                () = lease.held() => {}
+                refusal = lapse => return refusal,
+            }
+            return Exchange { shell, peer, sender, receiver }.answer(request).await;
+        }
+        let mut exchange = Exchange { shell, peer, sender, receiver };
+        let answering = async {
+            let outcome = exchange.answer(request).await;
+            // A refusal too says something about the state, which may be a successor's by now.
+            lease.held().await;
+            outcome
+        };
+        tokio::select! {
+            outcome = answering => outcome,
+            refusal = lapse => refusal,
+        }
+    };
+    if let Err(failure) = answering.await {
         // If the failure is that the peer has gone, there is nobody to tell.
-        let _ = exchange.send(Response::Refused(failure)).await;
+        let _ = sender.send(&Response::Refused(failure)).await;
     }
+}
+
+fn not_leader(problem: &str) -> Failure {
+    Failure::new(Code::NOT_LEADER, problem)
+        .fix("give `--am` the address of every AM, or try again in a few seconds")
 }
 
 /// Bounds a wait that only the peer can end.
@@ -42,25 +83,22 @@ pub(crate) async fn patiently<T>(
 struct Exchange<'a> {
     shell: &'a Shell,
     peer: &'a Connection,
-    sender: Sender,
-    receiver: Receiver,
+    sender: &'a mut Sender,
+    receiver: &'a mut Receiver,
 }
 
 impl Exchange<'_> {
-    async fn answer(&mut self) -> Result<(), Failure> {
-        let Some(request) = patiently(self.receiver.recv()).await? else { return Ok(()) };
-        access::check(self.peer.peer_role(), &request)?;
+    async fn answer(&mut self, request: Request) -> Result<(), Failure> {
         let shell = self.shell;
+        shell.reign.lease.held().await;
         let last = match request {
             Request::Join(info) => {
-                let (sender, receiver) = (&mut self.sender, &mut self.receiver);
-                return workers::serve(shell, info, self.peer.remote_addr(), sender, receiver)
-                    .await;
+                return workers::serve(shell, info, self.peer, self.sender, self.receiver).await;
             }
-            Request::GetBlob(hash) => return shell.blobs.send(hash, &mut self.sender).await,
+            Request::GetBlob(hash) => return shell.blobs.send(hash, self.sender).await,
             Request::FindBlobs(hashes) => Response::MissingBlobs(shell.blobs.touch(hashes)),
             Request::PutBlob { hash, size } => {
-                shell.blobs.receive(hash, size, &mut self.receiver).await?;
+                shell.blobs.receive(hash, size, self.receiver).await?;
                 Response::Done
             }
             Request::Submit { token, plan } => {
@@ -70,14 +108,27 @@ impl Exchange<'_> {
             Request::Workers => Response::Workers(shell.engine.with_core(|core| core.workers())?),
             Request::Status(job) => Response::Status(self.status(job)?.into()),
             Request::Watch(job) => return self.watch(job).await,
-            Request::Cancel(job) => {
-                shell.ask(|request| Input::Cancel { request, job }).await?;
-                Response::Done
-            }
+            Request::Cancel(job) => self.order(|request| Input::Cancel { request, job }).await?,
+            Request::Restart(job) => self.order(|request| Input::Restart { request, job }).await?,
+            Request::Delete(job) => self.order(|request| Input::Delete { request, job }).await?,
             Request::Logs { job, follow } => return self.logs(job, follow).await,
-            Request::Events(job) => return self.events(job).await,
+            Request::Stream(_) => {
+                return Err(Failure::new(Code::WRONG_STATE, "this AM runs no streaming jobs"));
+            }
+            Request::Events(job) => {
+                let rows = self.history(job, Core::transitions, |all| all.transitions).await?;
+                self.send_rows(rows, Response::Events).await?
+            }
+            Request::Attempts(job) => {
+                let rows = self.history(job, Core::attempts, |all| all.attempts).await?;
+                self.send_rows(rows, Response::Attempts).await?
+            }
         };
         self.send(last).await
+    }
+
+    async fn order(&self, input: impl FnOnce(RequestId) -> Input) -> Result<Response, Failure> {
+        self.shell.ask(input).await.map(|_| Response::Done)
     }
 
     async fn submit(&self, token: u128, plan: JobPlan) -> Result<JobId, Failure> {
@@ -92,7 +143,7 @@ impl Exchange<'_> {
             let problem = format!("the plugin or side file {hash} has not been uploaded");
             return Err(Failure::new(Code::BAD_JOB, problem).fix("submit the job again"));
         }
-        let job = new_job_id()?;
+        let job = JobId(random()?);
         self.shell.ask(|request| Input::Submit { request, job, token, plan: plan.into() }).await
     }
 
@@ -130,16 +181,30 @@ impl Exchange<'_> {
         }
     }
 
-    async fn events(&mut self, job: JobId) -> Result<(), Failure> {
-        let known = self.shell.engine.with_core(|core| core.transitions(job))?;
-        let mut transitions = known.ok_or_else(|| unknown(job))?;
-        if transitions.is_empty() {
-            transitions = journal::read_set_aside(&self.shell.store, job).await?;
+    /// Rows that the core holds until the job ends, and the store from then on.
+    async fn history<T>(
+        &self,
+        job: JobId,
+        in_core: fn(&Core, JobId) -> Option<Vec<T>>,
+        in_store: fn(History) -> Vec<T>,
+    ) -> Result<Vec<T>, Failure> {
+        let rows = self.shell.engine.with_core(|core| in_core(core, job))?;
+        if !self.status(job)?.state.has_ended() {
+            return Ok(rows.unwrap_or_default());
         }
-        for part in transitions.chunks(EVENTS_PER_MESSAGE) {
-            self.send(Response::Events(part.to_vec())).await?;
+        History::read(&self.shell.store, job).await.map(in_store)
+    }
+
+    /// Returns the response that ends them.
+    async fn send_rows<T: Clone>(
+        &mut self,
+        rows: Vec<T>,
+        response: fn(Vec<T>) -> Response,
+    ) -> Result<Response, Failure> {
+        for part in rows.chunks(ROWS_PER_MESSAGE) {
+            self.send(response(part.to_vec())).await?;
         }
-        self.send(Response::Done).await
+        Ok(Response::Done)
     }
 
     /// Waits until a followed job is due another look. False if the client has left.
@@ -157,12 +222,13 @@ impl Exchange<'_> {
     }
 
     async fn send(&mut self, response: Response) -> Result<(), Failure> {
+        self.shell.reign.lease.held().await;
         Ok(self.sender.send(&response).await?)
     }
 }
 
-fn new_job_id() -> Result<JobId, Failure> {
-    getrandom::u64().map(JobId).map_err(|cause| {
+pub(crate) fn random() -> Result<u64, Failure> {
+    getrandom::u64().map_err(|cause| {
         Failure::new(Code::INTERNAL, format!("the system gives no random numbers: {cause}"))
     })
 }

@@ -4,9 +4,10 @@ use crate::blobs::Blobs;
 use crate::engine::Engine;
 use crate::jobs::Jobs;
 use crate::journal::Write;
+use crate::lease::Lease;
 use crate::store::Store;
 use crate::workers::Workers;
-use heddle_am_core::{Effect, Input, RequestId};
+use heddle_am_core::{Effect, Fact, Input, Receipt, RequestId};
 use heddle_proto::{Code, Failure, JobId};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -15,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(3600);
 /// A blob that no unfinished job needs is deleted once nobody has asked for it for this long.
@@ -25,20 +26,31 @@ type Reply = Result<JobId, Failure>;
 
 pub(crate) struct Shell {
     pub(crate) engine: Engine,
+    pub(crate) reign: Reign,
     pub(crate) store: Store,
     pub(crate) blobs: Blobs,
     pub(crate) jobs: Jobs,
     pub(crate) workers: Workers,
-    /// Bounded by the number of unfinished jobs, since each waits for its writes.
+    /// Bounded by the work in hand: jobs wait for their writes, and a lapsed lease stops launches.
     journal: mpsc::UnboundedSender<Write>,
     replies: Mutex<HashMap<RequestId, oneshot::Sender<Reply>>>,
     next_request: AtomicU64,
     runtime: Handle,
 }
 
+/// What an AM's time as the leader is subject to.
+pub(crate) struct Reign {
+    pub(crate) epoch: u64,
+    pub(crate) lease: Arc<Lease>,
+    pub(crate) heartbeat_timeout: Duration,
+    /// From then on, no worker can change an output on an earlier AM's orders.
+    pub(crate) former_orders_end: Instant,
+}
+
 impl Shell {
     pub(crate) fn new(
         engine: Engine,
+        reign: Reign,
         store: Store,
         blobs: Blobs,
         jobs: Jobs,
@@ -46,6 +58,7 @@ impl Shell {
     ) -> Self {
         Self {
             engine,
+            reign,
             store,
             blobs,
             jobs,
@@ -57,8 +70,8 @@ impl Shell {
         }
     }
 
-    /// The returned task ends when every lane has, and tells the journal that no more will come.
-    pub(crate) fn start_lanes(self: &Arc<Self>) -> Result<JoinHandle<()>, Failure> {
+    /// Once every lane has ended, the journal is told that no more will come.
+    pub(crate) fn start_lanes(self: &Arc<Self>) -> Result<(), Failure> {
         let (running, mut all_ended) = mpsc::channel::<()>(1);
         for lane in self.engine.lanes() {
             let (shell, running) = (self.clone(), running.clone());
@@ -67,17 +80,20 @@ impl Shell {
                 drop(running);
             };
             let thread = std::thread::Builder::new().name(format!("am-lane-{}", lane.index()));
-            if let Err(cause) = thread.spawn(body) {
-                let failure = Failure::new(Code::LIMIT, format!("cannot start a thread: {cause}"));
-                self.engine.fail(failure.clone());
-                return Err(failure);
-            }
+            thread.spawn(body).map_err(|cause| {
+                Failure::new(Code::LIMIT, format!("cannot start a thread: {cause}"))
+            })?;
         }
         let shell = self.clone();
-        Ok(tokio::spawn(async move {
+        tokio::spawn(async move {
             all_ended.recv().await;
+            if let Some(fact) = shell.engine.quarantine() {
+                tracing::error!("job {} made the core panic, and is quarantined", fact.job());
+                shell.write(Write::Fact(fact, None));
+            }
             shell.write(Write::Finish);
-        }))
+        });
+        Ok(())
     }
 
     /// Gives the core a request and waits for its reply.
@@ -93,6 +109,7 @@ impl Shell {
         let sweeping = async {
             loop {
                 tokio::time::sleep(SWEEP_PERIOD).await;
+                self.reign.lease.held().await;
                 self.blobs.touch(self.jobs.needed_blobs());
                 self.blobs.delete_unused(BLOB_RETENTION).await;
             }
@@ -104,10 +121,7 @@ impl Shell {
     fn carry_out(self: &Arc<Self>, effect: Effect) {
         match effect {
             Effect::Send { worker, message } => self.workers.send(worker, message),
-            Effect::Journal { fact, receipt } => {
-                self.jobs.note(&fact);
-                self.write(Write::Fact(fact, receipt));
-            }
+            Effect::Journal { fact, receipt } => self.record(fact, receipt),
             Effect::Reply { request, result } => {
                 if let Some(waiting) = self.replies.lock().remove(&request) {
                     // The client may have hung up.
@@ -117,19 +131,38 @@ impl Shell {
             Effect::StartTimer { after_ms, timer } => {
                 let shell = self.clone();
                 self.runtime.spawn(async move {
-                    let wait = tokio::time::sleep(Duration::from_millis(after_ms));
+                    let Reign { lease, heartbeat_timeout, .. } = &shell.reign;
+                    let wait = lease.sleep(Duration::from_millis(after_ms), *heartbeat_timeout);
                     if shell.engine.halt().interrupt(wait).await.is_some() {
                         shell.engine.push(Input::Timer(timer));
                     }
                 });
             }
-            Effect::JobEnded(job) => self.jobs.end(job),
+            Effect::JobEnded(job) => {
+                let _halts_on_panic = self.engine.with_core(|core| core.drop_history(job));
+                self.jobs.end(job);
+            }
             Effect::JobForgotten(job) => {
                 self.jobs.forget(job);
                 self.write(Write::Forget(job));
             }
             Effect::Warn(warning) => tracing::warn!("{warning}"),
         }
+    }
+
+    fn record(self: &Arc<Self>, fact: Fact, receipt: Option<Receipt>) {
+        self.jobs.note(&fact);
+        if !(matches!(fact, Fact::Ended { .. }) && self.jobs.was_finishing(fact.job())) {
+            return self.write(Write::Fact(fact, receipt));
+        }
+        // Its end frees its outputs, which nothing may touch afterwards.
+        let shell = self.clone();
+        self.runtime.spawn(async move {
+            let wait = tokio::time::sleep_until(shell.reign.former_orders_end);
+            if shell.engine.halt().interrupt(wait).await.is_some() {
+                shell.write(Write::Fact(fact, receipt));
+            }
+        });
     }
 
     fn write(&self, write: Write) {

@@ -5,16 +5,26 @@ use futures::TryStreamExt;
 use heddle_proto::{Code, Failure};
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use parking_lot::Mutex;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Tells a store's folder from the empty place that it leaves when it is unmounted or moved.
+const MARKER: &str = "heddle-store";
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_millis(250);
+const WARNING_PERIOD: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
 pub enum StoreLocation {
     /// Created if it is missing. Every write is synced to disk.
     Folder(PathBuf),
     /// Lost when the AM stops.
     Memory,
+    /// It must be able to create an object only if it is absent, and show every write at once.
+    Objects(Arc<dyn ObjectStore>),
 }
 
 #[derive(Clone)]
@@ -22,58 +32,84 @@ pub(crate) struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
     /// For messages.
     root: Arc<str>,
+    folder: Option<Arc<std::path::Path>>,
+    last_warning: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Store {
     pub(crate) fn open(location: &StoreLocation) -> Result<Self, Failure> {
-        let StoreLocation::Folder(folder) = location else {
-            let objects = Arc::new(object_store::memory::InMemory::new());
-            return Ok(Self { objects, root: "memory:".into() });
+        let (objects, root, folder): (Arc<dyn ObjectStore>, _, _) = match location {
+            StoreLocation::Memory => {
+                (Arc::new(object_store::memory::InMemory::new()), "memory:".into(), None)
+            }
+            StoreLocation::Objects(objects) => (objects.clone(), objects.to_string(), None),
+            StoreLocation::Folder(folder) => {
+                let root = folder.display().to_string();
+                let files = open_folder(folder).map_err(|cause| {
+                    Failure::new(Code::STORE, format!("cannot use {root} as a store: {cause}"))
+                        .fix("give a folder that the AM may write to")
+                        .fatal()
+                })?;
+                (files, root, Some(folder.as_path().into()))
+            }
         };
-        let unusable = |cause: &dyn Display| {
-            Failure::new(
-                Code::STORE,
-                format!("cannot use {} as a store: {cause}", folder.display()),
-            )
-            .fix("give a folder that the AM may write to")
-            .fatal()
-        };
-        std::fs::create_dir_all(folder).map_err(|cause| unusable(&cause))?;
-        let files = object_store::local::LocalFileSystem::new_with_prefix(folder)
-            .map_err(|cause| unusable(&cause))?;
-        Ok(Self {
-            objects: Arc::new(files.with_fsync(true)),
-            root: folder.display().to_string().into(),
-        })
+        Ok(Self { objects, root: root.into(), folder, last_warning: Arc::default() })
+    }
+
+    /// Repeats `attempt` until it succeeds or its failure is fatal.
+    pub(crate) async fn persist<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Failure> {
+        let mut pause = FIRST_RETRY;
+        loop {
+            match attempt().await {
+                Err(failure) if !failure.fatal => self.warn(&failure),
+                outcome => return outcome,
+            }
+            tokio::time::sleep(pause).await;
+            pause = SLOWEST_RETRY.min(pause * 2);
+        }
+    }
+
+    /// For a failure that will be tried again.
+    pub(crate) fn warn(&self, failure: &Failure) {
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
+            *last = Some(Instant::now());
+            tracing::warn!("waiting for the store: {}", failure.message);
+        }
     }
 
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>, Failure> {
         let folder = Path::from(folder);
-        let listing = self.objects.list(Some(&folder)).try_collect().await;
-        listing.map_err(|cause| self.cannot("list", &folder, cause))
+        self.guarded("list", &folder, self.objects.list(Some(&folder)).try_collect()).await
     }
 
     pub(crate) async fn read(&self, path: &Path) -> Result<Option<Bytes>, Failure> {
-        match async { self.objects.get(path).await?.bytes().await }.await {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(Error::NotFound { .. }) => Ok(None),
-            Err(cause) => Err(self.cannot("read", path, cause)),
-        }
+        let reading = async {
+            match async { self.objects.get(path).await?.bytes().await }.await {
+                Err(Error::NotFound { .. }) => Ok(None),
+                read => read.map(Some),
+            }
+        };
+        self.guarded("read", path, reading).await
     }
 
-    /// The object appears whole or not at all.
-    pub(crate) async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Failure> {
-        let written = self.objects.put(path, bytes.into()).await;
-        written.map(drop).map_err(|cause| self.cannot("write", path, cause))
+    /// The object appears whole or not at all. After an error it is unknown which.
+    pub(crate) async fn write(&self, path: &Path, bytes: Bytes) -> Result<(), Failure> {
+        self.guarded("write", path, self.objects.put(path, bytes.into())).await.map(drop)
     }
 
     /// Like [`write`](Self::write), but gives false and changes nothing if the object exists.
-    pub(crate) async fn create(&self, path: &Path, bytes: Vec<u8>) -> Result<bool, Failure> {
-        match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(true),
-            Err(Error::AlreadyExists { .. }) => Ok(false),
-            Err(cause) => Err(self.cannot("write", path, cause)),
-        }
+    pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool, Failure> {
+        let creating = async {
+            match self.objects.put_opts(path, bytes.into(), PutMode::Create.into()).await {
+                Err(Error::AlreadyExists { .. }) => Ok(false),
+                created => created.map(|_| true),
+            }
+        };
+        self.guarded("write", path, creating).await
     }
 
     /// For tidying up, where a failure costs only space.
@@ -84,11 +120,61 @@ impl Store {
         }
     }
 
+    /// Counts `work` only if the store was in its place before and after. Otherwise a write would
+    /// start a second store there, and a read would find every file missing.
+    pub(crate) async fn guarded<T>(
+        &self,
+        verb: &str,
+        path: &Path,
+        work: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T, Failure> {
+        let in_place = async || match &self.folder {
+            Some(folder) => (tokio::fs::metadata(folder.join(MARKER)).await.map(drop))
+                .map_err(|cause| self.cannot(verb, path, format!("the store is away: {cause}"))),
+            None => Ok(()),
+        };
+        in_place().await?;
+        let outcome = work.await.map_err(|cause| self.cannot(verb, path, cause))?;
+        in_place().await?;
+        Ok(outcome)
+    }
+
+    /// Deletes the `NAME#NUMBER` files of writes that were cut off, which listings do not show:
+    /// those for `file`, and all in `folders`.
+    pub(crate) async fn sweep_temporaries(&self, file: &'static str, folders: [&'static str; 3]) {
+        let Some(root) = self.folder.clone() else { return };
+        let sweep = move || {
+            remove_temporaries(&root, Some(file));
+            folders.iter().for_each(|folder| remove_temporaries(&root.join(folder), None));
+        };
+        if let Err(error) = tokio::task::spawn_blocking(sweep).await {
+            tracing::warn!("temporary files were not deleted: {error}");
+        }
+    }
+
     pub(crate) fn cannot(&self, verb: &str, path: &Path, cause: impl Display) -> Failure {
         Failure::new(Code::STORE, format!("cannot {verb} {}/{path}: {cause}", self.root))
     }
 
     pub(crate) fn root(&self) -> &str {
         &self.root
+    }
+}
+
+fn open_folder(folder: &std::path::Path) -> std::io::Result<Arc<dyn ObjectStore>> {
+    std::fs::create_dir_all(folder)?;
+    std::fs::File::options().append(true).create(true).open(folder.join(MARKER))?;
+    Ok(Arc::new(object_store::local::LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))
+}
+
+fn remove_temporaries(folder: &std::path::Path, only_for: Option<&str>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if let Some((name, number)) = entry.file_name().to_str().and_then(|n| n.split_once('#'))
+            && number.parse::<u64>().is_ok()
+            && only_for.is_none_or(|only| only == name)
+            && let Err(cause) = std::fs::remove_file(entry.path())
+        {
+            tracing::warn!("cannot delete {}: {cause}", entry.path().display());
+        }
     }
 }

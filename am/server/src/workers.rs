@@ -1,10 +1,10 @@
 //! The control stream of each worker that has joined.
 
-use crate::requests::patiently;
-use crate::shell::Shell;
+use crate::requests::PEER_TIMEOUT;
+use crate::shell::{Reign, Shell};
 use heddle_am_core::Input;
 use heddle_am_core::limits::SLOTS_PER_WORKER;
-use heddle_net::{NetError, Receiver, Sender};
+use heddle_net::{Connection, NetError, Receiver, Sender};
 use heddle_proto::client::Response;
 use heddle_proto::control::{FromWorker, Outcome, Report, ToWorker, WorkerInfo};
 use heddle_proto::{Code, Failure, WorkerId};
@@ -12,7 +12,9 @@ use parking_lot::RwLock;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior};
 
 /// A worker that falls this many messages behind is counted as lost.
 const MAX_UNSENT_MESSAGES: usize = 1 << 18;
@@ -22,11 +24,19 @@ const WRITE_BYTES: usize = 256 << 10;
 const MAX_HOST_BYTES: usize = 261;
 /// So many locations fit in a frame even with the longest addresses.
 const LOCATIONS_PER_MESSAGE: usize = 100_000;
+/// Silence is counted in ticks, so that a freeze of the AM itself adds at most one.
+const TICKS_PER_TIMEOUT: u32 = 10;
 
 #[derive(Default)]
 pub(crate) struct Workers {
     outboxes: RwLock<HashMap<WorkerId, mpsc::Sender<ToWorker>>>,
     last_id: AtomicU32,
+}
+
+enum Parting {
+    Left,
+    Silent(Duration),
+    Behind,
 }
 
 impl Workers {
@@ -45,27 +55,42 @@ impl Workers {
 pub(crate) async fn serve(
     shell: &Shell,
     info: WorkerInfo,
-    peer: SocketAddr,
+    peer: &Connection,
     sender: &mut Sender,
     receiver: &mut Receiver,
 ) -> Result<(), Failure> {
-    let info = checked(info, peer)?;
+    let info = checked(info, peer.remote_addr())?;
     let workers = &shell.workers;
     let worker = WorkerId(workers.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1));
-    sender.queue(&Response::Joined(worker))?;
+    let Reign { epoch, heartbeat_timeout, .. } = shell.reign;
+    let heartbeat_timeout_ms = heartbeat_timeout.as_millis() as u64;
+    sender.queue(&Response::Joined { worker, epoch, heartbeat_timeout_ms })?;
     let (outbox, unsent) = mpsc::channel(MAX_UNSENT_MESSAGES);
     workers.outboxes.write().insert(worker, outbox);
     tracing::info!("worker {worker} joined from {} with {} slots", info.address, info.slots);
     shell.engine.push_when_ready(Input::WorkerJoined { worker, info }).await;
 
+    let mut heard = Instant::now();
     let parting = tokio::select! {
         parting = write(shell, worker, sender, unsent) => parting,
-        parting = read(shell, worker, receiver) => parting,
+        parting = read(shell, worker, receiver, &mut heard) => parting,
     };
     workers.outboxes.write().remove(&worker);
+    let has_left = matches!(parting, Ok(Parting::Left)) || peer.was_closed_by_peer();
+    if !has_left {
+        peer.close();
+        // Until then it may still change an output, so its work cannot go to another.
+        tokio::time::sleep_until(heard + heartbeat_timeout).await;
+    }
     shell.engine.push(Input::WorkerLost(worker));
-    let cause = parting.map_or_else(|failure| failure.message, String::from);
-    tracing::info!("worker {worker} is gone: {cause}");
+    match parting {
+        _ if has_left => tracing::info!("worker {worker} has left"),
+        Ok(Parting::Silent(length)) => {
+            tracing::warn!("worker {worker} is lost: it sent no heartbeat for {length:?}");
+        }
+        Ok(_) => tracing::warn!("worker {worker} is lost: it fell too far behind"),
+        Err(failure) => tracing::warn!("worker {worker} is lost: {}", failure.message),
+    }
     Ok(())
 }
 
@@ -89,21 +114,41 @@ fn checked(mut info: WorkerInfo, peer: SocketAddr) -> Result<WorkerInfo, Failure
     Ok(info)
 }
 
-/// Like [`write`], it ends with the reason why the worker is gone.
+/// Keeps `heard` at the time of the last message.
 async fn read(
     shell: &Shell,
     worker: WorkerId,
     receiver: &mut Receiver,
-) -> Result<&'static str, Failure> {
-    while let Some(message) = receiver.recv().await? {
+    heard: &mut Instant,
+) -> Result<Parting, Failure> {
+    let timeout = shell.reign.heartbeat_timeout;
+    let mut ticks = tokio::time::interval(timeout / TICKS_PER_TIMEOUT);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut silent_ticks = 0;
+    while silent_ticks < TICKS_PER_TIMEOUT || heard.elapsed() < timeout {
+        let message = tokio::select! {
+            biased;
+            message = receiver.recv() => message?,
+            _ = ticks.tick() => {
+                silent_ticks += 1;
+                continue;
+            }
+        };
+        (silent_ticks, *heard) = (0, Instant::now());
         match message {
-            FromWorker::Logs { job, lines } => shell.jobs.append_log(job, lines),
-            message => shell.engine.push_when_ready(Input::FromWorker { worker, message }).await,
+            None => return Ok(Parting::Left),
+            Some(FromWorker::Heartbeat { sent_ms }) => {
+                shell.workers.send(worker, ToWorker::HeartbeatAnswer { sent_ms });
+            }
+            Some(FromWorker::Logs { job, lines }) => shell.jobs.append_log(job, lines),
+            Some(message) => {
+                shell.engine.push_when_ready(Input::FromWorker { worker, message }).await;
+            }
         }
         // Frames that have already arrived are read without ever waiting.
         tokio::task::consume_budget().await;
     }
-    Ok("it left")
+    Ok(Parting::Silent(timeout))
 }
 
 async fn write(
@@ -111,12 +156,17 @@ async fn write(
     worker: WorkerId,
     sender: &mut Sender,
     mut unsent: mpsc::Receiver<ToWorker>,
-) -> Result<&'static str, Failure> {
+) -> Result<Parting, Failure> {
     loop {
         if unsent.is_empty() || sender.queued_bytes() >= WRITE_BYTES {
-            patiently(sender.flush()).await?;
+            shell.reign.lease.held().await;
+            let patience = PEER_TIMEOUT.max(shell.reign.heartbeat_timeout);
+            let Ok(flushed) = tokio::time::timeout(patience, sender.flush()).await else {
+                return Ok(Parting::Behind);
+            };
+            flushed?;
         }
-        let Some(message) = unsent.recv().await else { return Ok("it fell too far behind") };
+        let Some(message) = unsent.recv().await else { return Ok(Parting::Behind) };
         if let Err(error) = queue(sender, &message) {
             let message = answer_for_unsendable(&message, error.into())?;
             shell.engine.push(Input::FromWorker { worker, message });
@@ -130,7 +180,7 @@ fn queue(sender: &mut Sender, message: &ToWorker) -> Result<(), NetError> {
             if updates.len() > LOCATIONS_PER_MESSAGE =>
         {
             updates.chunks(LOCATIONS_PER_MESSAGE).try_for_each(|part| {
-                sender.queue(&ToWorker::Locations { job, vertex, updates: part.to_vec() })
+                sender.queue(&ToWorker::Locations { job, vertex, updates: part.into() })
             })
         }
         _ => sender.queue(message),

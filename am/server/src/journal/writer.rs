@@ -1,70 +1,116 @@
 //! Group commit: all the facts that arrive during one write share the next.
 
-use super::Journal;
-use crate::engine::Engine;
-use crate::shell::Shell;
-use heddle_am_core::{Fact, Input, Receipt};
+use super::{Journal, history};
+use crate::lease::Lease;
+use heddle_am_core::{Fact, Receipt};
 use heddle_proto::{Failure, JobId};
-use std::sync::Arc;
+use object_store::path::Path;
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, timeout_at};
 
-const MAX_WRITES_PER_SEGMENT: usize = 4096;
-/// How often an AM with nothing to write looks whether another has taken over.
-const TAKEOVER_CHECK_PERIOD: Duration = Duration::from_secs(1);
+const MAX_FACTS_PER_SEGMENT: usize = 65_536;
+/// How long a fact that is not urgent waits for others to share its write.
+const LINGER: Duration = Duration::from_millis(200);
 
 pub(crate) enum Write {
-    Fact(Fact, Receipt),
+    Fact(Fact, Option<Receipt>),
     Forget(JobId),
     /// The last one sent.
     Finish,
 }
 
-/// Writes until [`Write::Finish`]. Any error ends the AM: the facts may or may not be stored, and
-/// only recovery can tell.
-pub(crate) async fn write_queued(
-    mut journal: Journal,
-    queue: UnboundedReceiver<Write>,
-    shell: Arc<Shell>,
-) {
-    if let Err(failure) = write(&mut journal, queue, &shell.engine).await {
-        shell.engine.fail(failure);
-    }
-    journal.finish_tidying().await;
+#[derive(Default)]
+struct Batch {
+    facts: Vec<Fact>,
+    is_urgent: bool,
+    is_last: bool,
+    sequel: Sequel,
 }
 
-async fn write(
-    journal: &mut Journal,
+/// What must wait until another segment follows the batch's own.
+#[derive(Default)]
+struct Sequel {
+    receipts: Vec<Receipt>,
+    needless: Vec<Path>,
+}
+
+/// Writes until [`Write::Finish`]. An error means that another AM has taken over.
+pub(crate) async fn write_queued(
+    mut journal: Journal,
     mut queue: UnboundedReceiver<Write>,
-    engine: &Engine,
+    lease: &Lease,
+    confirm: impl Fn(Receipt),
 ) -> Result<(), Failure> {
-    let mut writes = Vec::new();
-    loop {
-        let arrival = queue.recv_many(&mut writes, MAX_WRITES_PER_SEGMENT);
-        let Ok(count) = tokio::time::timeout(TAKEOVER_CHECK_PERIOD, arrival).await else {
-            journal.check_leading().await?;
+    let (mut due, mut is_finishing) = (Sequel::default(), false);
+    while !(is_finishing && due.is_empty()) {
+        if journal.is_snapshot_due() {
+            lease.held().await;
+            journal.snapshot().await?;
+        }
+        let batch = Batch::gather(&mut queue, &journal, !due.is_empty()).await;
+        is_finishing |= batch.is_last;
+        if batch.facts.is_empty() && due.is_empty() {
             continue;
-        };
-        let (mut facts, mut receipts, mut is_last) = (Vec::new(), Vec::new(), count == 0);
-        for write in writes.drain(..) {
-            match write {
+        }
+        lease.held().await;
+        journal.append(batch.facts).await?;
+        // A write proves nothing if the lease lapsed meanwhile: it may have gone into a gap.
+        lease.held().await;
+        std::mem::replace(&mut due, batch.sequel).carry_out(&mut journal, &confirm);
+    }
+    journal.finish_tidying().await;
+    Ok(())
+}
+
+impl Batch {
+    async fn gather(queue: &mut UnboundedReceiver<Write>, journal: &Journal, hurry: bool) -> Self {
+        let mut batch = Self { is_urgent: hurry, ..Self::default() };
+        let mut deadline = None;
+        while !batch.is_last && batch.facts.len() < MAX_FACTS_PER_SEGMENT {
+            let write = match (queue.try_recv(), deadline) {
+                (Ok(write), _) => Some(write),
+                _ if batch.is_urgent => break,
+                (_, None) => queue.recv().await,
+                (_, Some(deadline)) => match timeout_at(deadline, queue.recv()).await {
+                    Ok(write) => write,
+                    Err(_) => break,
+                },
+            };
+            deadline.get_or_insert_with(|| Instant::now() + LINGER);
+            match write.unwrap_or(Write::Finish) {
                 Write::Fact(fact, receipt) => {
-                    facts.push(fact);
-                    receipts.push(receipt);
+                    batch.is_urgent |= fact.is_urgent();
+                    batch.add(fact, receipt);
                 }
-                Write::Forget(job) => journal.forget(job),
-                Write::Finish => is_last = true,
+                Write::Forget(job) if journal.state.ledger.contains(job) => {
+                    batch.add(Fact::Deleted { job }, None);
+                }
+                Write::Forget(_) => {}
+                Write::Finish => batch.is_last = true,
             }
         }
-        if !facts.is_empty() {
-            journal.append(facts).await?;
+        batch
+    }
+
+    fn add(&mut self, fact: Fact, receipt: Option<Receipt>) {
+        if let Fact::Deleted { job } = fact {
+            self.sequel.needless.push(history::path(job));
         }
-        for receipt in receipts {
-            engine.push(Input::Journaled { receipt, result: Ok(()) });
+        self.sequel.receipts.extend(receipt);
+        self.facts.push(fact);
+    }
+}
+
+impl Sequel {
+    fn is_empty(&self) -> bool {
+        self.receipts.is_empty() && self.needless.is_empty()
+    }
+
+    fn carry_out(self, journal: &mut Journal, confirm: impl Fn(Receipt)) {
+        self.receipts.into_iter().for_each(confirm);
+        if !self.needless.is_empty() {
+            journal.discard(self.needless);
         }
-        if is_last {
-            return Ok(());
-        }
-        journal.snapshot_if_due().await?;
     }
 }

@@ -1,10 +1,11 @@
-use crate::cluster::{Cluster, PLUGIN, config, next, plan, refused};
+use crate::cluster::{Cluster, PLUGIN, config, impatient, next, plan, refused};
 use crate::worker::{Worker, info};
 use heddle_am::{Am, AmConfig, StoreLocation};
 use heddle_net::{Authority, Role};
 use heddle_proto::client::Request;
 use heddle_proto::control::WorkerInfo;
 use heddle_proto::{BlobHash, Code, JobId};
+use std::time::Duration;
 
 #[tokio::test]
 async fn each_request_is_for_one_role() {
@@ -23,6 +24,9 @@ async fn each_request_is_for_one_role() {
         (Role::Admin, Request::Cancel(job)),
         (Role::Admin, Request::Logs { job, follow: false }),
         (Role::Admin, Request::Events(job)),
+        (Role::Admin, Request::Attempts(job)),
+        (Role::Admin, Request::Restart(job)),
+        (Role::Admin, Request::Delete(job)),
     ];
     for role in [Role::Am, Role::Worker, Role::Admin] {
         let client = cluster.connect(role).await;
@@ -44,6 +48,10 @@ async fn an_am_needs_its_own_identity_and_sound_settings() {
         (AmConfig { identity, ..good.clone() }, Code::NOT_ALLOWED),
         (AmConfig { lanes: 0, ..good.clone() }, Code::LIMIT),
         (AmConfig { lanes: 63, ..good.clone() }, Code::LIMIT),
+        (AmConfig { lease: Duration::ZERO, ..good.clone() }, Code::LIMIT),
+        (AmConfig { heartbeat_timeout: Duration::MAX, ..good.clone() }, Code::LIMIT),
+        (AmConfig { retain_jobs: 0, ..good.clone() }, Code::LIMIT),
+        (AmConfig { retain_for: Some(Duration::ZERO), ..good.clone() }, Code::LIMIT),
         (AmConfig { store: StoreLocation::Folder(file.path().into()), ..good }, Code::STORE),
     ] {
         assert_eq!(Am::start(config).await.err().unwrap().code, code);
@@ -80,7 +88,7 @@ async fn a_bad_frame_is_explained_and_the_connection_goes_on() {
 
 #[tokio::test]
 async fn a_worker_is_listed_at_a_reachable_address_until_it_talks_nonsense() {
-    let cluster = Cluster::in_memory().await;
+    let cluster = Cluster::start(StoreLocation::Memory, impatient).await;
     let mut worker = Worker::join(&cluster).await;
     assert_eq!(cluster.admin.wait_for_workers(1).await, ["127.0.0.1:9"]);
     worker.sender.send(&99u8).await.unwrap();

@@ -1,7 +1,7 @@
 //! An AM under test, and a client for it.
 
 use heddle_am::{Am, AmConfig, StoreLocation};
-use heddle_net::{Authority, Connection, Endpoint, Receiver, Role, Sender};
+use heddle_net::{Authority, Connection, Endpoint, MAX_PATIENCE, Receiver, Role, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::{
     CommitMode, EdgePlan, Format, GuestLimits, JobPlan, OutputPlan, PluginUse, Route, SinkPlan,
@@ -10,6 +10,7 @@ use heddle_proto::plan::{
 use heddle_proto::status::{JobStatus, LogLine, Transition};
 use heddle_proto::{BlobHash, Failure, JobId, PROTOCOL_VERSION};
 use std::path::Path;
+use std::time::Duration;
 
 pub(crate) const PLUGIN: &[u8] = b"the AM never looks inside a plugin";
 
@@ -24,21 +25,41 @@ pub(crate) struct Client(pub(crate) Connection);
 
 pub(crate) fn config(authority: &Authority, store: StoreLocation) -> AmConfig {
     let identity = authority.issue(Role::Am, "am").unwrap();
-    AmConfig { identity, listen: ([127, 0, 0, 1], 0).into(), store, lanes: 1 }
+    // The workers that tests play send no heartbeats.
+    let heartbeat_timeout = MAX_PATIENCE;
+    AmConfig { heartbeat_timeout, ..AmConfig::new(identity, ([127, 0, 0, 1], 0).into(), store) }
+}
+
+/// For tests that wait a heartbeat timeout out.
+pub(crate) fn impatient(config: &mut AmConfig) {
+    config.heartbeat_timeout = Duration::from_secs(2);
 }
 
 impl Cluster {
     pub(crate) async fn in_memory() -> Self {
-        Self::start(StoreLocation::Memory, 1).await
+        Self::start(StoreLocation::Memory, |_| {}).await
     }
 
     pub(crate) async fn in_folder(folder: &Path) -> Self {
-        Self::start(StoreLocation::Folder(folder.into()), 1).await
+        Self::start(StoreLocation::Folder(folder.into()), |_| {}).await
     }
 
-    pub(crate) async fn start(store: StoreLocation, lanes: usize) -> Self {
+    /// Returns once the AM leads.
+    pub(crate) async fn start(store: StoreLocation, adjust: impl FnOnce(&mut AmConfig)) -> Self {
+        let cluster = Self::launch(store, adjust).await;
+        tokio::select! {
+            () = cluster.am.leading() => {}
+            failure = cluster.am.failed() => panic!("{failure}"),
+        }
+        cluster
+    }
+
+    /// Returns once the AM listens.
+    pub(crate) async fn launch(store: StoreLocation, adjust: impl FnOnce(&mut AmConfig)) -> Self {
         let authority = Authority::generate().unwrap();
-        let am = Am::start(AmConfig { lanes, ..config(&authority, store) }).await.unwrap();
+        let mut config = config(&authority, store);
+        adjust(&mut config);
+        let am = Am::start(config).await.unwrap();
         Self { admin: Client::connect(&am, &authority, Role::Admin).await, am, authority }
     }
 
@@ -158,20 +179,32 @@ pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
         input: None,
         sinks,
         max_attempts: 1,
+        policy: Default::default(),
+        manager: None,
     };
     let sink = SinkPlan { name: "output".into(), output: 0 };
     JobPlan {
         name: name.into(),
         vertices: vec![vertex("map", vec![]), vertex("reduce", vec![sink])],
-        edges: vec![EdgePlan { from: 0, to: 1, name: None, route: Route::Hash, sorted: false }],
+        edges: vec![EdgePlan {
+            from: 0,
+            to: 1,
+            name: None,
+            route: Route::Hash,
+            sorted: false,
+            pipelined: false,
+        }],
         outputs: vec![OutputPlan {
             committer: plugin,
             path: format!("/out/{name}"),
             format: Format::Lines,
             overwrite: false,
+            rolling: Default::default(),
         }],
         side_files: Default::default(),
         commit: CommitMode::Job,
         sync: true,
+        stream: None,
+        policy: Default::default(),
     }
 }

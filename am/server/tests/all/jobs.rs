@@ -9,7 +9,7 @@ use heddle_proto::{BlobHash, Code, Failure, JobId, limits};
 #[tokio::test(flavor = "multi_thread")]
 async fn many_jobs_run_at_once_on_one_lane_or_several() {
     for lanes in [1, 4] {
-        let cluster = Cluster::start(StoreLocation::Memory, lanes).await;
+        let cluster = Cluster::start(StoreLocation::Memory, |config| config.lanes = lanes).await;
         Worker::join(&cluster).await.spawn();
         Worker::join(&cluster).await.spawn();
         let runs =
@@ -58,6 +58,9 @@ async fn every_request_about_an_unknown_job_says_so() {
         Request::Watch(job),
         Request::Cancel(job),
         Request::Events(job),
+        Request::Attempts(job),
+        Request::Restart(job),
+        Request::Delete(job),
         logs,
     ] {
         assert_eq!(cluster.admin.refusal(request).await.code, Code::UNKNOWN_JOB);
@@ -81,7 +84,7 @@ async fn the_work_of_a_lost_worker_goes_to_another() {
     let mut doomed = Worker::join(&cluster).await;
     let job = cluster.admin.submit(1, plan("job", 1)).await;
     doomed.obey_until(is_launch).await.unwrap();
-    drop(doomed);
+    doomed.sender.finish();
     Worker::join(&cluster).await.spawn();
     let status = cluster.admin.wait(job).await;
     assert_eq!((status.state, status.vertices[0].killed_attempts), (State::Succeeded, 1));

@@ -3,6 +3,8 @@
 mod access;
 mod blobs;
 mod cluster;
+mod heartbeats;
 mod jobs;
 mod restart;
+mod store;
 mod worker;

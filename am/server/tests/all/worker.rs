@@ -16,14 +16,19 @@ pub(crate) struct Worker {
 }
 
 pub(crate) fn info() -> WorkerInfo {
-    WorkerInfo { host: "host".into(), address: "0.0.0.0:9".into(), slots: 4 }
+    let (instance, jobs) = (getrandom::u64().unwrap(), Vec::new());
+    WorkerInfo { host: "host".into(), address: "0.0.0.0:9".into(), slots: 4, instance, jobs }
 }
 
 impl Worker {
     pub(crate) async fn join(cluster: &Cluster) -> Self {
+        Self::join_as(cluster, info()).await
+    }
+
+    pub(crate) async fn join_as(cluster: &Cluster, info: WorkerInfo) -> Self {
         let client = cluster.connect(Role::Worker).await;
-        let (sender, mut receiver) = client.open(Request::Join(info())).await;
-        assert!(matches!(next(&mut receiver).await, Response::Joined(_)));
+        let (sender, mut receiver) = client.open(Request::Join(info)).await;
+        assert!(matches!(next(&mut receiver).await, Response::Joined { .. }));
         Self { sender, receiver }
     }
 
@@ -57,6 +62,7 @@ impl Worker {
             ToWorker::Call { id, call } => {
                 let output = match *call {
                     Call::Prepare { .. } => CallOutput::Prepared(b"prepared".into()),
+                    Call::Recover { .. } => CallOutput::Missing(Vec::new()),
                     _ => CallOutput::Done,
                 };
                 FromWorker::CallEnded { id, result: Ok(output) }
