@@ -17,6 +17,7 @@ fn main() -> ExitCode {
 }
 
 fn build_stock() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=HEDDLE_WASM_TOOLCHAIN");
     let folder = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../plugins/stock");
     let built = build_plugin(&folder, &BuildOptions::default())?;
     for source in &built.sources {

@@ -2,14 +2,14 @@
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
-use heddle_proto::units::{format_size, parse_size};
+use heddle_proto::units::{format_size, parse_duration, parse_size};
 use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 const MOST_SLOTS: i64 = MAX_SLOTS as i64;
 const MOST_LOCAL_WORKERS: i64 = 64;
-const MOST_LANES: i64 = 62;
 
 const AFTER_HELP: &str = "\
 Exit codes: 0 done, 1 the job or request failed, 2 bad usage or job file, 3 cluster unreachable.
@@ -51,9 +51,26 @@ pub(crate) enum Command {
     /// Show a job's state and counters
     Status(JobRef),
     /// Wait for a job to end, and fail unless it succeeds
-    Wait(JobRef),
+    Wait {
+        #[command(flatten)]
+        job: JobRef,
+        #[command(flatten)]
+        patience: Patience,
+    },
     /// Stop a job without committing its output
     Cancel(JobRef),
+    /// Make a running job start all its tasks again
+    Restart(JobRef),
+    /// Forget jobs that have ended; their output stays
+    Delete {
+        /// The jobs' ids
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<JobId>,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
+    /// List a job's attempts, with their workers and times
+    Attempts(JobRef),
     /// Print what a job's plugins logged
     Logs {
         #[command(flatten)]
@@ -61,6 +78,8 @@ pub(crate) enum Command {
         /// Keep printing until the job ends
         #[arg(long, short)]
         follow: bool,
+        #[command(flatten)]
+        patience: Patience,
     },
     /// Print a job's changes of state, each with its cause
     Events(JobRef),
@@ -157,8 +176,19 @@ pub(crate) struct AmArgs {
     pub(crate) store: PathBuf,
     /// How many threads handle jobs' events
     #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u16).range(1..=MOST_LANES))]
-    pub(crate) lanes: u16,
+    pub(crate) lanes: usize,
+    /// How long a worker may be silent before it counts as lost [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) heartbeat_timeout: Option<Duration>,
+    /// How long the leader may be silent before a standby takes over [default: 3s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) lease: Option<Duration>,
+    /// How many ended jobs to keep [default: 1000]
+    #[arg(long, value_name = "N")]
+    pub(crate) retain_jobs: Option<usize>,
+    /// How long to keep a job after it has ended, such as 7d [default: no limit]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) retain_for: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -166,7 +196,7 @@ pub(crate) struct WorkerArgs {
     /// The cluster's worker.pem
     #[arg(long, value_name = "FILE")]
     pub(crate) identity: PathBuf,
-    /// The AM's address; several are tried in turn
+    /// The AMs' addresses; the one that leads is used
     #[arg(long, value_name = "ADDR", required = true, value_delimiter = ',')]
     #[arg(value_parser = host_and_port)]
     pub(crate) am: Vec<String>,
@@ -188,7 +218,7 @@ pub(crate) struct WorkerArgs {
 
 #[derive(Args)]
 pub(crate) struct ClientArgs {
-    /// The AM's address; several are tried at once
+    /// The AMs' addresses; the one that leads is used
     #[arg(long, env = "HEDDLE_AM", value_name = "ADDR", required = true, value_delimiter = ',')]
     #[arg(value_parser = host_and_port, hide_env_values = true)]
     pub(crate) am: Vec<String>,
@@ -199,6 +229,13 @@ pub(crate) struct ClientArgs {
     pub(crate) format: Format,
 }
 
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Patience {
+    /// How long to wait for an AM to lead again after one is lost; 0s gives up at once
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_duration)]
+    pub(crate) reconnect_timeout: Duration,
+}
+
 #[derive(Args)]
 pub(crate) struct SubmitArgs {
     #[command(flatten)]
@@ -206,6 +243,11 @@ pub(crate) struct SubmitArgs {
     /// Print the job's id and return without waiting
     #[arg(long)]
     pub(crate) detach: bool,
+    /// Replace the job file's priority; free slots go to the highest
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) priority: Option<i32>,
+    #[command(flatten)]
+    pub(crate) patience: Patience,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
     #[command(flatten)]

@@ -1,25 +1,26 @@
-//! Requests to an AM.
+//! Requests to one AM.
 
-use crate::args::ClientArgs;
 use crate::error::{Error, Result};
 use crate::job::{Blob, unreadable};
 use bytes::BytesMut;
-use heddle_net::{Connection, Endpoint, Identity, Receiver, Role, Sender};
+use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{JobStatus, LogLine, Transition, WorkerStatus};
-use heddle_proto::{BlobHash, Code, Failure, JobId, PROTOCOL_VERSION};
+use heddle_proto::status::{AttemptStatus, JobStatus, LogLine, Transition, WorkerStatus};
+use heddle_proto::{BlobHash, Code, Failure, JobId};
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::Path;
+use std::rc::Rc;
 use tokio::io::AsyncReadExt;
 
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
 
-type Answer<T> = std::result::Result<T, Failure>;
+pub(crate) type Answer<T> = std::result::Result<T, Failure>;
 
+#[derive(Clone)]
 pub(crate) struct Client {
-    endpoint: Endpoint,
-    connection: Connection,
+    connection: Rc<Connection>,
 }
 
 /// One request's stream.
@@ -28,33 +29,35 @@ pub(crate) struct Exchange {
     receiver: Receiver,
 }
 
-/// Connects, does `work`, and says goodbye so that the AM need not time the connection out.
-pub(crate) async fn with_client(
-    args: &ClientArgs,
-    work: impl AsyncFnOnce(&Client) -> Result,
-) -> Result {
-    let client = Client::open(args).await?;
-    let result = work(&client).await;
-    client.close().await;
-    result
+/// Makes a submission safe to repeat: all that carry the same token start one job.
+#[derive(Clone, Copy)]
+pub(crate) struct Token(u128);
+
+impl Token {
+    pub(crate) fn new() -> Answer<Self> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes)
+            .map_err(|error| Failure::new(Code::INTERNAL, format!("no random numbers: {error}")))?;
+        Ok(Self(u128::from_le_bytes(bytes)))
+    }
 }
 
 impl Client {
-    pub(crate) async fn open(args: &ClientArgs) -> Result<Self> {
-        Self::connect(&Identity::load(&args.identity)?, &args.am).await
+    pub(crate) fn new(connection: Connection) -> Self {
+        Self { connection: Rc::new(connection) }
     }
 
-    /// Takes the first of `addresses` to answer. There must be at least one.
-    pub(crate) async fn connect(identity: &Identity, addresses: &[String]) -> Result<Self> {
-        let endpoint = Endpoint::client(identity)?;
-        let dial = |address| Box::pin(endpoint.connect(address, Role::Am, PROTOCOL_VERSION));
-        let dials = addresses.iter().map(String::as_str).map(dial);
-        let (connection, _) = futures::future::select_ok(dials).await?;
-        Ok(Self { endpoint, connection })
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.connection.remote_addr()
     }
 
-    pub(crate) async fn close(self) {
-        self.endpoint.close().await;
+    pub(crate) fn shares_connection_with(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.connection, &other.connection)
+    }
+
+    /// Asks for nothing, to learn whether this AM serves requests.
+    pub(crate) async fn probe(&self) -> Answer<()> {
+        self.ask(Request::FindBlobs(Vec::new())).await.map(drop)
     }
 
     /// Sends those of the blobs that the AM does not have yet.
@@ -88,11 +91,8 @@ impl Client {
         }
     }
 
-    pub(crate) async fn submit(&self, plan: JobPlan) -> Result<JobId> {
-        let mut token = [0; 16];
-        getrandom::fill(&mut token)
-            .map_err(|error| Failure::new(Code::INTERNAL, format!("no random numbers: {error}")))?;
-        let request = Request::Submit { token: u128::from_le_bytes(token), plan: Box::new(plan) };
+    pub(crate) async fn submit(&self, Token(token): Token, plan: &JobPlan) -> Result<JobId> {
+        let request = Request::Submit { token, plan: Box::new(plan.clone()) };
         match self.ask(request).await? {
             Response::Submitted(job) => Ok(job),
             _ => Err(unexpected().into()),
@@ -126,16 +126,35 @@ impl Client {
         self.begin(Request::Cancel(job)).await?.done().await
     }
 
+    pub(crate) async fn restart(&self, job: JobId) -> Answer<()> {
+        self.begin(Request::Restart(job)).await?.done().await
+    }
+
+    pub(crate) async fn delete(&self, job: JobId) -> Answer<()> {
+        self.begin(Request::Delete(job)).await?.done().await
+    }
+
+    pub(crate) async fn attempts(&self, job: JobId) -> Answer<Vec<AttemptStatus>> {
+        let mut exchange = self.begin(Request::Attempts(job)).await?;
+        let mut attempts = Vec::new();
+        loop {
+            match exchange.next().await? {
+                Response::Attempts(more) => attempts.extend(more),
+                other => return is_done(&other).map(|()| attempts),
+            }
+        }
+    }
+
     pub(crate) async fn logs(
         &self,
         job: JobId,
         follow: bool,
-        mut each: impl FnMut(&[LogLine]) -> Result,
+        mut each: impl FnMut(Vec<LogLine>) -> Result,
     ) -> Result {
         let mut exchange = self.begin(Request::Logs { job, follow }).await?;
         loop {
             match exchange.next().await? {
-                Response::Logs(lines) => each(&lines)?,
+                Response::Logs(lines) => each(lines)?,
                 other => return is_done(&other).map_err(Error::from),
             }
         }

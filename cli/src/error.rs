@@ -21,11 +21,13 @@ pub(crate) enum Exit {
 pub(crate) struct Error {
     exit: Exit,
     text: Option<String>,
+    /// Present if the AM was lost, so that the same work may yet succeed with another.
+    loss: Option<Box<Failure>>,
 }
 
 impl Error {
     pub(crate) fn new(exit: Exit, problem: impl Display) -> Self {
-        Self { exit, text: Some(format!("error: {problem}")) }
+        Self { exit, text: Some(format!("error: {problem}")), loss: None }
     }
 
     pub(crate) fn usage(problem: impl Display) -> Self {
@@ -34,7 +36,16 @@ impl Error {
 
     /// Whoever read the results has had enough, as `head` does. That is no failure.
     pub(crate) fn reader_left() -> Self {
-        Self { exit: Exit::Done, text: None }
+        Self::already_told(Exit::Done)
+    }
+
+    pub(crate) fn already_told(exit: Exit) -> Self {
+        Self { exit, text: None, loss: None }
+    }
+
+    /// How the AM was lost, or else this same error.
+    pub(crate) fn into_loss(mut self) -> Result<Failure> {
+        self.loss.take().map(|cause| *cause).ok_or(self)
     }
 
     pub(crate) fn report(self) -> Exit {
@@ -43,14 +54,17 @@ impl Error {
     }
 }
 
+pub(crate) fn means_no_leader(failure: &Failure) -> bool {
+    matches!(failure.code, Code::UNREACHABLE | Code::NOT_LEADER)
+}
+
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let exit = match failure.code {
-            Code::UNREACHABLE => Exit::Unreachable,
-            Code::BAD_JOB => Exit::Usage,
-            _ => Exit::Failed,
-        };
-        Self::new(exit, failure)
+        if means_no_leader(&failure) {
+            let error = Self::new(Exit::Unreachable, &failure);
+            return Self { loss: Some(failure.into()), ..error };
+        }
+        Self::new(if failure.code == Code::BAD_JOB { Exit::Usage } else { Exit::Failed }, failure)
     }
 }
 
@@ -67,7 +81,7 @@ impl From<NetError> for Error {
 
 impl From<heddle_jobfile::Error> for Error {
     fn from(error: heddle_jobfile::Error) -> Self {
-        Self { exit: Exit::Usage, text: Some(error.to_string()) }
+        Self { exit: Exit::Usage, text: Some(error.to_string()), loss: None }
     }
 }
 

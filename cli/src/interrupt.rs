@@ -5,7 +5,7 @@ use crate::terminal;
 use heddle_proto::{Code, Failure};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 /// What shells report for a command that Ctrl-C ended.
@@ -20,12 +20,8 @@ pub(crate) struct Interrupt {
 impl Interrupt {
     /// From now on SIGINT and SIGTERM no longer end the process by themselves.
     pub(crate) fn listen() -> Result<Self> {
-        let listen = |kind| {
-            signal(kind)
-                .map_err(|error| Error::new(Exit::Failed, format!("cannot catch signals: {error}")))
-        };
-        let mut interrupts = listen(SignalKind::interrupt())?;
-        let mut terminations = listen(SignalKind::terminate())?;
+        let mut interrupts = catch(SignalKind::interrupt())?;
+        let mut terminations = catch(SignalKind::terminate())?;
         let this = Self::default();
         let Self { requested, scratch } = this.clone();
         tokio::spawn(async move {
@@ -44,6 +40,20 @@ impl Interrupt {
             std::process::exit(FORCED_EXIT);
         });
         Ok(this)
+    }
+
+    /// Lets the loss of the terminal ask for a stop too, unless `nohup` has said to outlive it.
+    pub(crate) fn include_hangups(&self) -> Result {
+        if is_ignored(SignalKind::hangup()) {
+            return Ok(());
+        }
+        let (mut hangups, requested) = (catch(SignalKind::hangup())?, self.requested.clone());
+        tokio::spawn(async move {
+            if hangups.recv().await.is_some() {
+                requested.cancel();
+            }
+        });
+        Ok(())
     }
 
     /// Names the folder to delete if the process has to exit without unwinding.
@@ -65,5 +75,18 @@ impl Interrupt {
             () = self.requested() => Err(Failure::new(Code::CANCELLED, "interrupted").into()),
             result = work => result,
         }
+    }
+}
+
+fn catch(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| Error::new(Exit::Failed, format!("cannot catch signals: {error}")))
+}
+
+fn is_ignored(kind: SignalKind) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`. With no new action, the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(kind.as_raw_value(), std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

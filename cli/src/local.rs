@@ -1,8 +1,8 @@
 //! A cluster inside this process: the real AM and workers, on loopback, with throwaway identities.
 
 use crate::args::Capacity;
-use crate::client::Client;
 use crate::error::Result;
+use crate::link::Link;
 use futures::future::{join_all, select_all};
 use heddle_am::{Am, AmConfig, StoreLocation};
 use heddle_net::{Authority, Role};
@@ -11,6 +11,10 @@ use heddle_sandbox::Sandbox;
 use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES, Worker, WorkerConfig, default_buffer_bytes};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::time::Duration;
+
+/// Connections inside the process time out too, if it is suspended.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct LocalCluster {
     authority: Authority,
@@ -28,8 +32,12 @@ impl LocalCluster {
         let listen = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let authority = Authority::generate()?;
         let identity = authority.issue(Role::Am, "am")?;
-        let am = Am::start(AmConfig { identity, listen, store: StoreLocation::Memory, lanes: 1 })
-            .await?;
+        let am = Am::start(AmConfig::new(identity, listen, StoreLocation::Memory)).await?;
+        // Workers that found a standby would pause before they tried again.
+        tokio::select! {
+            () = am.leading() => {}
+            failure = am.failed() => return Err(failure.into()),
+        }
 
         let identity = authority.issue(Role::Worker, "worker")?;
         let mut cluster = Self { authority, am, workers: Vec::new() };
@@ -51,11 +59,11 @@ impl LocalCluster {
     }
 
     /// Returns once every worker has joined, since a job's parallelism depends on the slots.
-    pub(crate) async fn connect(&self) -> Result<Client> {
+    pub(crate) async fn connect(&self) -> Result<Link> {
         let identity = self.authority.issue(Role::Admin, "admin")?;
-        let address = [self.am.local_addr().to_string()];
+        let address = vec![self.am.local_addr().to_string()];
         let joined = join_all(self.workers.iter().map(Worker::joined));
-        tokio::join!(Client::connect(&identity, &address), joined).0
+        tokio::join!(Link::connect(&identity, address, RECONNECT_TIMEOUT), joined).0
     }
 
     /// Waits for a part of the cluster to break down.

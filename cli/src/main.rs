@@ -1,16 +1,20 @@
 //! The `heddle` command. `docs/commands.md` is its manual.
 
 mod args;
+mod claim;
 mod client;
 mod commands;
 mod error;
 mod follow;
 mod interrupt;
 mod job;
+mod link;
 mod local;
 mod logging;
 mod print;
 mod sandbox;
+mod scratch;
+mod seen;
 mod show;
 mod terminal;
 
@@ -60,9 +64,12 @@ async fn dispatch(command: Command) -> Result {
         Command::Jobs(args) => query::jobs(args).await,
         Command::Workers(args) => query::workers(args).await,
         Command::Status(args) => query::status(args).await,
-        Command::Wait(args) => query::wait(args).await,
+        Command::Wait { job, patience } => query::wait(job, patience).await,
         Command::Cancel(args) => query::cancel(args).await,
-        Command::Logs { job, follow } => query::logs(job, follow).await,
+        Command::Restart(args) => query::restart(args).await,
+        Command::Delete { ids, client } => query::delete(&ids, client).await,
+        Command::Attempts(args) => query::attempts(args).await,
+        Command::Logs { job, follow, patience } => query::logs(job, follow, patience).await,
         Command::Events(args) => query::events(args).await,
     }
 }

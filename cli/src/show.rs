@@ -1,13 +1,20 @@
 //! Jobs, workers, logs and events as text for people.
 
+mod attempts;
 pub(crate) mod plan;
+mod policy;
 pub(crate) mod progress;
 mod table;
 mod words;
 
+pub(crate) use attempts::attempts;
+pub(crate) use words::setting_ms;
+
 use crate::terminal::{escape, hanging};
 use heddle_proto::Failure;
-use heddle_proto::status::{JobStatus, Level, LogLine, Transition, VertexStatus, WorkerStatus};
+use heddle_proto::status::{
+    Cause, JobStatus, Level, LogLine, Transition, VertexStatus, WorkerStatus,
+};
 use heddle_proto::units::format_size;
 use table::Align::{Left, Right};
 use table::table;
@@ -39,14 +46,39 @@ pub(crate) fn job(job: &JobStatus) -> String {
     let committed = job.outputs.iter().filter(|output| output.committed);
     let committed: Vec<_> = committed.map(|it| format!("Output: {}", escape(&it.path))).collect();
 
-    let mut parts = vec![headline(job), table(columns, job.vertices.iter().map(vertex_row))];
+    let heading = [headline(job)].into_iter().chain(remarks(job)).collect::<Vec<_>>().join("\n");
+    let mut parts = vec![heading, table(columns, job.vertices.iter().map(vertex_row))];
     if !counters.is_empty() {
         parts.push(table([("VERTEX", Left), ("COUNTER", Left), ("VALUE", Right)], counters));
+    }
+    // The job's own failure is told apart, and says all there is to say about a lone cause.
+    let is_told =
+        |cause: &Cause| job.failure.as_ref().is_some_and(|it| it.message == cause.failure.message);
+    if !matches!(&job.causes[..], [only] if is_told(only)) {
+        parts.extend(job.causes.iter().map(cause));
     }
     if !committed.is_empty() {
         parts.push(committed.join("\n"));
     }
     parts.join("\n\n")
+}
+
+/// What is out of the ordinary about a job.
+fn remarks(job: &JobStatus) -> impl Iterator<Item = String> {
+    let blacklisted: Vec<_> = job.blacklisted.iter().map(ToString::to_string).collect();
+    [
+        (job.priority != 0).then(|| format!("Priority: {}", job.priority)),
+        (job.restarts > 0).then(|| format!("Restarts: {}", words::count(job.restarts))),
+        (!blacklisted.is_empty())
+            .then(|| format!("Blacklisted workers: {}", blacklisted.join(", "))),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn cause(cause: &Cause) -> String {
+    let noun = if cause.attempts == 1 { "attempt" } else { "attempts" };
+    format!("{} {noun} failed with {}", words::count(cause.attempts), failure(&cause.failure))
 }
 
 /// A job's failure, whose text may be a plugin's.
@@ -75,6 +107,8 @@ fn counter_rows(vertex: &VertexStatus) -> impl Iterator<Item = [String; 3]> {
     let metrics = &vertex.metrics;
     let own = [
         ("(failed attempts)", vertex.failed_attempts.into(), words::count as fn(u64) -> String),
+        ("(killed attempts)", vertex.killed_attempts.into(), words::count),
+        ("(speculative attempts)", vertex.speculative_attempts.into(), words::count),
         ("(from other workers)", metrics.remote_bytes, format_size),
         ("(spilled to disk)", metrics.spilled_bytes, format_size),
     ];
@@ -89,16 +123,25 @@ fn tasks(vertex: &VertexStatus) -> String {
 }
 
 pub(crate) fn jobs(jobs: &[JobStatus]) -> String {
-    let columns =
-        [("ID", Left), ("NAME", Left), ("STATE", Left), ("SUBMITTED", Left), ("TIME", Right)];
+    let columns = [
+        ("ID", Left),
+        ("NAME", Left),
+        ("STATE", Left),
+        ("PRIORITY", Right),
+        ("SUBMITTED", Left),
+        ("TIME", Right),
+        ("WAITING FOR", Left),
+    ];
     let row = |job: &JobStatus| {
         let took = job.ended_at_ms.map(|end| end.saturating_sub(job.submitted_at_ms));
         [
             job.id.to_string(),
             job.name.clone(),
             job.state.name().into(),
+            job.priority.to_string(),
             words::time(job.submitted_at_ms, 0),
             took.map_or("-".into(), words::duration),
+            job.waiting_for.clone().unwrap_or_default(),
         ]
     };
     table(columns, jobs.iter().map(row))

@@ -1,9 +1,10 @@
 //! The commands that ask a cluster about its jobs and workers.
 
-use crate::args::{ClientArgs, Format, JobRef};
-use crate::client::with_client;
-use crate::error::Result;
+use crate::args::{ClientArgs, Format, JobRef, Patience};
+use crate::error::{Error, Exit, Result, means_no_leader};
+use crate::link::{with_client, with_link};
 use crate::{follow, show, terminal};
+use heddle_proto::JobId;
 use serde::Serialize;
 
 pub(crate) async fn jobs(args: ClientArgs) -> Result {
@@ -30,9 +31,9 @@ pub(crate) async fn status(JobRef { id, client: args }: JobRef) -> Result {
     .await
 }
 
-pub(crate) async fn wait(JobRef { id, client: args }: JobRef) -> Result {
-    with_client(&args, async |client| {
-        follow::conclude(&follow::watch(client, id).await?, args.format)
+pub(crate) async fn wait(JobRef { id, client: args }: JobRef, patience: Patience) -> Result {
+    with_link(&args, patience.reconnect_timeout, async |link| {
+        follow::conclude(&follow::watch(link, id).await?, args.format)
     })
     .await
 }
@@ -45,9 +46,54 @@ pub(crate) async fn cancel(JobRef { id, client: args }: JobRef) -> Result {
     .await
 }
 
-pub(crate) async fn logs(JobRef { id, client: args }: JobRef, follow: bool) -> Result {
+pub(crate) async fn restart(JobRef { id, client: args }: JobRef) -> Result {
     with_client(&args, async |client| {
-        client.logs(id, follow, |lines| print_each(lines, args.format, show::log_line)).await
+        client.restart(id).await?;
+        print(&client.status(id).await?, args.format, show::headline)
+    })
+    .await
+}
+
+/// A job that cannot be deleted does not spare the ones after it.
+pub(crate) async fn delete(ids: &[JobId], args: ClientArgs) -> Result {
+    with_client(&args, async |client| {
+        let (mut deleted, mut outcome) = (Vec::new(), Ok(()));
+        for &id in ids {
+            match client.delete(id).await {
+                Ok(()) => deleted.push(id),
+                Err(failure) if means_no_leader(&failure) => {
+                    outcome = Err(failure.into());
+                    break;
+                }
+                Err(failure) => {
+                    Error::from(failure).report();
+                    outcome = Err(Error::already_told(Exit::Failed));
+                }
+            }
+        }
+        let printed = match args.format.json {
+            true => terminal::json(&serde_json::json!({ "deleted": deleted })),
+            false => print_each(&deleted, args.format, |id| format!("Deleted job {id}")),
+        };
+        outcome.and(printed)
+    })
+    .await
+}
+
+pub(crate) async fn attempts(JobRef { id, client: args }: JobRef) -> Result {
+    with_client(&args, async |client| {
+        print(&client.attempts(id).await?, args.format, |attempts| show::attempts(attempts))
+    })
+    .await
+}
+
+pub(crate) async fn logs(
+    JobRef { id, client: args }: JobRef,
+    follow: bool,
+    patience: Patience,
+) -> Result {
+    with_link(&args, patience.reconnect_timeout, async |link| {
+        follow::logs(link, id, follow, |lines| print_each(lines, args.format, show::log_line)).await
     })
     .await
 }

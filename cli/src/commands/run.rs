@@ -1,18 +1,19 @@
 //! `heddle run`.
 
 use crate::args::RunArgs;
-use crate::client::Client;
+use crate::claim::Claim;
 use crate::error::{Error, Exit, Result};
 use crate::interrupt::Interrupt;
 use crate::job::{self, Job};
+use crate::link::Link;
 use crate::local::LocalCluster;
+use crate::scratch::Scratch;
 use crate::{follow, print, sandbox, show, terminal};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{JobStatus, Level, LogLine};
 use heddle_proto::{Code, Failure};
-use std::path::PathBuf;
-use std::{env, fs};
-use tempfile::TempDir;
+use std::env;
+use std::path::{Path, PathBuf};
 
 pub(crate) async fn run(args: RunArgs) -> Result {
     let file = job::read_file(args.job, args.commit, args.limit)?;
@@ -23,15 +24,18 @@ pub(crate) async fn run(args: RunArgs) -> Result {
         ));
     }
     let stop = Interrupt::listen()?;
+    stop.include_hangups()?;
     let sandbox = sandbox::open()?;
     let mut job = stop.unless_requested(Job::gather(file, &sandbox)).await?;
 
-    let scratch = make_scratch(args.dir.unwrap_or_else(env::temp_dir))?;
+    let scratch = Scratch::make(&args.dir.unwrap_or_else(env::temp_dir))?;
     stop.guard_scratch(scratch.path().to_owned());
     let stdout_folder = scratch.path().join("stdout").to_string_lossy().into_owned();
     let mut plan = job.plan(Some(&stdout_folder))?;
     // What is deleted in a moment is not worth syncing.
     plan.sync &= plan.outputs.iter().any(|output| output.path != stdout_folder);
+    let outputs = plan.outputs.iter().filter(|output| output.path != stdout_folder);
+    let claim = Claim::take(outputs.map(|output| Path::new(&output.path)), plan.sync)?;
 
     let cluster =
         LocalCluster::start(args.workers, args.capacity, scratch.path(), &sandbox).await?;
@@ -40,6 +44,7 @@ pub(crate) async fn run(args: RunArgs) -> Result {
         failure = cluster.failed() => Err(Error::new(Exit::Failed, failure)),
     };
     cluster.stop().await;
+    drop(claim);
     let mut status = ended?;
 
     if !prints {
@@ -53,43 +58,22 @@ pub(crate) async fn run(args: RunArgs) -> Result {
     follow::verdict(&status)
 }
 
-fn make_scratch(parent: PathBuf) -> Result<TempDir> {
-    let made = fs::create_dir_all(&parent).and_then(|()| {
-        let parent = parent.canonicalize()?;
-        parent.to_str().ok_or_else(|| std::io::Error::other("its path is not valid UTF-8"))?;
-        // Hidden, so that it is no part of an input or output in the same folder. Private, since
-        // it holds the job's data.
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        tempfile::Builder::new().prefix(".heddle-run-").permissions(private).tempdir_in(parent)
-    });
-    made.map_err(|error| {
-        let message = format!("cannot make a scratch folder in {}: {error}", parent.display());
-        Failure::new(Code::WORKER_DISK, message).fix("name another folder with --dir").into()
-    })
-}
-
 async fn run_on(
     cluster: &LocalCluster,
     job: &Job,
     plan: JobPlan,
     stop: &Interrupt,
 ) -> Result<JobStatus> {
-    let client = stop.unless_requested(cluster.connect()).await?;
-    let ended = run_with(&client, job, plan, stop).await;
-    client.close().await;
+    let link = stop.unless_requested(cluster.connect()).await?;
+    let ended = run_with(&link, job, &plan, stop).await;
+    link.close().await;
     ended
 }
 
-async fn run_with(
-    client: &Client,
-    job: &Job,
-    plan: JobPlan,
-    stop: &Interrupt,
-) -> Result<JobStatus> {
-    stop.unless_requested(client.upload(&job.blobs)).await?;
-    let id = client.submit(plan).await?;
+async fn run_with(link: &Link, job: &Job, plan: &JobPlan, stop: &Interrupt) -> Result<JobStatus> {
+    let id = follow::submit(link, job, plan, stop).await?;
     let show_debug = tracing::enabled!(tracing::Level::DEBUG);
-    let logs = client.logs(id, true, |lines| {
+    let logs = follow::logs(link, id, true, |lines| {
         let shown = |line: &&LogLine| show_debug || line.level > Level::Debug;
         let lines: Vec<_> = lines.iter().filter(shown).map(show::brief_log_line).collect();
         if !lines.is_empty() {
@@ -97,7 +81,7 @@ async fn run_with(
         }
         Ok(())
     });
-    Ok(tokio::try_join!(follow::attend(client, id, stop), logs)?.0)
+    Ok(tokio::try_join!(follow::attend(link, id, stop), logs)?.0)
 }
 
 /// On a thread of its own, so that Ctrl-C works while the reader is not reading.

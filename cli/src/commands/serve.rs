@@ -25,11 +25,27 @@ pub(crate) async fn am(args: AmArgs) -> Result {
         identity: load_identity(&args.identity, Role::Am)?,
         listen: args.listen,
         store: StoreLocation::Folder(args.store),
-        lanes: args.lanes.into(),
+        lanes: args.lanes,
+        heartbeat_timeout: args.heartbeat_timeout.unwrap_or(AmConfig::HEARTBEAT_TIMEOUT),
+        lease: args.lease.unwrap_or(AmConfig::LEASE),
+        retain_jobs: args.retain_jobs.unwrap_or(AmConfig::RETAIN_JOBS),
+        retain_for: args.retain_for,
     };
-    let am = Am::start(config).await.map_err(broke_down)?;
+    let am = Am::start(config).await.map_err(|failure| match failure.code {
+        // The AM owns the ranges of its settings.
+        Code::LIMIT => Error::usage(failure),
+        _ => broke_down(failure),
+    })?;
     terminal::note(&format!("AM listening on {}", am.local_addr()));
-    let ended = serve_until(&stop, am.failed()).await;
+    let announce = async {
+        am.leading().await;
+        terminal::note("AM leading");
+        std::future::pending().await
+    };
+    let ended = tokio::select! {
+        ended = serve_until(&stop, am.failed()) => ended,
+        never = announce => never,
+    };
     am.stop().await;
     ended
 }

@@ -1,10 +1,12 @@
 //! A plan, as `heddle check` prints it.
 
+use super::policy;
 use crate::terminal::escape;
 use heddle_proto::VertexId;
 use heddle_proto::plan::{
     CommitMode, EdgePlan, InputPath, InputPlan, JobPlan, PluginUse, Route, SinkPlan, VertexPlan,
 };
+use heddle_proto::units::format_size;
 use serde_json::{Value, json};
 use std::path::Path;
 
@@ -13,13 +15,19 @@ pub(crate) fn as_text(plan: &JobPlan) -> String {
     if plan.commit == CommitMode::Vertex {
         lines.push("  each output commits as soon as its vertices succeed".into());
     }
+    lines.extend(policy::job_lines(&plan.policy));
     lines.extend(plan.side_files.keys().map(|name| format!("  side file {name}")));
     for (id, vertex) in (0..).zip(&plan.vertices) {
         lines.push(String::new());
         lines.push(format!("Vertex {}", vertex.name));
         lines.push(format!("  runs    {}", use_text(&vertex.processor)));
         lines.push(format!("  tasks   {}", tasks_text(plan, id, vertex)));
-        lines.extend(vertex.input.iter().map(input_text));
+        lines.extend(vertex.manager.iter().map(|it| format!("  manager {}", use_text(it))));
+        lines.extend(policy::vertex_lines(&vertex.policy));
+        if let Some(input) = &vertex.input {
+            lines.push(input_text(input));
+            lines.extend(after(plan, input).map(|name| format!("  after   {name}")));
+        }
         lines.extend(plan.edges_into(id).map(|(_, edge)| edge_text(plan, edge)));
         lines.extend(vertex.sinks.iter().map(|sink| sink_text(plan, sink)));
     }
@@ -35,7 +43,7 @@ fn use_text(plugin: &PluginUse) -> String {
 
 fn tasks_text(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> String {
     let forward = plan.edges_into(id).find(|(_, edge)| edge.route == Route::Forward);
-    match (&vertex.input, vertex.parallelism, forward) {
+    let most = match (&vertex.input, vertex.parallelism, forward) {
         (Some(_), Some(tasks), _) => {
             format!("as its initializer decides, which is asked for {tasks}")
         }
@@ -43,7 +51,15 @@ fn tasks_text(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> String {
         (None, Some(tasks), _) => tasks.to_string(),
         (None, None, Some((_, edge))) => format!("as many as {}", plan.vertex(edge.from).name),
         (None, None, None) => "one for each slot".into(),
+    };
+    match vertex.policy.task_bytes {
+        Some(bytes) => format!("{most}, or fewer if each would read under {}", format_size(bytes)),
+        None => most,
     }
+}
+
+fn after<'a>(plan: &'a JobPlan, input: &'a InputPlan) -> impl Iterator<Item = &'a str> {
+    input.after.iter().map(|&id| plan.vertex(id).name.as_str())
 }
 
 fn input_text(input: &InputPlan) -> String {
@@ -76,6 +92,14 @@ pub(crate) fn as_json(plan: &JobPlan) -> Value {
     json!({
         "name": plan.name,
         "commit": match plan.commit { CommitMode::Job => "job", CommitMode::Vertex => "vertex" },
+        "priority": plan.policy.priority,
+        "failover": policy::failover_name(plan.policy.failover),
+        "restart": plan.policy.restart.map(policy::restart_json),
+        "slot_timeout_ms": plan.policy.slot_timeout_ms,
+        "blacklist": {
+            "failures": plan.policy.blacklist.failures,
+            "ignore_percent": plan.policy.blacklist.ignore_percent,
+        },
         "files": Vec::from_iter(plan.side_files.keys()),
         "vertices": Vec::from_iter(vertices),
     })
@@ -88,6 +112,7 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
             "format": input.format.name(),
             "initializer": reference(&input.initializer),
             "config": config_json(&input.initializer),
+            "after": Vec::from_iter(after(plan, input)),
         })
     });
     let edges = plan.edges_into(id).map(|(_, edge)| {
@@ -109,6 +134,8 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
             "overwrite": output.overwrite,
         })
     });
+    let manager = (vertex.manager.as_ref())
+        .map(|manager| json!({ "name": reference(manager), "config": config_json(manager) }));
     json!({
         "name": vertex.name,
         "processor": reference(&vertex.processor),
@@ -117,6 +144,11 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
         "memory_bytes": vertex.processor.limits.memory_bytes,
         "call_timeout_ms": vertex.processor.limits.call_timeout_ms,
         "max_attempts": vertex.max_attempts,
+        "speculation": vertex.policy.speculation,
+        "slow_start": policy::slow_start_json(vertex.policy.slow_start),
+        "task_bytes": vertex.policy.task_bytes,
+        "stall_timeout_ms": vertex.policy.stall_timeout_ms,
+        "manager": manager,
         "input": input,
         "from": Vec::from_iter(edges),
         "outputs": Vec::from_iter(outputs),

@@ -117,12 +117,16 @@ fn about_vertex(vertex: &VertexStatus) -> String {
     if vertex.failed_attempts > 0 {
         text += &format!(", {} failed", vertex.failed_attempts);
     }
+    if vertex.speculative_attempts > 0 {
+        text += &format!(", {} speculative", vertex.speculative_attempts);
+    }
     text
 }
 
 fn about_job(job: &JobStatus) -> Option<String> {
     match (&job.waiting_for, job.state) {
         (Some(need), _) => Some(format!("Waiting for {}", escape(need))),
+        (None, State::Restarting) => Some("Restarting".into()),
         (None, State::Committing) => Some("Committing".into()),
         (None, State::Stopping) => Some("Stopping".into()),
         (None, _) => None,
@@ -143,6 +147,7 @@ mod tests {
             succeeded_tasks: 0,
             failed_attempts: 0,
             killed_attempts: 0,
+            speculative_attempts: 0,
             progress,
             started_at_ms: None,
             ended_at_ms: None,
@@ -158,6 +163,13 @@ mod tests {
             failure: None,
             vertices: vec![vertex],
             outputs: Vec::new(),
+            priority: 0,
+            version: 0,
+            restarts: 0,
+            entered_at_ms: Default::default(),
+            causes: Vec::new(),
+            blacklisted: Vec::new(),
+            stream: None,
         }
     }
 

@@ -24,6 +24,14 @@ pub(super) fn duration(ms: u64) -> String {
     }
 }
 
+/// Exactly, as a job file or a flag would give it.
+pub(crate) fn setting_ms(ms: u64) -> String {
+    let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000)];
+    let fitting = units.into_iter().find(|&(_, size)| ms >= size && ms.is_multiple_of(size));
+    let (unit, size) = fitting.unwrap_or(("ms", 1));
+    format!("{}{unit}", ms / size)
+}
+
 /// In UTC, with this many digits after the seconds.
 pub(super) fn time(at_ms: u64, digits: usize) -> String {
     let time = i64::try_from(at_ms).ok().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
@@ -44,6 +52,12 @@ mod tests {
     fn durations_use_the_units_that_matter() {
         let shown = [999, 59_999, 61_000, 3_720_000].map(duration);
         assert_eq!(shown, ["999 ms", "59.9 s", "1 min 1 s", "1 h 2 min"]);
+    }
+
+    #[test]
+    fn settings_are_never_rounded() {
+        let shown = [0, 1_500, 90_000, 300_000, 172_800_000].map(setting_ms);
+        assert_eq!(shown, ["0ms", "1500ms", "90s", "5m", "2d"]);
     }
 
     #[test]

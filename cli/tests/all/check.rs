@@ -49,6 +49,34 @@ fn the_plan_as_json_has_defaults_filled_in() {
 }
 
 #[test]
+fn settings_about_scheduling_and_failure_are_shown() {
+    let job = "priority = -2\nfailover = 'global'\nslot_timeout = '90s'\nspeculation = true
+               blacklist.failures = 0\nrestart.strategy = 'exponential'";
+    let count = "task_bytes = '64MiB'\nslow_start.min = 0.1\nstall_timeout = '1h'\nparallelism";
+    let late = "[vertex.late]\nprocessor = 'stock.pass'\ninput = { path = 'x', after = ['count'] }";
+    let project = Project::with_job(&format!("{job}{}{late}", COUNT.replace("parallelism", count)));
+    let printed = project.heddle(&["check", "job.toml"]).succeeds();
+    let expected = [
+        "  priority -2",
+        "  a failure runs every task again",
+        "  restarts: after 1s, growing 2 times up to 1m, with jitter 0.1, reset after 10m",
+        "  fails after 90s without a slot",
+        "  blacklists no worker",
+        "  tasks   3, or fewer if each would read under 64 MiB",
+        "  starts  as the share of producers done goes from 0.1 to 0.75",
+        "  copies  tasks that straggle",
+        "  stalls  after 1h without work",
+        "  after   count",
+    ];
+    expected.into_iter().fold(printed, |printed, line| printed.prints(&format!("{line}\n")));
+
+    let outcome = project.heddle(&["check", "job.toml", "--json"]).succeeds();
+    assert_eq!(outcome.json()["restart"]["jitter"], 0.1);
+    assert_eq!(outcome.vertex("count")["slow_start"], json!({ "min": 0.1, "max": 0.75 }));
+    assert_eq!(outcome.vertex("late")["input"]["after"], json!(["count"]));
+}
+
+#[test]
 fn a_faulty_job_is_refused_with_its_line_and_a_suggestion() {
     let cases = [
         ("parallelism", "paralelism", "job.toml:6:1", "did you mean `parallelism`?"),

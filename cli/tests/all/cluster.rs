@@ -1,6 +1,6 @@
 //! The commands that make, serve and use a cluster of separate processes.
 
-use crate::support::{Cluster, Project, Signal, wait_for};
+use crate::support::{Cluster, Project, Signal};
 use serde_json::json;
 use std::net::UdpSocket;
 
@@ -60,8 +60,7 @@ fn cancel_ends_the_job_and_those_who_follow_it() {
     let job = cluster.heddle(&["submit", "job.toml", "--detach", "--json"]).succeeds().json();
     let id = job["id"].as_str().unwrap();
     let logs = cluster.start_client(&["logs", id, "--follow"]);
-    let logged = || cluster.heddle(&["logs", id]).stdout.contains("misbehaving").then_some(());
-    wait_for("the task to start", logged);
+    cluster.wait_for_log(id, "misbehaving");
 
     assert_eq!(cluster.heddle(&["cancel", id, "--json"]).succeeds().json()["id"], id);
     assert_eq!(cluster.heddle(&["wait", id, "--json"]).exits(1).json()["state"], "killed");
@@ -82,14 +81,19 @@ fn interrupting_submit_cancels_the_job() {
 }
 
 #[test]
-fn losing_the_am_ends_wait_with_advice() {
+fn an_am_that_stays_away_ends_wait_with_advice() {
     let project = Project::sample("stock.pass", "");
     let cluster = Cluster::start(&project, 0);
     let id = cluster.detach(&[]);
-    let mut wait = cluster.start_client(&["wait", &id]);
-    wait.wait_for_stderr("Waiting for a worker");
+    let start = |patience| {
+        let mut wait = cluster.start_client(&["wait", &id, "--reconnect-timeout", patience]);
+        wait.wait_for_stderr("Waiting for a worker");
+        wait
+    };
+    let (hasty, patient, advice) = (start("0s"), start("1s"), format!("heddle wait {id}"));
     cluster.am.as_ref().unwrap().signal(Signal::TERM);
-    wait.finish().exits(3).says(&format!("heddle wait {id}"));
+    assert!(!hasty.finish().exits(3).says(&advice).stderr.contains("Waiting up to"));
+    patient.finish().exits(3).says("Waiting up to 1s").says(&cluster.address).says(&advice);
 }
 
 #[test]
@@ -105,7 +109,7 @@ fn a_failed_job_fails_submit_with_its_cause() {
 fn an_unknown_job_fails_each_request() {
     let project = Project::new();
     let cluster = Cluster::start(&project, 0);
-    for command in ["status", "wait", "cancel", "logs", "events"] {
+    for command in ["status", "wait", "cancel", "logs", "events", "attempts", "restart", "delete"] {
         cluster.heddle(&[command, "0123456789abcdef"]).exits(1).says("H0102");
     }
 }

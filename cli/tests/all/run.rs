@@ -1,7 +1,8 @@
 //! `heddle run`: its flags, what it shows, and how it stops.
 
-use crate::support::{Process, Project, Signal, one_vertex_job};
+use crate::support::{Process, Project, Signal, guests_can_print, one_vertex_job};
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 
 #[test]
 fn a_job_commits_its_output_and_leaves_nothing_else() {
@@ -26,7 +27,8 @@ fn json_describes_the_ended_job() {
 #[test]
 fn logs_go_to_stderr_and_counters_to_the_summary() {
     let project = Project::sample("testing.chatter", "");
-    let outcome = project.run(&[]).succeeds().says("[work/0.0] info: hello").says("stdout: hello");
+    let outcome = project.run(&[]).succeeds().says("[work/0.0] info: hello");
+    assert_eq!(outcome.stderr.contains("stdout: hello"), guests_can_print());
     assert!(!outcome.stderr.contains("debug: hello") && !outcome.stdout.contains("hello"));
     let is_counter = |line: &str| line.split_whitespace().eq(["work", "bytes", "12"]);
     assert!(outcome.stdout.lines().any(is_counter), "{}", outcome.stdout);
@@ -162,11 +164,34 @@ fn a_missing_input_is_named() {
     assert!(!project.path("out").exists());
 }
 
+/// Starts `heddle run` with SIGHUP set to `SIG_DFL` or `SIG_IGN`, whatever the tests inherited.
+fn start_run(project: &Project, on_hangup: libc::sighandler_t) -> Process {
+    let mut command = project.command(&["run", "job.toml"]);
+    // SAFETY: `signal` is async-signal-safe, and neither value is a handler that could run.
+    unsafe {
+        command.pre_exec(move || {
+            libc::signal(libc::SIGHUP, on_hangup);
+            Ok(())
+        });
+    }
+    Process::start(&mut command)
+}
+
+#[test]
+fn a_job_under_nohup_outlives_its_terminal() {
+    let project = Project::sample("testing.misbehave", "how = 'sleep', millis = 1000");
+    let mut run = start_run(&project, libc::SIG_IGN);
+    run.wait_for_stderr("misbehaving in task 0");
+    run.signal(Signal::HUP);
+    run.finish().succeeds();
+    assert_eq!(project.output("out").len(), 3);
+}
+
 #[test]
 fn a_signal_cancels_the_job_and_cleans_up() {
-    for signal in [Signal::INT, Signal::TERM] {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let project = Project::sample("testing.misbehave", "how = 'spin'");
-        let mut run = project.start(&["run", "job.toml"]);
+        let mut run = start_run(&project, libc::SIG_DFL);
         run.wait_for_stderr("misbehaving in task 0");
         run.wait_for_stderr("running, 0/1 tasks");
         run.signal(signal);
@@ -183,6 +208,7 @@ fn a_second_interrupt_does_not_wait_for_the_job() {
         [vertex.work]
         processor = "testing.misbehave"
         config = { how = "sleep", when = "open" }
+        parallelism = 1
         output.path = "out"
         output.committer = "testing.misbehave"
         output.config = { how = "sleep", step = "abort" }
@@ -206,4 +232,44 @@ fn side_files_reach_the_plugin() {
     project.file("terms.tsv", filler + "warp\talong\n").file("data", "warp\nweft\n");
     project.run(&[]).succeeds();
     assert_eq!(project.output("out"), ["warp\talong", "weft\t?"]);
+}
+
+/// Starts a run whose one task never ends, and returns once that task runs.
+fn start_stuck_run(project: &Project, output: &str) -> Process {
+    project.job(&one_vertex_job("testing.misbehave", "how = 'sleep'"));
+    let mut run = project.start(&["run", "job.toml", "--set", &format!("output={output}")]);
+    run.wait_for_stderr("misbehaving in task 0");
+    project.job(&one_vertex_job("stock.pass", ""));
+    run
+}
+
+#[test]
+fn an_output_belongs_to_one_run_at_a_time() {
+    let project = Project::sample("stock.pass", "");
+    let first = start_stuck_run(&project, "all/out");
+    std::os::unix::fs::symlink("all/out", project.path("alias")).unwrap();
+    for output in ["all/out", "all", "all/out/below", "alias", "alias/below"] {
+        let second = project.run(&["--overwrite", "--set", &format!("output={output}")]);
+        second.exits(1).says("H0104");
+    }
+    project.run(&["--set", "output=all/beside"]).succeeds();
+    assert!(!project.path("all/out/below").exists());
+
+    first.signal(Signal::KILL);
+    first.finish();
+    project.run(&["--set", "output=all/out"]).succeeds();
+    assert_eq!(project.output("all/out"), ["warp", "weft", "reed"]);
+}
+
+#[test]
+fn a_run_sweeps_the_scratch_folders_of_dead_runs_only() {
+    let project = Project::sample("stock.pass", "");
+    let _alive = start_stuck_run(&project, "first");
+    let of_the_living = project.leftovers();
+    let killed = start_stuck_run(&project, "second");
+    killed.signal(Signal::KILL);
+    killed.finish();
+    assert_eq!(project.leftovers().len(), 2);
+    project.run(&[]).succeeds();
+    assert_eq!(project.leftovers(), of_the_living);
 }

@@ -17,6 +17,10 @@ fn bad_usage_exits_with_two_and_says_what_to_write() {
         ("jobs --am localhost --identity a.pem", "HOST:PORT"),
         ("jobs --am 127.0.0.1:1 --identity absent.pem", "absent.pem"),
         ("status 12 --am 127.0.0.1:1 --identity a.pem", "16 hexadecimal digits"),
+        ("delete --am 127.0.0.1:1 --identity a.pem", "<ID>..."),
+        ("submit job.toml --priority high", "--priority"),
+        ("wait 0123456789abcdef --reconnect-timeout 5", "such as 500ms"),
+        ("am --lease soon", "such as 500ms"),
         ("am --identity job.toml --listen 127.0.0.1:0 --store s", "as an identity"),
         ("am --identity a.pem --listen 127.0.0.1:0 --store ftp://a", "must be a folder"),
     ];
@@ -24,6 +28,22 @@ fn bad_usage_exits_with_two_and_says_what_to_write() {
     for (line, advice) in cases {
         let args: Vec<_> = line.split_whitespace().collect();
         assert_eq!(project.heddle(&args).exits(2).says(advice).stdout, "", "{line}");
+    }
+}
+
+#[test]
+fn a_setting_of_the_am_that_is_out_of_range_is_bad_usage() {
+    let project = Project::new();
+    project.heddle(&["cluster", "init", "keys"]).succeeds();
+    let am = ["am", "--identity", "keys/am.pem", "--listen", "127.0.0.1:0", "--store", "store"];
+    let cases = [
+        (["--lanes", "0"], "lanes, not 0"),
+        (["--lease", "1ms"], "lease is 100 ms to"),
+        (["--heartbeat-timeout", "1d"], "heartbeat timeout is 100 ms to"),
+        (["--retain-jobs", "0"], "must keep ended jobs"),
+    ];
+    for (flag, advice) in cases {
+        project.heddle(&[&am[..], &flag].concat()).exits(2).says(advice);
     }
 }
 

@@ -1,11 +1,15 @@
 //! An AM and workers as separate processes on loopback.
 
 use super::{Outcome, Process, Project, wait_for};
+use serde_json::Value;
 
 /// Lives in the project's folder: `_cluster/` holds its keys, `store` and each `worker-N`.
 pub(crate) struct Cluster<'a> {
     project: &'a Project,
     pub(crate) address: String,
+    /// Of the standbys, which clients and later workers are given too.
+    standbys: Vec<String>,
+    am_flags: Vec<String>,
     pub(crate) workers: Vec<Process>,
     /// Absent while it is stopped.
     pub(crate) am: Option<Process>,
@@ -15,22 +19,53 @@ pub(crate) struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     /// Returns once the workers, of two slots each, have joined.
     pub(crate) fn start(project: &'a Project, workers: usize) -> Self {
+        Self::start_with(project, workers, &[])
+    }
+
+    /// The same, with more flags for every AM.
+    pub(crate) fn start_with(project: &'a Project, workers: usize, am_flags: &[&str]) -> Self {
         project.heddle(&["cluster", "init", "_cluster"]).succeeds();
         let address = "127.0.0.1:0".into();
-        let mut cluster =
-            Self { project, address, workers: Vec::new(), am: None, workers_started: 0 };
+        let mut cluster = Self {
+            project,
+            address,
+            standbys: Vec::new(),
+            am_flags: am_flags.iter().map(|&flag| flag.into()).collect(),
+            workers: Vec::new(),
+            am: None,
+            workers_started: 0,
+        };
         cluster.start_am();
         (0..workers).for_each(|_| cluster.add_worker(&["--slots", "2"]));
         cluster.wait_for_workers(workers);
         cluster
     }
 
-    /// Starts the AM, on the same address and store as before.
+    /// Starts the AM, on the same address and store as before, and returns once it leads.
     pub(crate) fn start_am(&mut self) {
-        let args = ["am", "--identity", "_cluster/am.pem", "--store", "_cluster/store"];
-        let mut am = self.project.start(&[&args[..], &["--listen", &self.address]].concat());
-        self.address = am.wait_for_stderr("AM listening on ");
-        self.am = Some(am);
+        let (mut am, address) = self.listen(&self.address);
+        am.wait_for_stderr("AM leading");
+        (self.am, self.address) = (Some(am), address);
+    }
+
+    /// Starts another AM on the same store, and gives it with its address.
+    pub(crate) fn start_standby(&mut self) -> (Process, String) {
+        let (standby, address) = self.listen("127.0.0.1:0");
+        self.standbys.push(address.clone());
+        (standby, address)
+    }
+
+    fn listen(&self, address: &str) -> (Process, String) {
+        let mut args = vec!["am", "--identity", "_cluster/am.pem", "--store", "_cluster/store"];
+        args.extend(["--listen", address]);
+        args.extend(self.am_flags.iter().map(String::as_str));
+        let mut am = self.project.start(&args);
+        let address = am.wait_for_stderr("AM listening on ");
+        (am, address)
+    }
+
+    fn addresses(&self) -> String {
+        [&self.standbys[..], std::slice::from_ref(&self.address)].concat().join(",")
     }
 
     /// Starts a worker, without waiting for it to join.
@@ -38,7 +73,7 @@ impl<'a> Cluster<'a> {
         let dir = format!("_cluster/worker-{}", self.workers_started);
         self.workers_started += 1;
         let args = ["worker", "--identity", "_cluster/worker.pem", "--listen", "127.0.0.1:0"];
-        let places = ["--am", &self.address, "--dir", &dir];
+        let places = ["--am", &self.addresses(), "--dir", &dir];
         let mut worker = self.project.start(&[&args[..], &places, flags].concat());
         worker.wait_for_stderr("Worker listening on ");
         self.workers.push(worker);
@@ -54,7 +89,7 @@ impl<'a> Cluster<'a> {
     /// Starts a client command as the admin.
     pub(crate) fn start_client(&self, args: &[&str]) -> Process {
         let mut command = self.project.command(args);
-        command.env("HEDDLE_AM", &self.address).env("HEDDLE_IDENTITY", "_cluster/admin.pem");
+        command.env("HEDDLE_AM", self.addresses()).env("HEDDLE_IDENTITY", "_cluster/admin.pem");
         Process::start(&mut command)
     }
 
@@ -62,6 +97,17 @@ impl<'a> Cluster<'a> {
     #[track_caller]
     pub(crate) fn heddle(&self, args: &[&str]) -> Outcome {
         self.start_client(args).finish()
+    }
+
+    /// What `attempts --json` prints.
+    #[track_caller]
+    pub(crate) fn attempts(&self, id: &str) -> Vec<Value> {
+        self.heddle(&["attempts", id, "--json"]).succeeds().json().as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, id: &str, text: &str) {
+        wait_for(text, || self.heddle(&["logs", id]).stdout.contains(text).then_some(()));
     }
 
     /// Submits `job.toml` without waiting, and gives the job's id.

@@ -28,6 +28,12 @@ pub(crate) fn testing_plugin() -> &'static Path {
     BUILT.get_or_init(|| build_guest("testing"))
 }
 
+/// Without WASI, what a guest prints goes nowhere.
+pub(crate) fn guests_can_print() -> bool {
+    let (component, import) = (std::fs::read(testing_plugin()).unwrap(), b"wasi:cli/stdout");
+    component.windows(import.len()).any(|window| window == import)
+}
+
 /// The component built from `plugins/testing-raw`.
 pub(crate) fn raw_plugin() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();

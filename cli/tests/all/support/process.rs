@@ -41,6 +41,11 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// What it has written so far.
+    pub(crate) fn stdout(&self) -> String {
+        read(&self.stdout)
+    }
+
     /// Waits for a line of stderr that has `text` in it, and gives the rest of that line.
     #[track_caller]
     pub(crate) fn wait_for_stderr(&mut self, text: &str) -> String {
