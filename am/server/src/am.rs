@@ -170,3 +170,51 @@ impl AmConfig {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::tests::{leave, submitted};
+    use heddle_am_core::Fact;
+    use heddle_net::Authority;
+    use heddle_proto::JobId;
+    use heddle_proto::status::State;
+
+    fn shared_store() -> StoreLocation {
+        StoreLocation::Objects(Arc::new(object_store::memory::InMemory::new()))
+    }
+
+    async fn lead(store: &StoreLocation, lease: Duration) -> (Am, Arc<Shell>) {
+        let identity = Authority::generate().unwrap().issue(Role::Am, "am").unwrap();
+        let config = AmConfig::new(identity, "127.0.0.1:0".parse().unwrap(), store.clone());
+        let am = Am::start(AmConfig { lease, ..config }).await.unwrap();
+        am.leading().await;
+        let shell = am.office.shell().await.unwrap();
+        (am, shell)
+    }
+
+    #[tokio::test]
+    async fn an_am_whose_core_panics_fails_and_gives_its_lease_up() {
+        let store = shared_store();
+        // A successor that had to wait this lease out would hang the test.
+        let (am, shell) = lead(&store, *TIMEOUTS.end()).await;
+        shell.engine.with_core(|_| panic!("out of order")).unwrap_err();
+        assert_eq!(am.failed().await.message, "the AM's core panicked: out of order");
+        assert_eq!(lead(&store, AmConfig::LEASE).await.1.reign.epoch, 2);
+    }
+
+    #[tokio::test]
+    async fn a_quarantined_job_ends_in_error_and_the_others_go_on() {
+        let (store, job) = (shared_store(), JobId(1));
+        let facts = vec![submitted(1), submitted(2), Fact::Quarantined { job }];
+        leave(&Store::open(&store).unwrap(), facts).await;
+        let (_am, shell) = lead(&store, Duration::from_secs(1)).await;
+        let state = |job| shell.engine.with_core(|core| core.status(job)).unwrap().unwrap().state;
+        let ending = shell.jobs.ending(job);
+        if !state(job).has_ended() {
+            ending.cancelled().await;
+        }
+        assert_eq!(state(job), State::Error);
+        assert!(!state(JobId(2)).has_ended());
+    }
+}

@@ -13,7 +13,7 @@ mod lookout;
 mod reader;
 mod segment;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod writer;
 
 pub(crate) use history::{FOLDER as HISTORIES, History};

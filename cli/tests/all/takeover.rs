@@ -153,7 +153,7 @@ async fn take_submission(endpoint: &Endpoint, answer: Option<JobId>) -> u128 {
 fn a_submission_that_got_no_answer_is_sent_again_with_the_same_token() {
     let project = Project::sample("stock.pass", "");
     project.heddle(&["cluster", "init", "keys"]).succeeds();
-    let identity = Identity::load(&project.path("keys/am.pem")).unwrap();
+    let identity = Identity::load(project.path("keys/am.pem")).unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _context = runtime.enter();
     let endpoint = Endpoint::listen(&identity, "127.0.0.1:0".parse().unwrap()).unwrap();

@@ -25,6 +25,11 @@ async fn open(store: &Store) -> Journal {
     journal
 }
 
+/// Leaves the store as an AM would that died just after it had written `facts`.
+pub(crate) async fn leave(store: &Store, facts: Vec<Fact>) {
+    open(store).await.append(facts).await.unwrap();
+}
+
 async fn refusal(store: &Store) -> String {
     read(store).await.err().expect("the journal was accepted").message
 }
@@ -38,7 +43,7 @@ async fn numbers(store: &Store) -> Vec<u64> {
     segment::numbers(store).await.unwrap()
 }
 
-pub(crate) fn plan() -> Arc<JobPlan> {
+fn plan() -> Arc<JobPlan> {
     let processor = PluginUse {
         plugin: "test".into(),
         component: BlobHash::of(b""),
@@ -69,7 +74,7 @@ pub(crate) fn plan() -> Arc<JobPlan> {
     })
 }
 
-fn submitted(job: u64) -> Fact {
+pub(crate) fn submitted(job: u64) -> Fact {
     Fact::Submitted { job: JobId(job), token: job.into(), at_ms: 1, plan: plan() }
 }
 
