@@ -108,7 +108,7 @@ fn an_interrupt_while_the_am_is_away_cancels_the_job_once_it_is_back() {
     let project = Project::with_job(HELD);
     let mut cluster = Cluster::start(&project, 0);
     let mut submit = cluster.start_client(&["submit", "job.toml", "--json"]);
-    submit.wait_for_stderr("Submitted job ");
+    let id = submit.wait_for_stderr("Submitted job ");
     let am = cluster.am.take().unwrap();
     am.signal(Signal::TERM);
     am.finish().succeeds();
@@ -116,6 +116,12 @@ fn an_interrupt_while_the_am_is_away_cancels_the_job_once_it_is_back() {
     submit.signal(Signal::INT);
     submit.wait_for_stderr("Cancelling the job");
     cluster.start_am();
+    wait_for("the cancel", || {
+        let job = cluster.heddle(&["status", &id, "--json"]).succeeds().json();
+        matches!(job["state"].as_str(), Some("stopping" | "killed")).then_some(())
+    });
+    // The abort of the output would otherwise wait long for one.
+    cluster.add_worker(&[]);
     assert_eq!(submit.finish().exits(1).json()["state"], "killed");
 }
 
