@@ -27,9 +27,11 @@ pub const CONFIG_BYTES: usize = 1 << 20;
 pub const COUNTERS: usize = 256;
 /// One line of a job's log, or one message from a plugin.
 pub const LOG_LINE_BYTES: usize = 8 << 10;
-/// The events that one attempt sends, counting 16 bytes more for each.
+/// What each event counts for besides its payload.
+pub const EVENT_OVERHEAD_BYTES: usize = 16;
+/// The events that one attempt sends.
 pub const ATTEMPT_EVENT_BYTES: usize = 1 << 20;
-/// The events that one initializer is given, counted in the same way.
+/// The events that one initializer is given.
 pub const INPUT_EVENT_BYTES: usize = 32 << 20;
 /// What a vertex manager keeps between calls.
 pub const MANAGER_STATE_BYTES: usize = 1 << 20;

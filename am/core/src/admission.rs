@@ -1,13 +1,14 @@
 //! Decides which jobs may start, who owns each output path, and when an ended job is forgotten.
 
+use crate::api::{Purpose, Subject};
 use crate::event::{Event, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::JobEvent;
+use crate::machine::{JobEvent, unknown_job};
 use crate::run::Opening;
-use crate::{RequestId, limits};
+use crate::{Config, Effect, Fact, Receipt, RequestId, limits};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::{Code, Failure, JobId};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,13 +24,19 @@ pub(crate) enum AdmissionEvent {
     },
     /// The submission could not be recorded, so the job never was.
     Rejected(JobId),
-    Ended(JobId),
+    /// At this time.
+    Ended(JobId, u64),
+    Delete(JobId, RequestId),
+    DeletionRecorded(JobId, RequestId, Result<(), Box<Failure>>),
+    /// Forgets an ended job if it has been kept long enough.
+    Expire(JobId),
 }
 
 struct Entry {
     order: u64,
     token: u128,
     paths: Vec<PathBuf>,
+    ended_at_ms: Option<u64>,
 }
 
 pub(crate) struct Admission {
@@ -37,36 +44,36 @@ pub(crate) struct Admission {
     tokens: BTreeMap<u128, JobId>,
     /// Paths compare name by name, so the folders inside one follow it directly.
     owners: BTreeMap<PathBuf, JobId>,
-    ended: VecDeque<JobId>,
+    /// By the time of their end, and then their order.
+    ended: BTreeMap<(u64, u64), JobId>,
     ended_kept: usize,
+    retain_ms: Option<u64>,
     admitted: u64,
 }
 
 impl Admission {
-    pub(crate) fn new(ended_kept: usize) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         Self {
             jobs: BTreeMap::new(),
             tokens: BTreeMap::new(),
             owners: BTreeMap::new(),
-            ended: VecDeque::new(),
-            ended_kept,
+            ended: BTreeMap::new(),
+            ended_kept: config.ended_jobs,
+            retain_ms: config.retain_ms,
             admitted: 0,
         }
     }
 
     pub(crate) fn recover(&mut self, records: &[(JobId, Record)], out: &mut Outbox) {
-        let mut ended = Vec::new();
         for (job, Record { token, life }) in records {
             match life {
                 Life::Unfinished(past) => self.enter(*job, *token, Some(&past.layout.plan)),
                 Life::Ended(archive) => {
                     self.enter(*job, *token, None);
-                    ended.push((archive.status.ended_at_ms, *job));
+                    self.retire(*job, archive.status.ended_at_ms.unwrap_or(0), out);
                 }
             }
         }
-        ended.sort_by_key(|&(at_ms, _)| at_ms);
-        ended.into_iter().for_each(|(_, job)| self.retire(job, out));
     }
 
     pub(crate) fn handle(&mut self, event: AdmissionEvent, now_ms: u64, out: &mut Outbox) {
@@ -83,7 +90,20 @@ impl Admission {
                 out.tell(Event::Open(Box::new(Opening { job, token, at_ms: now_ms, plan, first })));
             }
             AdmissionEvent::Rejected(job) => self.remove(job),
-            AdmissionEvent::Ended(job) => self.retire(job, out),
+            AdmissionEvent::Ended(job, at_ms) => self.retire(job, at_ms, out),
+            AdmissionEvent::Delete(job, request) => self.delete(job, request, out),
+            AdmissionEvent::DeletionRecorded(job, request, result) => match result {
+                Ok(()) => self.forget(job, Some(request), out),
+                Err(failure) => out.reply(request, Err(*failure)),
+            },
+            AdmissionEvent::Expire(job) => {
+                let ended_at_ms = self.jobs.get(&job).and_then(|entry| entry.ended_at_ms);
+                let Some((at_ms, retain_ms)) = ended_at_ms.zip(self.retain_ms) else { return };
+                match at_ms.saturating_add(retain_ms).saturating_sub(now_ms) {
+                    0 => self.forget(job, None, out),
+                    left_ms => out.start_timer(job, left_ms, Purpose::Expire),
+                }
+            }
         }
     }
 
@@ -129,7 +149,7 @@ impl Admission {
         let paths: Vec<_> = outputs.map(|output| PathBuf::from(&output.path)).collect();
         self.owners.extend(paths.iter().map(|path| (path.clone(), job)));
         self.tokens.insert(token, job);
-        self.jobs.insert(job, Entry { order: self.admitted, token, paths });
+        self.jobs.insert(job, Entry { order: self.admitted, token, paths, ended_at_ms: None });
         self.admitted += 1;
     }
 
@@ -139,21 +159,48 @@ impl Admission {
         }
     }
 
-    fn retire(&mut self, job: JobId, out: &mut Outbox) {
+    fn retire(&mut self, job: JobId, at_ms: u64, out: &mut Outbox) {
         self.free_paths(job);
-        self.ended.push_back(job);
-        if self.ended.len() > self.ended_kept
-            && let Some(oldest) = self.ended.pop_front()
-        {
-            self.remove(oldest);
-            out.tell(Event::Forget(oldest));
+        let Some(entry) = self.jobs.get_mut(&job) else { return };
+        entry.ended_at_ms = Some(at_ms);
+        self.ended.insert((at_ms, entry.order), job);
+        if self.retain_ms.is_some() {
+            out.tell(Event::Admission(AdmissionEvent::Expire(job)));
         }
+        if self.ended.len() > self.ended_kept
+            && let Some((_, &oldest)) = self.ended.first_key_value()
+        {
+            self.forget(oldest, None, out);
+        }
+    }
+
+    fn delete(&self, job: JobId, request: RequestId, out: &mut Outbox) {
+        match self.jobs.get(&job) {
+            None => out.reply(request, Err(unknown_job(job))),
+            Some(Entry { ended_at_ms: None, .. }) => {
+                let refusal = Failure::new(Code::STILL_RUNNING, format!("job {job} has not ended"));
+                out.reply(
+                    request,
+                    Err(refusal.fix(format!("stop it first: `heddle cancel {job}`"))),
+                );
+            }
+            Some(_) => {
+                let receipt = Some(Receipt { job, subject: Subject::Deletion(request) });
+                out.effects.push(Effect::Journal { fact: Fact::Deleted { job }, receipt });
+            }
+        }
+    }
+
+    fn forget(&mut self, job: JobId, request: Option<RequestId>, out: &mut Outbox) {
+        self.remove(job);
+        out.tell(Event::Forget(job, request));
     }
 
     fn remove(&mut self, job: JobId) {
         self.free_paths(job);
-        if let Some(entry) = self.jobs.remove(&job) {
-            self.tokens.remove(&entry.token);
+        if let Some(Entry { order, token, ended_at_ms, .. }) = self.jobs.remove(&job) {
+            self.tokens.remove(&token);
+            ended_at_ms.and_then(|at_ms| self.ended.remove(&(at_ms, order)));
         }
     }
 }

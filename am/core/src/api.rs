@@ -81,7 +81,8 @@ pub enum Input {
         request: RequestId,
         job: JobId,
     },
-    /// The caller numbers workers, and never uses a number twice.
+    /// The caller numbers workers, and never uses a number twice. An earlier worker with the same
+    /// `instance` counts as lost.
     WorkerJoined {
         worker: WorkerId,
         info: WorkerInfo,
@@ -136,8 +137,11 @@ pub(crate) enum Subject {
     Decision(Option<OutputId>),
     Commit,
     Restart,
-    /// With the number of the event that asked for it.
-    Release(EdgeId, u64),
+    Release {
+        vertex: VertexId,
+        edge: EdgeId,
+        number: u32,
+    },
     End,
     Deletion(RequestId),
 }
@@ -166,8 +170,7 @@ pub(crate) enum Purpose {
     Announce(VertexId),
     Reattach,
     SlotTimeout,
-    /// For the look at running attempts that is due at this time.
-    Inspect(u64),
+    Inspect,
     Expire,
 }
 

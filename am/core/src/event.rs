@@ -1,11 +1,13 @@
 //! Events: the only way that anything in the core changes.
 
 use crate::admission::AdmissionEvent;
+use crate::api::Purpose;
 use crate::machine::{AttemptEvent, CallEvent, JobEvent, OutputEvent, TaskEvent, VertexEvent};
-use crate::progress::ProgressEvent;
+use crate::progress::{ProgressEvent, Sighting};
 use crate::run::Opening;
-use crate::scheduler::SchedulerEvent;
-use crate::{Effect, RequestId};
+use crate::scheduler::{Contact, SchedulerEvent};
+use crate::{Effect, RequestId, Timer};
+use heddle_proto::control::ToWorker;
 use heddle_proto::plan::OutputId;
 use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
 
@@ -15,8 +17,8 @@ pub(crate) enum Event {
     Progress(ProgressEvent),
     /// Creates the job's machines.
     Open(Box<Opening>),
-    /// Drops an ended job.
-    Forget(JobId),
+    /// Drops an ended job, and then answers the request for that.
+    Forget(JobId, Option<RequestId>),
     Job(JobId, InJob),
 }
 
@@ -38,6 +40,11 @@ pub(crate) enum InJob {
     Output(OutputId, OutputEvent),
     Call(CallEvent),
     WorkerLost(WorkerId),
+    /// A worker has joined with edge data from an earlier registration.
+    WorkerBack(Contact),
+    /// The worker's attempts must move to others.
+    Blacklisted(WorkerId),
+    Inspected(Vec<Sighting>),
     /// The journal has answered for the job's last fact.
     EndRecorded(Result<(), Box<Failure>>),
 }
@@ -52,6 +59,8 @@ pub(crate) struct Envelope {
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub(crate) events: Vec<Envelope>,
+    /// These wait until the lane has no other consequence of its present input left.
+    pub(crate) at_rest: Vec<Envelope>,
     /// These wait behind the lane's inputs, so that one of them can answer for many.
     pub(crate) deferred: Vec<Event>,
     pub(crate) effects: Vec<Effect>,
@@ -71,7 +80,7 @@ impl Event {
         match self {
             Self::Job(job, _) => Some(*job),
             Self::Open(opening) => Some(opening.job),
-            Self::Admission(_) | Self::Scheduler(_) | Self::Progress(_) | Self::Forget(_) => None,
+            Self::Admission(_) | Self::Scheduler(_) | Self::Progress(_) | Self::Forget(..) => None,
         }
     }
 
@@ -81,7 +90,7 @@ impl Event {
             Self::Scheduler(event) => event.into(),
             Self::Progress(event) => event.into(),
             Self::Open(_) => "open",
-            Self::Forget(_) => "forget",
+            Self::Forget(..) => "forget",
             Self::Job(_, event) => event.name(),
         }
     }
@@ -97,6 +106,9 @@ impl InJob {
             Self::Output(_, event) => event.into(),
             Self::Call(event) => event.into(),
             Self::WorkerLost(_) => "worker-lost",
+            Self::WorkerBack(_) => "worker-back",
+            Self::Blacklisted(_) => "blacklisted",
+            Self::Inspected(_) => "inspected",
             Self::EndRecorded(_) => "end-recorded",
         }
     }
@@ -111,6 +123,14 @@ impl From<Event> for Envelope {
 impl Outbox {
     pub(crate) fn tell(&mut self, event: Event) {
         self.events.push(event.into());
+    }
+
+    pub(crate) fn send(&mut self, worker: WorkerId, message: ToWorker) {
+        self.effects.push(Effect::Send { worker, message });
+    }
+
+    pub(crate) fn start_timer(&mut self, job: JobId, after_ms: u64, purpose: Purpose) {
+        self.effects.push(Effect::StartTimer { after_ms, timer: Timer { job, purpose } });
     }
 
     pub(crate) fn reply(&mut self, request: RequestId, result: Result<JobId, Failure>) {

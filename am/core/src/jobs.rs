@@ -3,9 +3,11 @@
 use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, cancel_after_end, unknown_job};
+use crate::machine::{JobEvent, cancel_after_end, has_ended, unknown_job};
 use crate::run::{Opening, Run};
-use crate::{Config, Effect, Fact, Warning};
+use crate::scheduler::SchedulerEvent;
+use crate::{Config, Effect, Fact, RequestId, Warning};
+use heddle_proto::control::ToWorker;
 use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
 use heddle_proto::{AttemptId, JobId};
 use std::collections::BTreeMap;
@@ -65,14 +67,16 @@ impl Jobs {
 
     pub(crate) fn attempts(&self, job: JobId) -> Option<Vec<AttemptStatus>> {
         match self.live.get(&job) {
-            Some(_) => Some(Vec::new()),
+            Some(run) => Some(run.attempts()),
             None => Some(self.ended.get(&job)?.attempts.clone()),
         }
     }
 
-    pub(crate) fn forget(&mut self, job: JobId, out: &mut Outbox) {
-        self.ended.remove(&job);
-        out.effects.push(Effect::JobForgotten(job));
+    pub(crate) fn forget(&mut self, job: JobId, request: Option<RequestId>, out: &mut Outbox) {
+        if self.ended.remove(&job).is_some() {
+            out.effects.push(Effect::JobForgotten(job));
+        }
+        request.into_iter().for_each(|request| out.reply(request, Ok(job)));
     }
 
     pub(crate) fn handle(
@@ -92,9 +96,12 @@ impl Jobs {
                 let failure = failure.within("recording the job's end");
                 out.effects.push(Effect::Warn(Warning::Job { job, failure }));
             }
+            // Until now a later AM could have needed the workers' data.
+            run.close_on_workers(out);
             self.live.remove(&job);
+            let at_ms = archive.status.ended_at_ms.unwrap_or(now_ms);
             self.ended.insert(job, archive);
-            out.tell(Event::Admission(AdmissionEvent::Ended(job)));
+            out.tell(Event::Admission(AdmissionEvent::Ended(job, at_ms)));
             return out.effects.push(Effect::JobEnded(job));
         }
         run.handle(event, cause, now_ms, out);
@@ -104,7 +111,7 @@ impl Jobs {
         }
     }
 
-    /// Requests are owed a reply. Anything else for a job that is not live is stale.
+    /// Requests and returning workers are owed an answer. Anything else for a job that is not live is stale.
     fn answer_for_absent(&self, job: JobId, event: &InJob, out: &mut Outbox) {
         let state = self.ended.get(&job).map(|archive| archive.status.state);
         let state = state.ok_or_else(|| unknown_job(job));
@@ -112,6 +119,11 @@ impl Jobs {
             out.reply(*request, state.and_then(|state| cancel_after_end(job, state)));
         } else if let InJob::Job(JobEvent::Resubmit(request)) = event {
             out.reply(*request, state.map(|_| job));
+        } else if let InJob::Job(JobEvent::Restart(request)) = event {
+            out.reply(*request, state.and_then(|state| Err(has_ended(job, state))));
+        } else if let InJob::WorkerBack(contact) = event {
+            out.send(contact.worker, ToWorker::CloseJob(job));
+            out.tell(Event::Scheduler(SchedulerEvent::CloseJob(job)));
         }
     }
 

@@ -21,6 +21,8 @@ pub(crate) struct LaneState {
     backlog: VecDeque<Envelope>,
     /// What has followed from the last of those.
     cascade: VecDeque<Envelope>,
+    /// What waits for the cascade to end, though not for the backlog.
+    at_rest: VecDeque<Envelope>,
     warn_at_depth: usize,
     pub(crate) admission: Admission,
     pub(crate) scheduler: Scheduler,
@@ -38,8 +40,9 @@ impl LaneState {
             config: config.clone(),
             backlog: VecDeque::new(),
             cascade: VecDeque::new(),
+            at_rest: VecDeque::new(),
             warn_at_depth: config.deep_queue,
-            admission: Admission::new(config.ended_jobs),
+            admission: Admission::new(config),
             scheduler: Scheduler::default(),
             board: Board::default(),
             jobs: Jobs::default(),
@@ -49,7 +52,7 @@ impl LaneState {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.backlog.is_empty() && self.cascade.is_empty()
+        self.backlog.is_empty() && self.cascade.is_empty() && self.at_rest.is_empty()
     }
 
     /// Returns the turn's effects, and its events for other lanes.
@@ -64,9 +67,8 @@ impl LaneState {
         self.watch_depth(&mut out);
         let mut began_ms = now_ms();
         for _ in 0..EVENTS_PER_TURN {
-            let Some(next) = self.cascade.pop_front().or_else(|| self.backlog.pop_front()) else {
-                break;
-            };
+            let queues = [&mut self.cascade, &mut self.at_rest, &mut self.backlog];
+            let Some(next) = queues.into_iter().find_map(VecDeque::pop_front) else { break };
             let event = next.event.name();
             self.busy_with = next.event.culprit();
             self.handle(next, began_ms, &mut out);
@@ -79,7 +81,13 @@ impl LaneState {
                     elsewhere.push(envelope);
                 }
             }
-            self.backlog.extend(out.deferred.drain(..).map(Envelope::from));
+            self.at_rest.extend(out.at_rest.drain(..));
+            for event in out.deferred.drain(..) {
+                match router.lane_of(&event) == self.lane {
+                    true => self.backlog.push_back(event.into()),
+                    false => elsewhere.push(event.into()),
+                }
+            }
 
             let ended_ms = now_ms();
             let took_ms = ended_ms.saturating_sub(began_ms);
@@ -109,9 +117,9 @@ impl LaneState {
         match event {
             Event::Admission(event) => self.admission.handle(event, now_ms, out),
             Event::Scheduler(event) => self.scheduler.handle(event, cause, now_ms, out),
-            Event::Progress(event) => self.board.handle(event),
+            Event::Progress(event) => self.board.handle(event, now_ms, out),
             Event::Open(opening) => self.jobs.open(*opening, &self.config, out),
-            Event::Forget(job) => self.jobs.forget(job, out),
+            Event::Forget(job, request) => self.jobs.forget(job, request, out),
             Event::Job(job, event) => self.jobs.handle(job, event, cause, now_ms, out),
         }
     }

@@ -25,5 +25,14 @@ pub const COMPLAINTS: u32 = 8;
 pub const COMPLAINT_PATIENCE_MS: u64 = 10_000;
 /// The waits before a commit that failed is tried again.
 pub const COMMIT_DELAYS_MS: [u64; 3] = [100, 400, 1_600];
-/// How long an abort waits for a worker, and a job in error for its attempts.
+/// How long an abort waits for a worker, a kill for its answer, and a job in error for its attempts.
 pub const CLEANUP_PATIENCE_MS: u64 = 30_000;
+/// Distinct causes of failed attempts that a job's status shows.
+pub const CAUSES: usize = 16;
+
+/// How often running attempts are checked for stalls, stragglers and starved producers.
+pub const INSPECTION_MS: u64 = 200;
+/// How long news of finished producers is gathered when many workers wait for it.
+pub const ANNOUNCE_MS: u64 = 50;
+/// An attempt is not copied before it has worked this long, nor to save less than this.
+pub const SPECULATION_MS: u64 = 400;

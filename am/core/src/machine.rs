@@ -1,7 +1,7 @@
 //! The state machines of a job.
 //!
-//! Each changes only itself and speaks to the others by queueing events. No match has a catch-all
-//! arm, so a new state or event forces a decision for every pair.
+//! Each changes only itself and speaks to the others by queueing events. It may read
+//! them. A pair of state and event that a machine does not list is illegal.
 //!
 //! Stopping is a handshake at each level: a machine that is told to stop answers exactly once, when
 //! nothing below it runs any more.
@@ -21,12 +21,12 @@ mod vertex;
 pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState};
 pub(crate) use calls::{CallEvent, Calls};
 pub(crate) use context::{Context, Detail};
-pub(crate) use job::{Job, JobEvent, cancel_after_end, unknown_job};
+pub(crate) use job::{Job, JobEvent, cancel_after_end, has_ended, unknown_job};
 pub(crate) use layout::Layout;
 pub(crate) use links::Links;
 pub(crate) use output::{Output, OutputEvent};
 pub(crate) use task::{Task, TaskEvent};
-pub(crate) use vertex::{Vertex, VertexEvent};
+pub(crate) use vertex::{Neighbours, Vertex, VertexEvent};
 
 /// The event cannot happen in this state unless the core itself is at fault.
 #[derive(Debug)]

@@ -1,5 +1,8 @@
-//! The latest report of each running attempt.
+//! The latest report of each running attempt, and a regular look at how each is getting on.
 
+use crate::api::Purpose;
+use crate::event::{Event, InJob, Outbox};
+use crate::limits::INSPECTION_MS;
 use crate::vet;
 use heddle_proto::control::Progress;
 use heddle_proto::status::JobStatus;
@@ -9,36 +12,113 @@ use std::collections::BTreeMap;
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum ProgressEvent {
-    Launched(AttemptId, WorkerId),
+    Launched(AttemptId, Watch),
     Report(WorkerId, Vec<(AttemptId, Progress)>),
     Ended(AttemptId),
+    Inspect(JobId),
     CloseJob(JobId),
 }
 
-struct Entry {
-    worker: WorkerId,
-    latest: Option<Box<Progress>>,
+/// What to look out for in an attempt.
+pub(crate) struct Watch {
+    pub(crate) worker: WorkerId,
+    pub(crate) stall_timeout_ms: u64,
+    pub(crate) may_be_copied: bool,
 }
 
+/// An attempt that its job may want to act on.
+pub(crate) struct Sighting {
+    pub(crate) attempt: AttemptId,
+    pub(crate) worker: WorkerId,
+    pub(crate) sign: Sign,
+}
+
+pub(crate) enum Sign {
+    Stalled,
+    Waiting,
+    /// `left_ms` is a guess.
+    Working {
+        for_ms: u64,
+        left_ms: u64,
+    },
+}
+
+struct Entry {
+    watch: Watch,
+    latest: Option<Box<Progress>>,
+    inspected_at_ms: u64,
+    working_ms: u64,
+    /// Since it last did any work or said that it waits.
+    idle_ms: u64,
+    /// Since it last got further through its input.
+    unmoved_ms: u64,
+}
+
+/// A job is here for as long as an inspection of it is due.
 #[derive(Default)]
 pub(crate) struct Board {
     jobs: BTreeMap<JobId, BTreeMap<AttemptId, Entry>>,
 }
 
+impl Entry {
+    fn update(&mut self, progress: Progress) {
+        let (steps, fraction) = self.latest.as_ref().map_or((0, 0.0), |it| (it.steps, it.fraction));
+        if progress.waiting || progress.steps != steps {
+            self.idle_ms = 0;
+        }
+        if progress.waiting || progress.fraction != fraction {
+            self.unmoved_ms = 0;
+        }
+        self.latest = Some(Box::new(progress));
+    }
+
+    fn inspect(&mut self, now_ms: u64) -> Option<Sign> {
+        // A pause of the AM itself, during which no report was read, is not held against anyone.
+        let passed_ms = now_ms.saturating_sub(self.inspected_at_ms).min(2 * INSPECTION_MS);
+        self.inspected_at_ms = now_ms;
+        self.idle_ms += passed_ms;
+        if self.idle_ms > self.watch.stall_timeout_ms + INSPECTION_MS {
+            return Some(Sign::Stalled);
+        }
+        if self.latest.as_ref().is_some_and(|it| it.waiting) {
+            return Some(Sign::Waiting);
+        }
+        self.working_ms += passed_ms;
+        self.unmoved_ms += passed_ms;
+        self.watch.may_be_copied.then(|| {
+            let done = self.latest.as_ref().map(|it| it.fraction).filter(|&done| done > 0.0);
+            let at_this_rate =
+                done.map_or(0.0, |done| self.working_ms as f32 * (1.0 - done) / done);
+            // One that has stood still is taken to stand still for as long again.
+            let left_ms = self.unmoved_ms.max(at_this_rate as u64);
+            Sign::Working { for_ms: self.working_ms, left_ms }
+        })
+    }
+}
+
 impl Board {
-    pub(crate) fn handle(&mut self, event: ProgressEvent) {
+    pub(crate) fn handle(&mut self, event: ProgressEvent, now_ms: u64, out: &mut Outbox) {
         match event {
-            ProgressEvent::Launched(id, worker) => {
-                self.jobs
-                    .entry(id.task.job)
-                    .or_default()
-                    .insert(id, Entry { worker, latest: None });
+            ProgressEvent::Launched(id, watch) => {
+                let attempts = self.jobs.entry(id.task.job).or_insert_with(|| {
+                    out.start_timer(id.task.job, INSPECTION_MS, Purpose::Inspect);
+                    BTreeMap::new()
+                });
+                let entry = Entry {
+                    watch,
+                    latest: None,
+                    inspected_at_ms: now_ms,
+                    working_ms: 0,
+                    idle_ms: 0,
+                    unmoved_ms: 0,
+                };
+                attempts.insert(id, entry);
             }
             ProgressEvent::Report(worker, reports) => {
                 for (id, progress) in reports {
                     let entry = self.jobs.get_mut(&id.task.job).and_then(|job| job.get_mut(&id));
-                    if let Some(entry) = entry.filter(|entry| entry.worker == worker) {
-                        entry.latest = Some(Box::new(vet::progress(progress)));
+                    if let Some(entry) = entry.filter(|entry| entry.watch.worker == worker) {
+                        entry.update(vet::progress(progress));
                     }
                 }
             }
@@ -47,8 +127,23 @@ impl Board {
                     job.remove(&id);
                 }
             }
+            ProgressEvent::Inspect(job) => self.inspect(job, now_ms, out),
             ProgressEvent::CloseJob(job) => drop(self.jobs.remove(&job)),
         }
+    }
+
+    fn inspect(&mut self, job: JobId, now_ms: u64, out: &mut Outbox) {
+        let Some(attempts) = self.jobs.get_mut(&job).filter(|attempts| !attempts.is_empty()) else {
+            return drop(self.jobs.remove(&job));
+        };
+        let sightings = attempts.iter_mut().filter_map(|(&attempt, entry)| {
+            Some(Sighting { attempt, sign: entry.inspect(now_ms)?, worker: entry.watch.worker })
+        });
+        let sightings: Vec<_> = sightings.collect();
+        if !sightings.is_empty() {
+            out.tell(Event::Job(job, InJob::Inspected(sightings)));
+        }
+        out.start_timer(job, INSPECTION_MS, Purpose::Inspect);
     }
 
     /// In the order of their ids.

@@ -3,12 +3,12 @@
 use crate::admission::AdmissionEvent;
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob};
-use crate::machine::{AttemptEvent, CallEvent, JobEvent, OutputEvent};
+use crate::machine::{AttemptEvent, CallEvent, JobEvent, OutputEvent, TaskEvent, VertexEvent};
 use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Input, Lane, Receipt, Timer};
 use heddle_proto::control::{FromWorker, Report};
-use heddle_proto::{Failure, JobId, WorkerId};
+use heddle_proto::{AttemptId, Failure, JobId, WorkerId};
 use std::collections::BTreeSet;
 
 const SHARED_LANES: u8 = 2;
@@ -39,7 +39,7 @@ impl Router {
             Event::Admission(_) | Event::Scheduler(_) => Lane::CENTRAL,
             Event::Progress(_) => Lane::PROGRESS,
             Event::Open(opening) => self.lane_of_job(opening.job),
-            Event::Forget(job) | Event::Job(job, _) => self.lane_of_job(*job),
+            Event::Forget(job, _) | Event::Job(job, _) => self.lane_of_job(*job),
         }
     }
 }
@@ -50,23 +50,39 @@ pub(crate) fn events_of(input: Input) -> Vec<Event> {
             Event::Admission(AdmissionEvent::Submit { request, job, token, plan })
         }
         Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
-        Input::Delete { .. } | Input::Restart { .. } => return Vec::new(),
+        Input::Restart { request, job } => Event::job(job, JobEvent::Restart(request)),
+        Input::Delete { request, job } => Event::Admission(AdmissionEvent::Delete(job, request)),
+        // Two events, so that jobs have dealt with the loss before they hear of the return.
         Input::WorkerJoined { worker, info } => {
-            Event::Scheduler(SchedulerEvent::WorkerJoined(worker, Box::new(info)))
+            let leaving = SchedulerEvent::Supersede(info.instance);
+            let joining = SchedulerEvent::WorkerJoined(worker, Box::new(info));
+            return [leaving, joining].map(Event::Scheduler).into();
         }
         Input::WorkerLost(worker) => Event::Scheduler(SchedulerEvent::WorkerLost(worker)),
         Input::FromWorker { worker, message } => return from_worker(worker, message),
         Input::Journaled { receipt, result } => journaled(receipt, result.map_err(Box::new)),
-        Input::Timer(Timer { job, purpose }) => Event::Job(
-            job,
-            match purpose {
-                Purpose::RepeatCommit(output) => InJob::Output(output, OutputEvent::Repeat),
-                Purpose::GiveUpCall(number) => InJob::Call(CallEvent::GiveUp(number)),
-                Purpose::Abandon => InJob::Job(JobEvent::Abandon),
-                _ => return Vec::new(),
-            },
-        ),
+        Input::Timer(timer) => timed(timer),
     }]
+}
+
+fn timed(Timer { job, purpose }: Timer) -> Event {
+    let event = match purpose {
+        Purpose::RepeatCommit(output) => InJob::Output(output, OutputEvent::Repeat),
+        Purpose::GiveUpCall(number) => InJob::Call(CallEvent::GiveUp(number)),
+        Purpose::Abandon => InJob::Job(JobEvent::Abandon),
+        Purpose::Resume(version) => InJob::Job(JobEvent::Resume(version)),
+        Purpose::Reattach => InJob::Job(JobEvent::ReattachmentOver),
+        Purpose::Announce(vertex) => InJob::Vertex(vertex, VertexEvent::Announce),
+        Purpose::Retry { attempt: AttemptId { task, number }, version } => {
+            let event = TaskEvent::Retry { number, version };
+            InJob::Task { vertex: task.vertex, index: task.index, event }
+        }
+        Purpose::GiveUpKill(attempt) => return Event::attempt(attempt, AttemptEvent::GiveUp),
+        Purpose::SlotTimeout => return Event::Scheduler(SchedulerEvent::CheckPatience(job)),
+        Purpose::Inspect => return Event::Progress(ProgressEvent::Inspect(job)),
+        Purpose::Expire => return Event::Admission(AdmissionEvent::Expire(job)),
+    };
+    Event::Job(job, event)
 }
 
 fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>) -> Event {
@@ -75,7 +91,15 @@ fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>
         Subject::Stop => Event::job(job, JobEvent::StopRecorded(result)),
         Subject::Decision(output) => Event::job(job, JobEvent::DecisionRecorded(output, result)),
         Subject::Commit => Event::job(job, JobEvent::CommitRecorded(result)),
-        _ => Event::Job(job, InJob::EndRecorded(result)),
+        Subject::Restart => Event::job(job, JobEvent::RestartRecorded(result)),
+        Subject::Release { vertex, edge, number } => {
+            let event = VertexEvent::ReleaseRecorded { edge, number, durable: result.is_ok() };
+            Event::Job(job, InJob::Vertex(vertex, event))
+        }
+        Subject::End => Event::Job(job, InJob::EndRecorded(result)),
+        Subject::Deletion(request) => {
+            Event::Admission(AdmissionEvent::DeletionRecorded(job, request, result))
+        }
     }
 }
 
@@ -87,7 +111,9 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
             let event = CallEvent::Ended { number: id.number, worker, result: Box::new(result) };
             vec![Event::Job(id.job, InJob::Call(event))]
         }
-        FromWorker::Logs { .. } | FromWorker::Stream(_) | FromWorker::Heartbeat { .. } => Vec::new(),
+        FromWorker::Logs { .. } | FromWorker::Stream(_) | FromWorker::Heartbeat { .. } => {
+            Vec::new()
+        }
     }
 }
 

@@ -1,40 +1,59 @@
 //! Hands out slots to attempts and workers to calls.
 //!
-//! A free slot goes to the job that holds the fewest. Within the job it goes to an attempt that
-//! prefers it, if there is one. No attempt waits for a better slot while another is free.
+//! A free slot goes to the job with the highest priority, and among equals to the one that holds
+//! the fewest. Within the job it goes to an attempt that prefers it, if there is one. No attempt
+//! waits for a better slot while another is free.
 
+mod demand;
 mod queue;
 mod workers;
 
+use crate::api::Purpose;
 use crate::event::{Envelope, Event, InJob, Outbox};
 use crate::machine::{AttemptEvent, CallEvent, JobEvent};
+use demand::{Demand, Turn};
 use heddle_proto::control::WorkerInfo;
+use heddle_proto::plan::JobPolicy;
 use heddle_proto::status::WorkerStatus;
 use heddle_proto::{AttemptId, CallId, JobId, WorkerId};
-use queue::Queue;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use workers::Workers;
 
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum SchedulerEvent {
+    /// The worker with this instance is joining again, so its earlier registration is over.
+    Supersede(u64),
     WorkerJoined(WorkerId, Box<WorkerInfo>),
     WorkerLost(WorkerId),
-    /// Asks for the cluster's size, once it has a worker.
-    Measure(JobId),
+    /// Answered with the cluster's size, once it has a worker.
+    OpenJob(JobId, Box<JobPolicy>),
     PlaceCall(CallId),
     Request {
         attempt: AttemptId,
-        retry: bool,
+        claim: Claim,
         places: Box<[Place]>,
     },
     Withdraw(AttemptId),
     Release(JobId, WorkerId),
+    Blacklist(JobId, WorkerId),
+    /// Tells the job if its slot timeout has passed.
+    CheckPatience(JobId),
     /// Drops the job's requests and frees its slots.
     CloseJob(JobId),
     /// Deferred, so that it chooses among all the requests and slots that came together.
     Match,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    First,
+    /// It goes first and takes any slot, though if it can not one on the worker that failed it.
+    Retry(Option<WorkerId>),
+    /// It goes last of its vertex, and never to the worker of the attempt that it copies.
+    Copy(WorkerId),
 }
 
 /// Where an attempt would like to run.
@@ -45,37 +64,22 @@ pub(crate) enum Place {
 }
 
 /// A worker, as jobs know it.
+#[derive(Clone)]
 pub(crate) struct Contact {
     pub(crate) worker: WorkerId,
     pub(crate) address: Arc<str>,
-}
-
-#[derive(Default)]
-struct Demand {
-    queue: Queue,
-    /// Every worker that the job has been given, with the slots that it holds there.
-    held: BTreeMap<WorkerId, u32>,
-    total_held: u32,
-    last_grant: u64,
-    /// What waits for the first worker.
-    wants_size: bool,
-    calls: Vec<(u32, Option<u64>)>,
+    pub(crate) instance: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
     workers: Workers,
     jobs: BTreeMap<JobId, Demand>,
-    /// Jobs with requests, most deserving first.
-    turns: BTreeSet<(u32, u64, JobId)>,
+    /// Of the jobs that have requests.
+    turns: BTreeSet<Turn>,
     grants: u64,
     match_queued: bool,
-}
-
-impl Demand {
-    fn turn(&self, job: JobId) -> Option<(u32, u64, JobId)> {
-        (!self.queue.is_empty()).then_some((self.total_held, self.last_grant, job))
-    }
+    now_ms: u64,
 }
 
 impl Scheduler {
@@ -86,42 +90,42 @@ impl Scheduler {
         now_ms: u64,
         out: &mut Outbox,
     ) {
+        self.now_ms = now_ms;
         match event {
-            SchedulerEvent::WorkerJoined(worker, info) => {
-                let first = self.workers.is_empty();
-                self.workers.add(worker, *info, now_ms);
-                if first {
-                    let jobs: Vec<_> = self.jobs.keys().copied().collect();
-                    jobs.into_iter().for_each(|job| self.serve_waiting(job, out));
-                }
+            SchedulerEvent::Supersede(instance) => {
+                self.workers.with_instance(instance).into_iter().for_each(|it| self.lose(it, out));
             }
-            SchedulerEvent::WorkerLost(worker) => {
-                for job in self.workers.remove(worker) {
-                    self.edit(job, |demand| {
-                        demand.total_held -= demand.held.remove(&worker).unwrap_or(0);
-                    });
-                    out.tell(Event::Job(job, InJob::WorkerLost(worker)));
-                }
-            }
-            SchedulerEvent::Measure(job) => {
-                self.jobs.entry(job).or_default().wants_size = true;
+            SchedulerEvent::WorkerJoined(worker, info) => self.welcome(worker, &info, out),
+            SchedulerEvent::WorkerLost(worker) => self.lose(worker, out),
+            SchedulerEvent::OpenJob(job, policy) => {
+                self.edit(job, out, |demand| (demand.policy, demand.wants_size) = (*policy, true));
                 self.serve_waiting(job, out);
             }
             SchedulerEvent::PlaceCall(CallId { job, number }) => {
-                self.jobs.entry(job).or_default().calls.push((number, cause));
+                self.edit(job, out, |demand| demand.calls.push((number, cause)));
                 self.serve_waiting(job, out);
             }
-            SchedulerEvent::Request { attempt, retry, places } => {
-                self.edit(attempt.task.job, |job| job.queue.add(attempt, retry, places, cause));
+            SchedulerEvent::Request { attempt, claim, places } => {
+                self.edit(attempt.task.job, out, |it| it.queue.add(attempt, claim, places, cause));
             }
             SchedulerEvent::Withdraw(attempt) => {
-                self.edit(attempt.task.job, |demand| demand.queue.withdraw(attempt));
+                self.edit(attempt.task.job, out, |demand| demand.queue.withdraw(attempt));
             }
-            SchedulerEvent::Release(job, worker) => self.release(job, worker),
+            SchedulerEvent::Release(job, worker) => self.release(job, worker, out),
+            SchedulerEvent::Blacklist(job, worker) => {
+                let demand = self.jobs.get_mut(&job).filter(|it| it.held.contains_key(&worker));
+                if let Some(demand) = demand
+                    && demand.blacklist.insert(worker)
+                    && demand.heeds_blacklist(&self.workers)
+                {
+                    out.deferred.push(Event::Job(job, InJob::Blacklisted(worker)));
+                }
+            }
+            SchedulerEvent::CheckPatience(job) => self.check_patience(job, out),
             SchedulerEvent::CloseJob(job) => self.close(job),
             SchedulerEvent::Match => {
                 self.match_queued = false;
-                while self.grant_one(out).is_some() {}
+                return self.grant_all(out);
             }
         }
         if !self.match_queued && !self.turns.is_empty() && self.workers.has_free_slot() {
@@ -135,18 +139,24 @@ impl Scheduler {
     }
 
     pub(crate) fn waiting_for(&self, job: JobId) -> Option<&'static str> {
-        let demand = self.jobs.get(&job)?;
-        let wants_slot = !demand.queue.is_empty();
+        let demand = self.jobs.get(&job).filter(|demand| demand.is_starved())?;
         if self.workers.is_empty() {
-            let wants_worker = wants_slot || demand.wants_size || !demand.calls.is_empty();
-            return wants_worker.then_some("a worker to join");
+            Some("a worker to join")
+        } else if !self.workers.has_free_slot() {
+            Some("a free slot")
+        } else {
+            let is_stuck = demand.choose(&self.workers).is_none();
+            is_stuck.then_some("a free slot on a worker that it has not blacklisted")
         }
-        let starved = wants_slot && demand.total_held == 0 && !self.workers.has_free_slot();
-        starved.then_some("a free slot")
     }
 
-    /// Changes a job's demand, and with it the job's place in line.
-    fn edit<T>(&mut self, job: JobId, change: impl FnOnce(&mut Demand) -> T) -> T {
+    /// Changes a job's demand, and with it the job's place in line and its patience.
+    fn edit<T>(
+        &mut self,
+        job: JobId,
+        out: &mut Outbox,
+        change: impl FnOnce(&mut Demand) -> T,
+    ) -> T {
         let demand = self.jobs.entry(job).or_default();
         let before = demand.turn(job);
         let result = change(demand);
@@ -157,30 +167,86 @@ impl Scheduler {
             }
             self.turns.extend(after);
         }
+        let since_ms = demand.starved_since_ms.unwrap_or(self.now_ms);
+        demand.starved_since_ms = demand.is_starved().then_some(since_ms);
+        if let Some(timeout_ms) = demand.policy.slot_timeout_ms.filter(|_| demand.is_starved())
+            && !std::mem::replace(&mut demand.timer_runs, true)
+        {
+            let left_ms = (since_ms + timeout_ms).saturating_sub(self.now_ms);
+            out.start_timer(job, left_ms, Purpose::SlotTimeout);
+        }
         result
     }
 
+    fn check_patience(&mut self, job: JobId, out: &mut Outbox) {
+        let Some(demand) = self.jobs.get_mut(&job) else { return };
+        demand.timer_runs = false;
+        let wait = demand.starved_since_ms.zip(demand.policy.slot_timeout_ms);
+        if wait.is_some_and(|(since_ms, timeout_ms)| self.now_ms >= since_ms + timeout_ms) {
+            out.tell(Event::job(job, JobEvent::SlotsTimedOut));
+        } else {
+            self.edit(job, out, |_| ());
+        }
+    }
+
+    fn welcome(&mut self, worker: WorkerId, info: &WorkerInfo, out: &mut Outbox) {
+        let is_first = self.workers.is_empty();
+        self.workers.add(worker, info, self.now_ms);
+        for &job in &info.jobs {
+            self.jobs.entry(job).or_default().held.entry(worker).or_default();
+            out.tell(Event::Job(job, InJob::WorkerBack(self.workers.introduce(worker, job))));
+        }
+        if is_first {
+            let jobs: Vec<_> = self.jobs.keys().copied().collect();
+            jobs.into_iter().for_each(|job| self.serve_waiting(job, out));
+        }
+    }
+
+    fn lose(&mut self, worker: WorkerId, out: &mut Outbox) {
+        for job in self.workers.remove(worker) {
+            self.edit(job, out, |demand| {
+                demand.total_held -= demand.held.remove(&worker).unwrap_or(0);
+                demand.blacklist.remove(&worker);
+            });
+            out.tell(Event::Job(job, InJob::WorkerLost(worker)));
+        }
+    }
+
     fn serve_waiting(&mut self, job: JobId, out: &mut Outbox) {
-        let Some(demand) = self.jobs.get_mut(&job).filter(|_| !self.workers.is_empty()) else {
+        if self.workers.is_empty() {
             return;
-        };
-        if std::mem::take(&mut demand.wants_size) {
+        }
+        let (wants_size, calls) = self.edit(job, out, |demand| {
+            (std::mem::take(&mut demand.wants_size), std::mem::take(&mut demand.calls))
+        });
+        if wants_size {
             out.tell(Event::job(job, JobEvent::Measured(self.workers.total_slots())));
         }
-        for (number, cause) in demand.calls.drain(..) {
+        for (number, cause) in calls {
             let contact = self.workers.next_for_call(job);
-            demand.held.entry(contact.worker).or_default();
+            self.jobs.entry(job).or_default().held.entry(contact.worker).or_default();
             let event = Event::Job(job, InJob::Call(CallEvent::Placed(number, contact)));
             out.events.push(Envelope { event, cause });
         }
     }
 
-    fn grant_one(&mut self, out: &mut Outbox) -> Option<()> {
-        let &(_, _, job) = self.turns.first()?;
-        let (rank, worker) = self.jobs.get(&job)?.queue.choose(&self.workers)?;
+    /// A grant only moves its job back in line, so one that can use no free slot is passed once.
+    fn grant_all(&mut self, out: &mut Outbox) {
+        let mut passed = Bound::Unbounded;
+        while self.workers.has_free_slot()
+            && let Some(&turn) = self.turns.range((passed, Bound::Unbounded)).next()
+        {
+            if self.grant_one(turn.3, out).is_none() {
+                passed = Bound::Excluded(turn);
+            }
+        }
+    }
+
+    fn grant_one(&mut self, job: JobId, out: &mut Outbox) -> Option<()> {
+        let (rank, worker) = self.jobs.get(&job)?.choose(&self.workers)?;
         self.grants += 1;
         let grant = self.grants;
-        let (attempt, cause) = self.edit(job, |demand| {
+        let (attempt, cause) = self.edit(job, out, |demand| {
             *demand.held.entry(worker).or_default() += 1;
             demand.total_held += 1;
             demand.last_grant = grant;
@@ -193,8 +259,8 @@ impl Scheduler {
     }
 
     /// The slot may already have gone with its worker.
-    fn release(&mut self, job: JobId, worker: WorkerId) {
-        let was_held = self.edit(job, |demand| {
+    fn release(&mut self, job: JobId, worker: WorkerId, out: &mut Outbox) {
+        let was_held = self.edit(job, out, |demand| {
             let held = demand.held.get_mut(&worker).filter(|held| **held > 0)?;
             *held -= 1;
             demand.total_held -= 1;

@@ -1,11 +1,12 @@
 //! Checks and trims what workers report, before any machine relies on it.
 
 use crate::limits;
+use crate::machine::Layout;
 use heddle_proto::control::{Call, CallOutput, Produced, Progress, StagedFile};
 use heddle_proto::limits::{
-    COUNTERS, LOG_LINE_BYTES, NAME_BYTES, PREPARED_BYTES, TASKS_PER_VERTEX,
+    ATTEMPT_EVENT_BYTES, COUNTERS, EVENT_OVERHEAD_BYTES, LOG_LINE_BYTES, MANAGER_STATE_BYTES,
+    NAME_BYTES, PREPARED_BYTES, TASKS_PER_VERTEX,
 };
-use heddle_proto::plan::JobPlan;
 use heddle_proto::status::Metrics;
 use heddle_proto::{Code, Failure, TaskId};
 
@@ -46,14 +47,25 @@ fn trim_counters(metrics: &mut Metrics) {
 pub(crate) fn produced(
     produced: &mut Produced,
     task: TaskId,
-    plan: &JobPlan,
+    layout: &Layout,
 ) -> Result<(), Failure> {
     trim_counters(&mut produced.metrics);
+    if !produced.edges.iter().map(|summary| &summary.edge).eq(layout.edges_from(task.vertex)) {
+        return Err(malformed("other edges than its task has"));
+    }
+    for sample in produced.edges.iter_mut().flat_map(|summary| &mut summary.samples) {
+        sample.key.truncate(limits::SAMPLE_KEY_BYTES);
+        sample.key.shrink_to_fit();
+    }
+    let events = produced.events.iter().map(|event| event.len() + EVENT_OVERHEAD_BYTES);
+    if events.sum::<usize>() > ATTEMPT_EVENT_BYTES {
+        return Err(malformed("too many events for one attempt"));
+    }
     if produced.staged.len() > limits::STAGED_FILES_PER_ATTEMPT {
         let most = limits::STAGED_FILES_PER_ATTEMPT;
         return Err(malformed(&format!("more than {most} staged files for one attempt")));
     }
-    let sinks = &plan.vertex(task.vertex).sinks;
+    let sinks = &layout.plan.vertex(task.vertex).sinks;
     let mut seen = std::collections::BTreeSet::new();
     for (output, file) in &produced.staged {
         let own = (file.vertex, file.task) == (task.vertex, task.index);
@@ -80,7 +92,13 @@ pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput,
         CallOutput::Prepared(bytes) => {
             matches!(call, Call::Prepare { .. }) && bytes.len() <= PREPARED_BYTES
         }
-        CallOutput::Managed(_) | CallOutput::Missing(_) => false,
+        CallOutput::Managed(orders) => {
+            matches!(call, Call::Manage { .. }) && orders.state.len() <= MANAGER_STATE_BYTES
+        }
+        CallOutput::Missing(positions) => {
+            let is_file = |files: &[_], &position: &u32| (position as usize) < files.len();
+            matches!(call, Call::Recover { files, .. } if positions.iter().all(|it| is_file(files, it)))
+        }
         CallOutput::Done => matches!(call, Call::Setup(_) | Call::Commit { .. } | Call::Abort(_)),
     };
     if fits { Ok(output) } else { Err(malformed("an answer of the wrong kind or size")) }

@@ -61,10 +61,7 @@ impl Past {
             Fact::AttemptFailed(mishap) => self.mishaps.push(mishap.clone()),
             Fact::Restarted { version, .. } => {
                 self.version = *version;
-                for vertex in &mut self.vertices {
-                    vertex.winners.clear();
-                    vertex.allowed.clear();
-                }
+                self.vertices.iter_mut().for_each(|vertex| vertex.winners.clear());
             }
             Fact::Stopping { ending, .. } => _ = self.ending.get_or_insert_with(|| ending.clone()),
             Fact::Quarantined { .. } => {
@@ -157,10 +154,6 @@ impl Past {
 }
 
 impl VertexPast {
-    pub(crate) fn has_succeeded(&self) -> bool {
-        self.settled == Some(self.winners.len() as u32)
-    }
-
     /// Of each task that had an attempt.
     pub(crate) fn tasks(&self) -> BTreeMap<u32, TaskPast> {
         let mut tasks = BTreeMap::<u32, TaskPast>::new();

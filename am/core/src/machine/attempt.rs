@@ -1,22 +1,28 @@
 //! One try at a task, from its request for a slot to its end.
 
-use super::task::Success;
+use super::vertex::Success;
 use super::{Context, Detail, Illegal, TaskEvent, Vertex, VertexEvent};
+use crate::api::Purpose;
 use crate::event::Event;
-use crate::progress::ProgressEvent;
-use crate::scheduler::{Contact, SchedulerEvent};
-use crate::{limits, vet};
+use crate::progress::{ProgressEvent, Watch};
+use crate::scheduler::{Claim, Contact, SchedulerEvent};
+use crate::{Mishap, Step, Winner, limits, vet};
 use heddle_proto::control::{CommitAnswer, Location, Outcome, Produced, ToWorker};
-use heddle_proto::{AttemptId, Failure, TaskId, WorkerId};
+use heddle_proto::status::AttemptStatus;
+use heddle_proto::{AttemptId, Code, Failure, TaskId, WorkerId};
+use std::borrow::Cow;
+use std::sync::Arc;
+use strum::{EnumCount, IntoEnumIterator};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr)]
+const REASON_BYTES: usize = 1_024;
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, EnumCount, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum AttemptState {
-    #[default]
     New,
     Queued,
-    Running(WorkerId),
-    Stopping(WorkerId),
+    Running,
+    Stopping,
     Succeeded,
     Failed,
     Killed,
@@ -25,12 +31,15 @@ pub(crate) enum AttemptState {
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum AttemptEvent {
-    /// A retry goes first and takes any slot.
-    Schedule {
-        retry: bool,
-    },
+    Recover(Earlier),
+    Schedule(Claim),
     Granted(Contact),
-    Kill,
+    /// For this reason.
+    Kill(&'static str),
+    /// Its worker has not answered the kill.
+    GiveUp,
+    /// It has done no work for as long as its vertex allows.
+    Stalled,
     Progress {
         worker: WorkerId,
         records_in: u64,
@@ -43,8 +52,23 @@ pub(crate) enum AttemptEvent {
     Blamed(Box<Complaint>),
 }
 
+/// What the journal says of an attempt.
+pub(crate) enum Earlier {
+    Started(u64),
+    Won(Arc<Winner>),
+    Failed(Arc<Mishap>),
+}
+
+/// An attempt's failure, as its task hears of it.
+pub(crate) struct Mistake {
+    pub(super) number: u32,
+    pub(super) worker: WorkerId,
+    pub(super) failure: Failure,
+}
+
 pub(crate) struct Complaint {
     by: TaskId,
+    holder: WorkerId,
     certain: bool,
     failure: Failure,
 }
@@ -55,233 +79,321 @@ struct Complaints {
     first_at_ms: u64,
 }
 
-#[derive(Default)]
 pub(crate) struct Attempt {
+    id: AttemptId,
     state: AttemptState,
+    /// Absent before its launch, and for an attempt of an earlier AM.
+    worker: Option<WorkerId>,
+    speculative: bool,
+    /// It is being stopped for a stall, and so will count as failed.
+    stalled: bool,
+    entered_at_ms: [Option<u64>; AttemptState::COUNT],
+    reason: Option<Cow<'static, str>>,
     records_in: u64,
     complaints: Option<Box<Complaints>>,
 }
 
 impl AttemptState {
-    pub(crate) fn slot(self) -> Option<WorkerId> {
-        match self {
-            Self::Running(worker) | Self::Stopping(worker) => Some(worker),
-            Self::New | Self::Queued | Self::Succeeded | Self::Failed | Self::Killed => None,
-        }
+    pub(crate) fn has_slot(self) -> bool {
+        matches!(self, Self::Running | Self::Stopping)
     }
 }
 
 impl Attempt {
+    pub(crate) fn new(id: AttemptId) -> Self {
+        Self {
+            id,
+            state: AttemptState::New,
+            worker: None,
+            speculative: false,
+            stalled: false,
+            entered_at_ms: [None; AttemptState::COUNT],
+            reason: None,
+            records_in: 0,
+            complaints: None,
+        }
+    }
+
+    pub(crate) fn id(&self) -> AttemptId {
+        self.id
+    }
+
     pub(crate) fn state(&self) -> AttemptState {
         self.state
     }
 
-    pub(crate) fn has_slot(&self) -> bool {
-        self.state.slot().is_some()
+    pub(crate) fn worker(&self) -> Option<WorkerId> {
+        self.worker
+    }
+
+    pub(crate) fn is_speculative(&self) -> bool {
+        self.speculative
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.state == AttemptState::Running
+    }
+
+    pub(super) fn is_waiting_copy(&self, number: u32) -> bool {
+        self.id.number == number && self.speculative && self.state == AttemptState::Queued
+    }
+
+    pub(crate) fn status(&self, vertex: &str) -> AttemptStatus {
+        let name = |state: AttemptState| <&str>::from(state).to_owned();
+        let moments = AttemptState::iter().zip(self.entered_at_ms);
+        AttemptStatus {
+            vertex: vertex.to_owned(),
+            task: self.id.task.index,
+            attempt: self.id.number,
+            state: name(self.state),
+            worker: self.worker,
+            speculative: self.speculative,
+            entered_at_ms: moments.filter_map(|(state, at)| Some((name(state), at?))).collect(),
+            reason: self.reason.as_deref().map(str::to_owned),
+        }
     }
 
     pub(crate) fn handle(
         &mut self,
-        id: AttemptId,
         event: AttemptEvent,
         vertices: &[Vertex],
         cx: &mut Context,
     ) -> Result<(), Illegal> {
         use {AttemptEvent::*, AttemptState::*};
-        let (vertex, number) = (&vertices[id.task.vertex as usize], id.number);
+        let (id, number) = (self.id, self.id.number);
         match (self.state, event) {
-            (New, Schedule { retry }) => {
-                let places = match retry {
-                    true => Box::default(),
-                    false => vertex.places(id.task.index, vertices, cx.layout),
+            (New, Recover(earlier)) => self.recover(earlier, cx),
+            (New, Schedule(claim)) => {
+                let vertex = &vertices[id.task.vertex as usize];
+                let places = match claim {
+                    Claim::First => vertex.places(id.task.index, vertices, cx.layout),
+                    Claim::Retry(_) | Claim::Copy(_) => Box::default(),
                 };
-                cx.tell_scheduler(SchedulerEvent::Request { attempt: id, retry, places });
-                self.state = Queued;
+                cx.tell_scheduler(SchedulerEvent::Request { attempt: id, claim, places });
+                self.speculative = matches!(claim, Claim::Copy(_));
+                self.enter(Queued, cx.now_ms);
             }
-            (Queued, Granted(contact)) => self.launch(id, contact, vertices, cx),
-            // A grant can cross a kill.
-            (Killed, Granted(slot)) => {
-                cx.tell_scheduler(SchedulerEvent::Release(cx.job, slot.worker))
-            }
+            (Queued, Granted(contact)) => self.launch(&contact, vertices, cx),
 
-            (Queued, Kill) => {
+            (Queued, Kill(reason)) => {
                 cx.tell_scheduler(SchedulerEvent::Withdraw(id));
-                self.end(id, Killed, TaskEvent::AttemptKilled(number), cx);
+                self.explain(reason.into(), cx);
+                self.end(Killed, TaskEvent::AttemptKilled(number), cx);
             }
-            (Running(worker), Kill) => {
-                cx.send(worker, ToWorker::Kill(id));
-                self.state = Stopping(worker);
+            (Running, Kill(reason)) => self.stop(reason, cx),
+            (Running, Stalled) => {
+                self.stalled = true;
+                self.stop("it stalled", cx);
             }
-            (Stopping(_) | Succeeded | Failed | Killed, Kill) => {}
+            (Stopping | Succeeded, Kill(_) | Stalled) | (Succeeded, GiveUp) => {}
 
             // Only the attempt's own worker speaks for it.
             (
-                Running(own) | Stopping(own),
+                Running | Stopping,
                 Progress { worker, .. } | MayCommit(worker) | Exited(worker, _),
-            ) if worker != own => {}
-            (Running(_) | Stopping(_), Progress { records_in, .. }) => self.records_in = records_in,
-            (Running(worker), Exited(_, outcome)) => {
-                self.exited(id, worker, *outcome, vertices, cx)
+            ) if Some(worker) != self.worker => {}
+            (Running | Stopping, Progress { records_in, .. }) => self.records_in = records_in,
+            (Running, Exited(worker, outcome)) => self.exited(worker, *outcome, vertices, cx),
+            (Stopping, Exited(..) | WorkerLost | GiveUp) if self.stalled => {
+                self.fail(self.worker.ok_or(Illegal)?, stall(id, cx), cx);
             }
             // The kill came first, so not even a success counts.
-            (Stopping(_), Exited(..) | WorkerLost) => {
-                self.end(id, Killed, TaskEvent::AttemptKilled(number), cx);
+            (Stopping, Exited(..) | WorkerLost | GiveUp) => {
+                self.end(Killed, TaskEvent::AttemptKilled(number), cx);
             }
-            (Queued | Succeeded | Failed | Killed, Progress { .. } | Exited(..)) => {}
+            (Queued | Succeeded, Progress { .. } | Exited(..)) => {}
 
             (Queued, MayCommit(worker)) => {
                 let answer = CommitAnswer::AskAgain;
                 cx.send(worker, ToWorker::CommitAnswer { attempt: id, answer });
             }
-            (Running(_), MayCommit(_)) => tell_task(id, TaskEvent::MayCommit(number), cx),
-            (Succeeded | Failed | Killed, MayCommit(worker)) => cx.send(worker, ToWorker::Kill(id)),
-            (Running(worker), CommitAnswered(answer)) => {
+            (Running, MayCommit(_)) => self.tell_task(TaskEvent::MayCommit(number), cx),
+            (Succeeded, MayCommit(worker)) => cx.send(worker, ToWorker::Kill(id)),
+            (Running, CommitAnswered(answer)) => {
+                let worker = self.worker.ok_or(Illegal)?;
                 cx.send(worker, ToWorker::CommitAnswer { attempt: id, answer });
             }
-            (Stopping(_), MayCommit(_)) => {}
-            (Stopping(_) | Succeeded | Failed | Killed, CommitAnswered(_)) => {}
+            (Stopping, MayCommit(_) | CommitAnswered(_)) => {}
 
-            (Running(_), WorkerLost) => self.end(id, Killed, TaskEvent::AttemptLost(number), cx),
+            (Running, WorkerLost) => self.lose("its worker was lost".into(), cx),
             (Succeeded, WorkerLost) => {
                 let event = VertexEvent::OutputGone { task: id.task.index, attempt: number };
                 cx.tell_vertex(id.task.vertex, event);
             }
-            (Succeeded, Blamed(complaint)) => self.blamed(id, *complaint, cx),
-            (Failed | Killed, WorkerLost | Blamed(_)) => {}
-
-            (New, Kill | Progress { .. } | MayCommit(_) | Exited(..))
-            | (New | Queued, CommitAnswered(_) | WorkerLost)
-            | (New | Queued | Running(_) | Stopping(_), Blamed(_))
-            | (New | Running(_) | Stopping(_) | Succeeded | Failed, Granted(_))
-            | (Queued | Running(_) | Stopping(_), Schedule { .. })
-            | (Succeeded | Failed | Killed, Schedule { .. }) => {
-                return Err(Illegal);
-            }
+            (Succeeded, Blamed(complaint)) => self.blamed(*complaint, cx),
+            _ => return Err(Illegal),
         }
         Ok(())
     }
 
-    fn launch(&mut self, id: AttemptId, contact: Contact, vertices: &[Vertex], cx: &mut Context) {
-        let worker = contact.worker;
-        cx.links.open(contact, cx.out);
-        for &edge in cx.layout.edges_into(id.task.vertex) {
-            let source = cx.layout.plan.edge(edge).from;
-            cx.links.catch_up(worker, source, vertices[source as usize].results(), cx.out);
+    fn recover(&mut self, earlier: Earlier, cx: &mut Context) {
+        match earlier {
+            Earlier::Started(at_ms) => {
+                self.enter(AttemptState::Running, at_ms);
+                self.explain("another AM took over".into(), cx);
+                self.enter(AttemptState::Killed, cx.now_ms);
+            }
+            Earlier::Won(winner) => {
+                self.enter(AttemptState::Running, winner.started_at_ms);
+                self.enter(AttemptState::Succeeded, winner.ended_at_ms);
+            }
+            Earlier::Failed(mishap) => {
+                self.explain(brief(&mishap.failure).into(), cx);
+                self.enter(AttemptState::Failed, mishap.at_ms);
+            }
         }
-        let launch = vertices[id.task.vertex as usize].launch(id, cx.links.fence());
-        cx.links.launch(worker, launch, cx.out);
-        cx.out.tell(Event::Progress(ProgressEvent::Launched(id, worker)));
-        cx.detail = Some(Detail::Worker(worker));
-        self.state = AttemptState::Running(worker);
     }
 
-    fn exited(
-        &mut self,
-        id: AttemptId,
-        worker: WorkerId,
-        outcome: Outcome,
-        vertices: &[Vertex],
-        cx: &mut Context,
-    ) {
+    fn launch(&mut self, contact: &Contact, vertices: &[Vertex], cx: &mut Context) {
+        let (id, worker, TaskId { vertex, index, .. }) = (self.id, contact.worker, self.id.task);
+        cx.links.open(contact, cx.out);
+        cx.links.hold(worker, id);
+        for &edge in cx.layout.edges_into(vertex) {
+            cx.links.subscribe(worker, cx.layout.plan.edge(edge).from, index, cx.out);
+        }
+        let launch = vertices[vertex as usize].launch(id, cx.links.fence(), vertices, cx.layout);
+        cx.send(worker, ToWorker::Launch(Box::new(launch)));
+        let started = Step::Started { task: index, attempt: id.number, at_ms: cx.now_ms };
+        cx.journal_step(vertex, started);
+
+        let policy = cx.layout.plan.vertex(vertex).policy;
+        let (stall_timeout_ms, may_be_copied) =
+            (policy.stall_timeout_ms, policy.speculation && !self.speculative);
+        let watch = Watch { worker, stall_timeout_ms, may_be_copied };
+        cx.out.tell(Event::Progress(ProgressEvent::Launched(id, watch)));
+        cx.detail = Some(Detail::Worker(worker));
+        self.worker = Some(worker);
+        self.enter(AttemptState::Running, cx.now_ms);
+    }
+
+    fn stop(&mut self, reason: &'static str, cx: &mut Context) {
+        self.worker.into_iter().for_each(|worker| cx.send(worker, ToWorker::Kill(self.id)));
+        cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::GiveUpKill(self.id));
+        self.explain(reason.into(), cx);
+        self.enter(AttemptState::Stopping, cx.now_ms);
+    }
+
+    fn exited(&mut self, worker: WorkerId, outcome: Outcome, all: &[Vertex], cx: &mut Context) {
         match outcome {
-            Outcome::Succeeded(produced) => self.succeed(id, worker, *produced, cx),
-            Outcome::Failed(failure) => self.fail(id, vet::failure(failure), cx),
-            // Nobody asked for this, and a task that keeps meeting it must end.
-            Outcome::Killed | Outcome::PeerLost(_) => {
-                self.end(id, AttemptState::Killed, TaskEvent::AttemptLost(id.number), cx)
-            }
+            Outcome::Succeeded(produced) => self.succeed(worker, *produced, cx),
+            Outcome::Failed(failure) => self.fail(worker, vet::failure(failure), cx),
+            // Nobody asked for these, and a task that keeps meeting them must end.
+            Outcome::Killed => self.lose("its worker stopped it".into(), cx),
+            Outcome::PeerLost(failure) => self.lose(brief(&failure).into(), cx),
             Outcome::InputLost { producer, certain, failure } => {
                 let failure = Failure { fatal: false, ..vet::failure(failure) };
-                // It was given only current outputs, so any other is its own mistake.
-                let Some(holder) = holder_of_input(id, producer, vertices, cx) else {
-                    return self.fail(id, failure, cx);
-                };
-                cx.explain(&failure);
-                let certain = certain || holder == worker;
-                let complaint = Box::new(Complaint { by: id.task, certain, failure });
-                cx.tell_attempt(producer, AttemptEvent::Blamed(complaint));
-                self.end(id, AttemptState::Killed, TaskEvent::AttemptKilled(id.number), cx);
+                if !is_input(self.id, producer, all, cx) {
+                    return self.fail(worker, failure, cx);
+                }
+                self.explain(format!("its input was lost: {}", brief(&failure)).into(), cx);
+                let current = all[producer.task.vertex as usize].location(producer.task.index);
+                if let Some(location) = current.filter(|it| it.attempt == producer.number) {
+                    let (by, holder) = (self.id.task, location.worker);
+                    let certain = certain || holder == worker;
+                    let complaint = Box::new(Complaint { by, holder, certain, failure });
+                    cx.tell_attempt(producer, AttemptEvent::Blamed(complaint));
+                }
+                self.end(AttemptState::Killed, TaskEvent::AttemptKilled(self.id.number), cx);
             }
         }
     }
 
-    fn succeed(
-        &mut self,
-        id: AttemptId,
-        worker: WorkerId,
-        mut produced: Produced,
-        cx: &mut Context,
-    ) {
-        if let Err(failure) = vet::produced(&mut produced, id.task, &cx.layout.plan) {
-            return self.fail(id, failure, cx);
+    fn succeed(&mut self, worker: WorkerId, mut produced: Produced, cx: &mut Context) {
+        if let Err(failure) = vet::produced(&mut produced, self.id.task, cx.layout) {
+            return self.fail(worker, failure, cx);
         }
-        let Some(address) = cx.links.address(worker) else {
-            return self.end(id, AttemptState::Killed, TaskEvent::AttemptLost(id.number), cx);
+        let Some(Contact { address, instance, .. }) = cx.links.contact(worker).cloned() else {
+            return self.lose("its worker was lost".into(), cx);
         };
-        let location = Location { attempt: id.number, worker, address };
-        let event = TaskEvent::AttemptSucceeded(Box::new(Success { location, produced }));
-        self.end(id, AttemptState::Succeeded, event, cx);
+        let winner = Winner {
+            task: self.id.task.index,
+            attempt: self.id.number,
+            instance,
+            started_at_ms: self.entered_at_ms[AttemptState::Running as usize].unwrap_or(cx.now_ms),
+            ended_at_ms: cx.now_ms,
+            produced,
+        };
+        let location = Location { attempt: self.id.number, worker, address };
+        let news = TaskEvent::AttemptSucceeded(Box::new(Success { winner, location }));
+        self.end(AttemptState::Succeeded, news, cx);
     }
 
-    fn fail(&mut self, id: AttemptId, failure: Failure, cx: &mut Context) {
-        let Failure { code, message, .. } = &failure;
-        cx.note(match self.records_in {
-            0 => format!("{code}: {message}"),
-            records => format!("after {records} records, {code}: {message}"),
-        });
-        self.end(
-            id,
-            AttemptState::Failed,
-            TaskEvent::AttemptFailed(id.number, Box::new(failure)),
-            cx,
-        );
+    fn fail(&mut self, worker: WorkerId, failure: Failure, cx: &mut Context) {
+        let reason = match self.records_in {
+            0 => brief(&failure),
+            records => format!("after {records} records, {}", brief(&failure)),
+        };
+        self.explain(reason.into(), cx);
+        let mistake = Box::new(Mistake { number: self.id.number, worker, failure });
+        self.end(AttemptState::Failed, TaskEvent::AttemptFailed(mistake), cx);
     }
 
-    fn end(&mut self, id: AttemptId, state: AttemptState, news: TaskEvent, cx: &mut Context) {
-        if let Some(worker) = self.state.slot() {
+    fn lose(&mut self, reason: Cow<'static, str>, cx: &mut Context) {
+        self.explain(reason, cx);
+        self.end(AttemptState::Killed, TaskEvent::AttemptLost(self.id.number), cx);
+    }
+
+    fn end(&mut self, state: AttemptState, news: TaskEvent, cx: &mut Context) {
+        if let Some(worker) = self.worker.filter(|_| self.state.has_slot()) {
             cx.tell_scheduler(SchedulerEvent::Release(cx.job, worker));
-            cx.out.tell(Event::Progress(ProgressEvent::Ended(id)));
+            cx.out.tell(Event::Progress(ProgressEvent::Ended(self.id)));
         }
-        self.state = state;
-        tell_task(id, news, cx);
+        self.enter(state, cx.now_ms);
+        self.tell_task(news, cx);
     }
 
-    fn blamed(&mut self, id: AttemptId, complaint: Complaint, cx: &mut Context) {
+    fn blamed(&mut self, complaint: Complaint, cx: &mut Context) {
+        let Complaint { by, holder, certain, failure } = complaint;
         let first = || Box::new(Complaints { tasks: Vec::new(), count: 0, first_at_ms: cx.now_ms });
         let heard = self.complaints.get_or_insert_with(first);
         heard.count += 1;
-        if !heard.tasks.contains(&complaint.by) {
-            heard.tasks.push(complaint.by);
+        if !heard.tasks.contains(&by) {
+            heard.tasks.push(by);
         }
-        if complaint.certain
+        if certain
             || heard.tasks.len() >= limits::COMPLAINING_TASKS
             || heard.count >= limits::COMPLAINTS
             || cx.now_ms.saturating_sub(heard.first_at_ms) >= limits::COMPLAINT_PATIENCE_MS
         {
-            cx.explain(&complaint.failure);
-            let news = TaskEvent::OutputFailed(id.number, Box::new(complaint.failure));
-            self.end(id, AttemptState::Failed, news, cx);
+            self.explain(format!("its output was lost: {}", brief(&failure)).into(), cx);
+            cx.tell_vertex(self.id.task.vertex, VertexEvent::OutputSpoiled(self.id.task.index));
+            let mistake = Box::new(Mistake { number: self.id.number, worker: holder, failure });
+            self.end(AttemptState::Failed, TaskEvent::OutputFailed(mistake), cx);
         }
     }
-}
 
-fn tell_task(id: AttemptId, event: TaskEvent, cx: &mut Context) {
-    cx.tell_task(id.task.vertex, id.task.index, event);
-}
-
-/// The worker that holds `producer`'s output, if that is a current input of `consumer`'s vertex.
-fn holder_of_input(
-    consumer: AttemptId,
-    producer: AttemptId,
-    vertices: &[Vertex],
-    cx: &Context,
-) -> Option<WorkerId> {
-    let mut edges = cx.layout.edges_into(consumer.task.vertex).iter();
-    let feeds = edges.any(|&edge| cx.layout.plan.edge(edge).from == producer.task.vertex);
-    if !feeds || producer.task.job != cx.job {
-        return None;
+    fn enter(&mut self, state: AttemptState, at_ms: u64) {
+        self.state = state;
+        self.entered_at_ms[state as usize] = Some(at_ms);
     }
-    let location =
-        vertices[producer.task.vertex as usize].results().location(producer.task.index)?;
-    (location.attempt == producer.number).then_some(location.worker)
+
+    fn explain(&mut self, reason: Cow<'static, str>, cx: &mut Context) {
+        cx.note(reason.to_string());
+        self.reason = Some(reason);
+    }
+
+    fn tell_task(&self, event: TaskEvent, cx: &mut Context) {
+        cx.tell_task(self.id.task.vertex, self.id.task.index, event);
+    }
+}
+
+fn brief(failure: &Failure) -> String {
+    let mut text = format!("{}: {}", failure.code, failure.message);
+    vet::shorten(&mut text, REASON_BYTES);
+    text
+}
+
+fn stall(attempt: AttemptId, cx: &Context) -> Failure {
+    let seconds = cx.layout.plan.vertex(attempt.task.vertex).policy.stall_timeout_ms as f64 / 1e3;
+    Failure::new(Code::STALLED, format!("the attempt did no work for {seconds} s"))
+        .fix("see what it waits for in `heddle logs`, or raise the vertex's `stall_timeout`")
+}
+
+/// Whether `producer` is of a task that feeds `consumer`'s vertex.
+fn is_input(consumer: AttemptId, producer: AttemptId, vertices: &[Vertex], cx: &Context) -> bool {
+    let TaskId { job, vertex, index } = producer.task;
+    let mut edges = cx.layout.edges_into(consumer.task.vertex).iter();
+    job == cx.job
+        && edges.any(|&edge| cx.layout.plan.edge(edge).from == vertex)
+        && vertices[vertex as usize].parallelism().is_some_and(|tasks| index < tasks)
 }

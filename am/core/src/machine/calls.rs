@@ -1,4 +1,4 @@
-//! A job's calls to initializers and committers. A call whose worker is lost is made again.
+//! A job's calls to initializers, managers and committers. One whose worker is lost is made again.
 
 use super::{Context, OutputEvent, VertexEvent};
 use crate::api::Purpose;
@@ -65,7 +65,7 @@ impl Pending {
     fn answer(&self, result: Result<CallOutput, Failure>, cx: &mut Context) {
         let result = Box::new(result);
         match self.owner() {
-            Owner::Vertex(id) => cx.tell_vertex(id, VertexEvent::InitializerEnded(result)),
+            Owner::Vertex(id) => cx.tell_vertex(id, VertexEvent::CallEnded(result)),
             Owner::Output(id) => cx.tell_output(id, OutputEvent::CallEnded(result)),
         }
     }
@@ -81,7 +81,7 @@ impl Calls {
                 let Some(pending) = self.pending.get_mut(&number) else { return };
                 let (worker, id) = (contact.worker, CallId { job: cx.job, number });
                 pending.worker = Some(worker);
-                cx.links.open(contact, cx.out);
+                cx.links.open(&contact, cx.out);
                 cx.send(worker, ToWorker::Call { id, call: pending.call.clone() });
             }
             CallEvent::Ended { number, worker, result } => {

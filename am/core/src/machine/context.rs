@@ -6,15 +6,17 @@ use super::{
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob, Outbox};
 use crate::scheduler::SchedulerEvent;
-use crate::{Effect, Ending, Fact, Receipt, Timer, Warning};
+use crate::{Effect, Ending, Fact, Receipt, Step, Warning};
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::OutputId;
-use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
+use heddle_proto::{AttemptId, Failure, JobId, TaskId, VertexId, WorkerId};
 
 pub(crate) struct Context<'a> {
     pub(crate) job: JobId,
     pub(crate) now_ms: u64,
     pub(crate) submitted_at_ms: u64,
+    /// How long recovered work waits for its worker.
+    pub(crate) reattach_ms: u64,
     pub(crate) layout: &'a Layout,
     pub(crate) links: &'a mut Links,
     /// How many more tasks the job may have.
@@ -34,11 +36,11 @@ impl Context<'_> {
         self.tell(InJob::Job(event));
     }
 
-    pub(super) fn tell_vertex(&mut self, vertex: VertexId, event: VertexEvent) {
+    pub(crate) fn tell_vertex(&mut self, vertex: VertexId, event: VertexEvent) {
         self.tell(InJob::Vertex(vertex, event));
     }
 
-    pub(super) fn tell_task(&mut self, vertex: VertexId, index: u32, event: TaskEvent) {
+    pub(crate) fn tell_task(&mut self, vertex: VertexId, index: u32, event: TaskEvent) {
         self.tell(InJob::Task { vertex, index, event });
     }
 
@@ -54,8 +56,18 @@ impl Context<'_> {
         self.tell(InJob::Call(event));
     }
 
-    pub(super) fn tell_scheduler(&mut self, event: SchedulerEvent) {
+    pub(crate) fn tell_scheduler(&mut self, event: SchedulerEvent) {
         self.out.tell(Event::Scheduler(event));
+    }
+
+    /// The review comes after every consequence of the present input, and before the next input.
+    pub(super) fn review_at_rest(&mut self, vertex: VertexId) {
+        let event = Event::Job(self.job, InJob::Vertex(vertex, VertexEvent::Review));
+        self.out.at_rest.push(event.into());
+    }
+
+    pub(crate) fn attempt(&self, vertex: VertexId, index: u32, number: u32) -> AttemptId {
+        AttemptId { task: TaskId { job: self.job, vertex, index }, number }
     }
 
     pub(super) fn fail_job(&mut self, failure: Failure) {
@@ -63,7 +75,7 @@ impl Context<'_> {
         self.tell_job(JobEvent::Stop(Box::new(Ending::Failed(failure))));
     }
 
-    pub(super) fn send(&mut self, worker: WorkerId, message: ToWorker) {
+    pub(crate) fn send(&mut self, worker: WorkerId, message: ToWorker) {
         self.links.send(worker, message, self.out);
     }
 
@@ -72,9 +84,17 @@ impl Context<'_> {
         self.out.effects.push(Effect::Journal { fact, receipt });
     }
 
+    /// For a fact that nothing waits for.
+    pub(super) fn journal_aside(&mut self, fact: Fact) {
+        self.out.effects.push(Effect::Journal { fact, receipt: None });
+    }
+
+    pub(super) fn journal_step(&mut self, vertex: VertexId, step: Step) {
+        self.journal_aside(Fact::Vertex { job: self.job, vertex, step });
+    }
+
     pub(super) fn start_timer(&mut self, after_ms: u64, purpose: Purpose) {
-        let timer = Timer { job: self.job, purpose };
-        self.out.effects.push(Effect::StartTimer { after_ms, timer });
+        self.out.start_timer(self.job, after_ms, purpose);
     }
 
     pub(super) fn warn(&mut self, failure: Failure) {

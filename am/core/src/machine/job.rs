@@ -1,17 +1,25 @@
 //! A job: starts its vertices and outputs, commits or stops, and answers its users.
 
 mod commits;
+mod failover;
+mod restarts;
+mod troubles;
 
 use super::{Context, Illegal, Layout, OutputEvent, VertexEvent};
 use crate::api::{Purpose, Subject};
 use crate::ledger::Past;
 use crate::scheduler::SchedulerEvent;
-use crate::{Decision, Ending, Fact, RequestId, limits};
-use commits::{Commits, cannot_rerun};
+use crate::{Decision, Ending, Fact, Mishap, RequestId, limits};
+use commits::Commits;
+use failover::{Pause, raise_version};
 use heddle_proto::control::StagedFile;
-use heddle_proto::plan::{CommitMode, OutputId};
+use heddle_proto::plan::OutputId;
 use heddle_proto::status;
-use heddle_proto::{Code, Failure, JobId, VertexId};
+use heddle_proto::{Code, Failure, JobId, VertexId, WorkerId};
+use restarts::Restarts;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use troubles::Troubles;
 
 type Recorded = Result<(), Box<Failure>>;
 
@@ -21,6 +29,8 @@ enum State {
     /// The submission has gone to the journal.
     Submitting,
     Running,
+    /// A global failover is under way.
+    Restarting,
     /// Every vertex has succeeded.
     Committing,
     Stopping,
@@ -40,15 +50,23 @@ pub(crate) enum JobEvent {
     /// The same submission has been sent again.
     Resubmit(RequestId),
     Cancel(RequestId),
+    Restart(RequestId),
     Stop(Box<Ending>),
     /// Wait no longer for vertices to stop.
     Abandon,
     /// The cluster has this many slots.
     Measured(u32),
+    SlotsTimedOut,
+    /// The delay of the global failover to this version is over.
+    Resume(u32),
+    ReattachmentOver,
 
     VertexSucceeded(VertexId, Vec<(OutputId, StagedFile)>),
+    /// Some of the vertex's tasks have to run, or to run again.
     VertexReopened(VertexId),
+    VertexAtRest,
     VertexStopped,
+    AttemptFailed(Arc<Mishap>, WorkerId),
     OutputReady,
     Prepared(Box<Decision>),
     /// An output has been committed or aborted, or has failed at either.
@@ -56,6 +74,7 @@ pub(crate) enum JobEvent {
 
     SubmissionRecorded(Recorded),
     StopRecorded(Recorded),
+    RestartRecorded(Recorded),
     DecisionRecorded(Option<OutputId>, Recorded),
     CommitRecorded(Recorded),
 }
@@ -75,11 +94,14 @@ pub(crate) struct Job {
     stop_record: StopRecord,
     /// Requests that wait for the journal: submissions at first, cancels later.
     waiting: Vec<RequestId>,
-    vertices_unfinished: usize,
+    unfinished: BTreeSet<VertexId>,
     vertices_unstopped: usize,
     outputs_unready: usize,
     outputs_unsettled: usize,
     commits: Commits,
+    pause: Pause,
+    restarts: Restarts,
+    troubles: Troubles,
 }
 
 impl Job {
@@ -90,11 +112,14 @@ impl Job {
             ending: None,
             stop_record: StopRecord::Absent,
             waiting: Vec::new(),
-            vertices_unfinished: vertices,
+            unfinished: (0..vertices as u32).collect(),
             vertices_unstopped: vertices,
             outputs_unready: outputs,
             outputs_unsettled: outputs,
             commits: Commits::new(layout),
+            pause: Pause::default(),
+            restarts: Restarts::default(),
+            troubles: Troubles::default(),
         }
     }
 
@@ -103,6 +128,7 @@ impl Job {
         match self.state {
             State::New | State::Submitting | State::Rejected => None,
             State::Running => Some(status::State::Running),
+            State::Restarting => Some(status::State::Restarting),
             State::Committing => Some(status::State::Committing),
             State::Stopping => Some(status::State::Stopping),
             State::Ended(state) => Some(state),
@@ -114,6 +140,7 @@ impl Job {
             State::New => "new",
             State::Submitting => "submitting",
             State::Running => "running",
+            State::Restarting => "restarting",
             State::Committing => "committing",
             State::Stopping => "stopping",
             State::Ended(state) => state.name(),
@@ -123,6 +150,18 @@ impl Job {
 
     pub(crate) fn is_rejected(&self) -> bool {
         self.state == State::Rejected
+    }
+
+    pub(crate) fn is_delayed(&self) -> bool {
+        self.state == State::Restarting && self.pause.delayed
+    }
+
+    pub(crate) fn restarts(&self) -> u32 {
+        self.restarts.count
+    }
+
+    pub(crate) fn troubles(&self) -> &Troubles {
+        &self.troubles
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
@@ -144,40 +183,62 @@ impl Job {
             }
             (New, Recover(past)) => self.recover(*past, cx),
             (New | Submitting, Resubmit(request)) => self.waiting.push(request),
-            (Running | Committing | Stopping | Ended(_), Resubmit(request)) => {
-                cx.out.reply(request, Ok(job))
-            }
+            (New | Submitting | Rejected, Cancel(request) | Restart(request))
+            | (Rejected, Resubmit(request)) => cx.out.reply(request, Err(unknown_job(job))),
+            (_, Resubmit(request)) => cx.out.reply(request, Ok(job)),
             (Submitting, SubmissionRecorded(result)) => {
                 self.answer_waiting(&result, cx);
-                match result {
-                    Ok(()) => self.start(cx),
-                    Err(_) => self.state = Rejected,
+                if result.is_err() {
+                    self.state = Rejected;
+                    return Ok(());
                 }
+                for output in 0..self.outputs_unready as u32 {
+                    cx.tell_output(output, OutputEvent::Setup(Vec::new()));
+                }
+                self.start(cx);
             }
 
-            (Running, Measured(slots)) => tell_vertices(|| VertexEvent::Initialize { slots }, cx),
-            (Running, OutputReady) => {
+            (Running | Restarting, Measured(slots)) => {
+                tell_vertices(|| VertexEvent::Initialize { slots }, cx);
+            }
+            (Running | Restarting, SlotsTimedOut) => self.stop(Ending::Failed(no_slots(cx)), cx),
+            (Running | Restarting, ReattachmentOver) => {
+                tell_vertices(|| VertexEvent::ReattachmentOver, cx);
+            }
+            (Running | Restarting, OutputReady) => {
                 self.outputs_unready -= 1;
                 self.start_vertices_if_ready(cx);
             }
             (Running, VertexSucceeded(vertex, staged)) => {
-                self.vertices_unfinished -= 1;
+                self.unfinished.remove(&vertex);
                 self.commits.add_writer(vertex, staged, cx.layout);
             }
-            (Running, VertexReopened(vertex)) => {
-                self.vertices_unfinished += 1;
+            (Running | Restarting, VertexReopened(vertex)) => {
+                self.unfinished.insert(vertex);
                 if let Err(failure) = self.commits.remove_writer(vertex, cx.layout) {
                     self.stop(Ending::Failed(failure), cx);
                 }
             }
+
+            (Running | Restarting | Stopping, AttemptFailed(mishap, worker)) => {
+                self.attempt_failed(mishap, worker, cx);
+            }
+            (Ended(state), Restart(request)) => cx.out.reply(request, Err(has_ended(job, state))),
+            (_, Restart(request)) => self.restart_on_request(request, cx),
+            (Restarting | Stopping | Ended(_), RestartRecorded(result)) => {
+                self.restart_recorded(result, cx);
+            }
+            (Restarting, VertexAtRest) => self.pause.busy_vertices -= 1,
+            (Restarting, Resume(version)) if version == cx.links.fence().version => {
+                self.pause.delayed = false;
+            }
+
             (Running | Committing, Prepared(decision)) => self.commits.set_prepared(decision)?,
             (Running | Committing | Stopping, DecisionRecorded(which, result)) => {
                 self.commits.decision_recorded(which, result.is_ok(), cx)?;
                 if let Err(failure) = result {
-                    self.stop(
-                        Ending::Failed(failure.within("recording the decision to commit")),
-                        cx,
-                    );
+                    let failure = failure.within("recording the decision to commit");
+                    self.stop(Ending::Failed(failure), cx);
                 }
             }
             (Running | Committing | Stopping, OutputSettled) => self.outputs_unsettled -= 1,
@@ -188,54 +249,42 @@ impl Job {
                 }
             }
 
-            (Running | Committing | Stopping, Cancel(request)) => self.cancel(request, cx),
             (Ended(state), Cancel(request)) => cx.out.reply(request, cancel_after_end(job, state)),
-            (New | Submitting | Rejected, Cancel(request)) | (Rejected, Resubmit(request)) => {
-                cx.out.reply(request, Err(unknown_job(job)));
+            (_, Cancel(request)) => self.cancel(request, cx),
+            (Running | Restarting | Committing | Stopping, StopRecorded(result)) => {
+                self.stop_recorded(result, cx);
             }
-            (Running | Committing | Stopping, StopRecorded(result)) => {
-                self.stop_recorded(result, cx)
+            (Submitting | Running | Restarting | Committing | Stopping, Stop(ending)) => {
+                self.stop(*ending, cx);
             }
-            (Submitting | Running | Committing | Stopping, Stop(ending)) => self.stop(*ending, cx),
             (Stopping, VertexStopped) => {
-                self.vertices_unstopped = self.vertices_unstopped.saturating_sub(1)
+                self.vertices_unstopped = self.vertices_unstopped.saturating_sub(1);
             }
             (Stopping, Abandon) => self.vertices_unstopped = 0,
-            (
+
+            (_, Resume(_))
+            | (Committing | Stopping | Ended(_), Measured(_) | SlotsTimedOut | ReattachmentOver)
+            | (
                 Stopping | Ended(_),
-                Measured(_) | OutputReady | VertexSucceeded(..) | VertexReopened(_) | Prepared(_),
+                OutputReady | VertexSucceeded(..) | VertexReopened(_) | VertexAtRest | Prepared(_),
             )
             | (New | Ended(_) | Rejected, Stop(_))
-            | (Ended(_), Abandon | VertexStopped) => {}
-
-            (
-                Submitting | Running | Committing | Stopping | Ended(_) | Rejected,
-                Submit { .. } | Recover(_),
-            )
-            | (
-                New | Running | Committing | Stopping | Ended(_) | Rejected,
-                SubmissionRecorded(_),
-            )
-            | (
-                New | Submitting | Committing | Rejected,
-                Measured(_) | OutputReady | VertexSucceeded(..) | VertexReopened(_),
-            )
-            | (New | Submitting | Running | Committing | Rejected, VertexStopped | Abandon)
-            | (New | Submitting | Rejected, Prepared(_) | CommitRecorded(_))
-            | (
-                New | Submitting | Ended(_) | Rejected,
-                DecisionRecorded(..) | StopRecorded(_) | OutputSettled,
-            ) => return Err(Illegal),
+            | (Ended(_), Abandon | VertexStopped | AttemptFailed(..)) => {}
+            _ => return Err(Illegal),
         }
         self.go_on(cx);
         Ok(())
     }
 
     fn go_on(&mut self, cx: &mut Context) {
+        if self.state == State::Restarting && self.pause.is_over() {
+            self.state = State::Running;
+            self.start_vertices_if_ready(cx);
+        }
         // A cancel on its way to the journal holds back every decision.
         let recording_stop = self.stop_record == StopRecord::Writing;
         if matches!(self.state, State::Running | State::Committing) && !recording_stop {
-            let all_succeeded = self.vertices_unfinished == 0;
+            let all_succeeded = self.unfinished.is_empty();
             match self.commits.go_on(all_succeeded, cx) {
                 Err(failure) => self.stop(Ending::Failed(failure), cx),
                 Ok(()) if !all_succeeded => {}
@@ -243,9 +292,11 @@ impl Job {
                 Ok(()) => self.state = State::Ended(status::State::Succeeded),
             }
         }
-        if self.state == State::Stopping && self.vertices_unstopped == 0 {
+        // An abort deletes staged files, which a later AM must not count on.
+        let recording_stop = self.stop_record == StopRecord::Writing;
+        if self.state == State::Stopping && self.vertices_unstopped == 0 && !recording_stop {
             self.commits.abort_halted(cx);
-            if self.outputs_unsettled == 0 && self.stop_record != StopRecord::Writing {
+            if self.outputs_unsettled == 0 {
                 self.state = State::Ended(match self.ending {
                     Some(Ending::Failed(_)) => status::State::Failed,
                     Some(Ending::Killed) => status::State::Killed,
@@ -257,45 +308,13 @@ impl Job {
 
     fn start(&mut self, cx: &mut Context) {
         self.state = State::Running;
-        cx.tell_scheduler(SchedulerEvent::Measure(cx.job));
-        for output in 0..self.outputs_unready as u32 {
-            cx.tell_output(output, OutputEvent::Setup);
-        }
+        cx.tell_scheduler(SchedulerEvent::OpenJob(cx.job, Box::new(cx.layout.plan.policy)));
         self.start_vertices_if_ready(cx);
     }
 
     fn start_vertices_if_ready(&self, cx: &mut Context) {
-        if self.outputs_unready == 0 {
+        if self.outputs_unready == 0 && self.state == State::Running {
             tell_vertices(|| VertexEvent::Start, cx);
-        }
-    }
-
-    fn recover(&mut self, mut past: Past, cx: &mut Context) {
-        for output in 0..cx.layout.plan.outputs.len() as u32 {
-            let (committed, decision) =
-                (past.committed.contains(&output), past.decisions.remove(&output));
-            cx.tell_output(output, OutputEvent::Recover { committed });
-            if committed || decision.is_some() {
-                self.commits.set_decided(output);
-            }
-            if let Some(decision) = decision.filter(|_| !committed) {
-                cx.tell_output(output, OutputEvent::Commit(Box::new(decision)));
-            }
-        }
-        let begun_to_commit = self.commits.any_decided();
-        if begun_to_commit && self.commits.all_decided() && outputs_need_every_vertex(cx.layout) {
-            tell_vertices(|| VertexEvent::Recover, cx);
-            (self.vertices_unfinished, self.vertices_unstopped) = (0, 0);
-            self.state = State::Committing;
-        } else if begun_to_commit && past.ending.is_none() {
-            let message = "the AM restarted when only part of the job had been committed";
-            self.stop(Ending::Failed(cannot_rerun(message.to_owned())), cx);
-        } else if past.ending.is_none() {
-            self.start(cx);
-        }
-        if let Some(ending) = past.ending {
-            self.stop_record = StopRecord::Durable;
-            self.stop(ending, cx);
         }
     }
 
@@ -304,9 +323,9 @@ impl Job {
             return cx.out.reply(request, Ok(cx.job));
         }
         if self.state == State::Committing && self.commits.all_decided() {
-            let message = format!("job {} is already committing its output", cx.job);
             let fix = format!("let it finish: `heddle wait {}`", cx.job);
-            return cx.out.reply(request, Err(Failure::new(Code::TOO_LATE, message).fix(fix)));
+            let refusal = too_late(cx.job, "is already committing its output").fix(fix);
+            return cx.out.reply(request, Err(refusal));
         }
         self.waiting.push(request);
         self.record_stop(self.ending.clone().unwrap_or(Ending::Killed), cx);
@@ -345,6 +364,7 @@ impl Job {
         self.record_stop(ending.clone(), cx);
         self.ending = Some(ending);
         self.state = State::Stopping;
+        raise_version(cx);
         if let Some(failure) = self.failure() {
             cx.explain(&failure);
         }
@@ -365,19 +385,22 @@ fn tell_vertices(event: impl Fn() -> VertexEvent, cx: &mut Context) {
     }
 }
 
-/// Whether the decisions of all outputs prove that no vertex has anything left to do.
-fn outputs_need_every_vertex(layout: &Layout) -> bool {
-    let mut vertices = (0..).zip(&layout.plan.vertices);
-    layout.plan.commit == CommitMode::Job
-        || vertices
-            .all(|(id, vertex)| !vertex.sinks.is_empty() || !layout.edges_from(id).is_empty())
+fn no_slots(cx: &Context) -> Failure {
+    let seconds = cx.layout.plan.policy.slot_timeout_ms.unwrap_or(0) as f64 / 1e3;
+    Failure::new(Code::NO_SLOTS, format!("the job was given no slot for {seconds} s"))
+        .fix("add workers, or raise the job's `priority` or `slot_timeout`")
+}
+
+fn too_late(job: JobId, because: &str) -> Failure {
+    Failure::new(Code::TOO_LATE, format!("job {job} {because}"))
+}
+
+pub(crate) fn has_ended(job: JobId, state: status::State) -> Failure {
+    too_late(job, &format!("has already ended as `{}`", state.name()))
 }
 
 pub(crate) fn cancel_after_end(job: JobId, state: status::State) -> Result<JobId, Failure> {
-    if state == status::State::Killed {
-        return Ok(job);
-    }
-    Err(Failure::new(Code::TOO_LATE, format!("job {job} has already ended as `{}`", state.name())))
+    if state == status::State::Killed { Ok(job) } else { Err(has_ended(job, state)) }
 }
 
 pub(crate) fn unknown_job(job: JobId) -> Failure {

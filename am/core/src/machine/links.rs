@@ -1,24 +1,23 @@
 //! What a job has told each of its workers.
 
-use super::vertex::Results;
-use crate::Effect;
+mod directory;
+
+use super::Layout;
+use crate::api::Purpose;
 use crate::event::Outbox;
 use crate::scheduler::Contact;
-use heddle_proto::control::{Launch, ToWorker};
-use heddle_proto::plan::JobPlan;
+use crate::{Effect, limits};
+use directory::Directory;
+use heddle_proto::control::{Location, ToWorker};
+use heddle_proto::plan::{JobPlan, Route};
 use heddle_proto::{AttemptId, Fence, JobId, VertexId, WorkerId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// Keeps a message well within a frame.
-const UPDATES_PER_MESSAGE: usize = 16_384;
-
 struct Link {
-    address: Arc<str>,
-    /// How far the worker has been told of each vertex's locations.
-    cursors: BTreeMap<VertexId, usize>,
-    /// Every attempt launched there.
-    attempts: Vec<AttemptId>,
+    contact: Contact,
+    /// Those that run there, and those whose output is there.
+    attempts: BTreeSet<AttemptId>,
 }
 
 pub(crate) struct Links {
@@ -26,34 +25,45 @@ pub(crate) struct Links {
     fence: Fence,
     plan: Arc<JobPlan>,
     open: BTreeMap<WorkerId, Link>,
+    /// By vertex.
+    directories: Vec<Directory>,
 }
 
 impl Links {
-    pub(crate) fn new(job: JobId, fence: Fence, plan: Arc<JobPlan>) -> Self {
-        Self { job, fence, plan, open: BTreeMap::new() }
+    pub(crate) fn new(job: JobId, epoch: u64, layout: &Layout) -> Self {
+        let plan = layout.plan.clone();
+        let directory = |vertex| {
+            let mut edges = layout.edges_from(vertex).iter();
+            Directory::new(edges.all(|&edge| plan.edge(edge).route == Route::Forward))
+        };
+        let directories = (0..plan.vertices.len() as u32).map(directory).collect();
+        Self { job, fence: Fence { epoch, version: 0 }, plan, open: BTreeMap::new(), directories }
     }
 
-    pub(super) fn fence(&self) -> Fence {
+    pub(crate) fn fence(&self) -> Fence {
         self.fence
     }
 
-    pub(super) fn address(&self, worker: WorkerId) -> Option<Arc<str>> {
-        Some(self.open.get(&worker)?.address.clone())
+    pub(super) fn set_version(&mut self, version: u32) {
+        self.fence.version = version;
     }
 
-    pub(super) fn open(&mut self, Contact { worker, address }: Contact, out: &mut Outbox) {
-        self.open.entry(worker).or_insert_with(|| {
+    pub(crate) fn contact(&self, worker: WorkerId) -> Option<&Contact> {
+        Some(&self.open.get(&worker)?.contact)
+    }
+
+    pub(crate) fn open(&mut self, contact: &Contact, out: &mut Outbox) {
+        self.open.entry(contact.worker).or_insert_with(|| {
             let (job, fence, plan) = (self.job, self.fence, self.plan.clone());
-            out.effects
-                .push(Effect::Send { worker, message: ToWorker::OpenJob { job, fence, plan } });
-            Link { address, cursors: BTreeMap::new(), attempts: Vec::new() }
+            out.send(contact.worker, ToWorker::OpenJob { job, fence, plan });
+            Link { contact: contact.clone(), attempts: BTreeSet::new() }
         });
     }
 
     /// A worker that is lost, or never had the job, is sent nothing.
     pub(super) fn send(&self, worker: WorkerId, message: ToWorker, out: &mut Outbox) {
         if self.open.contains_key(&worker) {
-            out.effects.push(Effect::Send { worker, message });
+            out.send(worker, message);
         }
     }
 
@@ -62,39 +72,65 @@ impl Links {
         out.effects.extend(self.open.keys().map(to_each));
     }
 
-    pub(super) fn launch(&mut self, worker: WorkerId, launch: Launch, out: &mut Outbox) {
+    /// The attempt is to hear if the worker is lost.
+    pub(super) fn hold(&mut self, worker: WorkerId, attempt: AttemptId) {
         if let Some(link) = self.open.get_mut(&worker) {
-            link.attempts.push(launch.attempt);
-            out.effects.push(Effect::Send { worker, message: ToWorker::Launch(Box::new(launch)) });
+            link.attempts.insert(attempt);
         }
     }
 
-    /// Sends a worker the locations of a vertex's output that it has not yet been told.
-    pub(super) fn catch_up(
+    pub(crate) fn let_go(&mut self, worker: WorkerId, attempt: AttemptId) {
+        if let Some(link) = self.open.get_mut(&worker) {
+            link.attempts.remove(&attempt);
+        }
+    }
+
+    pub(crate) fn attempts_on(&self, worker: WorkerId) -> Vec<AttemptId> {
+        self.open.get(&worker).into_iter().flat_map(|link| link.attempts.iter().copied()).collect()
+    }
+
+    /// Workers hear of it at the next announcement.
+    pub(super) fn locate(&mut self, vertex: VertexId, task: u32, location: Option<Location>) {
+        self.directories[vertex as usize].locate(task, location);
+    }
+
+    /// The worker is about to run `task` of a consumer of `vertex`.
+    pub(super) fn subscribe(
         &mut self,
         worker: WorkerId,
         vertex: VertexId,
-        results: &Results,
+        task: u32,
         out: &mut Outbox,
     ) {
-        let Some(link) = self.open.get_mut(&worker) else { return };
-        let mut news = results.news(link.cursors.entry(vertex).or_default()).peekable();
-        while news.peek().is_some() {
-            let updates = news.by_ref().take(UPDATES_PER_MESSAGE).collect();
-            let message = ToWorker::Locations { job: self.job, vertex, updates };
-            out.effects.push(Effect::Send { worker, message });
+        for updates in self.directories[vertex as usize].subscribe(worker, task) {
+            out.send(worker, ToWorker::Locations { job: self.job, vertex, updates });
         }
     }
 
-    /// The workers that have been told any of a vertex's locations.
-    pub(super) fn readers(&self, vertex: VertexId) -> Vec<WorkerId> {
-        let reading = self.open.iter().filter(|(_, link)| link.cursors.contains_key(&vertex));
-        reading.map(|(&worker, _)| worker).collect()
+    /// Where many workers listen, news that can wait is gathered for a moment.
+    pub(super) fn announce_soon(&mut self, vertex: VertexId, complete: bool, out: &mut Outbox) {
+        let directory = &mut self.directories[vertex as usize];
+        if complete || !directory.can_wait() {
+            self.announce(vertex, out);
+        } else if !std::mem::replace(&mut directory.timer_runs, true) {
+            out.start_timer(self.job, limits::ANNOUNCE_MS, Purpose::Announce(vertex));
+        }
     }
 
-    /// Returns the attempts that were launched on the worker.
-    pub(crate) fn remove(&mut self, worker: WorkerId) -> Vec<AttemptId> {
-        self.open.remove(&worker).map(|link| link.attempts).unwrap_or_default()
+    pub(super) fn announce_now(&mut self, vertex: VertexId, out: &mut Outbox) {
+        self.directories[vertex as usize].timer_runs = false;
+        self.announce(vertex, out);
+    }
+
+    fn announce(&mut self, vertex: VertexId, out: &mut Outbox) {
+        self.directories[vertex as usize].announce(|worker, updates| {
+            out.send(worker, ToWorker::Locations { job: self.job, vertex, updates });
+        });
+    }
+
+    pub(crate) fn remove(&mut self, worker: WorkerId) {
+        self.open.remove(&worker);
+        self.directories.iter_mut().for_each(|directory| directory.forget(worker));
     }
 
     pub(crate) fn close(&mut self, out: &mut Outbox) {

@@ -1,7 +1,7 @@
 //! An output: takes its committer through setup, then prepare and commit, or abort.
 
 use super::calls::{CallResult, Owner};
-use super::{CallEvent, Context, Illegal, JobEvent};
+use super::{CallEvent, Context, Illegal, JobEvent, VertexEvent};
 use crate::api::{Purpose, Subject};
 use crate::{Decision, Fact, limits};
 use heddle_proto::Failure;
@@ -14,6 +14,8 @@ use std::sync::Arc;
 enum State {
     New,
     SettingUp,
+    /// Its committer is looking for the files that were staged under an earlier AM.
+    Checking,
     Open,
     Preparing,
     Prepared,
@@ -39,7 +41,8 @@ pub(crate) enum OutputEvent {
     Recover {
         committed: bool,
     },
-    Setup,
+    /// With the files that earlier winners staged. Answered by [`JobEvent::OutputReady`].
+    Setup(Vec<StagedFile>),
     Prepare(Vec<StagedFile>),
     /// The decision is durable. Answered by [`JobEvent::OutputSettled`].
     Commit(Box<Decision>),
@@ -58,7 +61,7 @@ pub(crate) struct Output {
     state: State,
     /// Whether a committer may have touched the storage.
     touched: bool,
-    /// What is being prepared.
+    /// What is being checked or prepared.
     files: Vec<StagedFile>,
     commit: Option<Arc<Call>>,
 }
@@ -83,11 +86,16 @@ impl Output {
         match (self.state, event) {
             (New, Recover { committed: false }) => {}
             (New, Recover { committed: true }) => self.settle(Committed, cx),
-            (New, Setup) => self.call(SettingUp, Call::Setup(output).into(), cx),
-            (SettingUp, CallEnded(result)) => match *result {
+            (New, Setup(files)) => {
+                self.files = files;
+                self.call(SettingUp, Call::Setup(output).into(), cx);
+            }
+            (SettingUp | Checking, CallEnded(result)) => match *result {
+                Ok(CallOutput::Missing(positions)) => self.open(&positions, cx),
+                Ok(_) if self.files.is_empty() => self.open(&[], cx),
                 Ok(_) => {
-                    self.state = Open;
-                    cx.tell_job(JobEvent::OutputReady);
+                    let files = self.files.clone();
+                    self.call(Checking, Call::Recover { output, files }.into(), cx);
                 }
                 Err(failure) => self.fail_job(Halted, "setting up", failure, cx),
             },
@@ -110,7 +118,7 @@ impl Output {
             }
 
             (New | Open | Prepared | Halted, Halt) => self.state = Halted,
-            (SettingUp | Preparing, Halt) => {
+            (SettingUp | Checking | Preparing, Halt) => {
                 cx.tell_calls(CallEvent::Cancel(Owner::Output(output)));
                 self.state = Halting { then_abort: false };
             }
@@ -131,82 +139,19 @@ impl Output {
                 }
             },
 
-            (
-                SettingUp
-                | Open
-                | Preparing
-                | Prepared
-                | Committing { .. }
-                | Committed
-                | Halting { .. }
-                | Halted
-                | Aborting
-                | Aborted
-                | Failed,
-                Recover { .. } | Setup,
-            )
-            | (
-                New
-                | SettingUp
-                | Preparing
-                | Prepared
-                | Committing { .. }
-                | Committed
-                | Halting { .. }
-                | Halted
-                | Aborting
-                | Aborted
-                | Failed,
-                Prepare(_),
-            )
-            | (
-                SettingUp
-                | Open
-                | Preparing
-                | Committing { .. }
-                | Committed
-                | Halting { .. }
-                | Halted
-                | Aborting
-                | Aborted
-                | Failed,
-                Commit(_),
-            )
-            | (
-                New
-                | SettingUp
-                | Open
-                | Preparing
-                | Prepared
-                | Committed
-                | Halting { .. }
-                | Halted
-                | Aborting
-                | Aborted
-                | Failed,
-                Repeat,
-            )
-            | (
-                Committing { .. } | Committed | Halting { .. } | Aborting | Aborted | Failed,
-                Halt,
-            )
-            | (
-                New
-                | SettingUp
-                | Open
-                | Preparing
-                | Prepared
-                | Committing { .. }
-                | Committed
-                | Aborting
-                | Aborted
-                | Failed,
-                Abort | CallWithdrawn,
-            )
-            | (New | Open | Prepared | Committed | Halted | Aborted | Failed, CallEnded(_))
-            | (Halted, CallWithdrawn) => return Err(Illegal),
+            _ => return Err(Illegal),
         }
         Ok(())
+    }
+
+    /// `missing` are positions in the files that were checked.
+    fn open(&mut self, missing: &[u32], cx: &mut Context) {
+        let files = std::mem::take(&mut self.files);
+        for file in missing.iter().filter_map(|&position| files.get(position as usize)) {
+            cx.tell_vertex(file.vertex, VertexEvent::StagedFileMissing(file.task));
+        }
+        self.state = State::Open;
+        cx.tell_job(JobEvent::OutputReady);
     }
 
     fn prepared(

@@ -1,34 +1,41 @@
 //! A vertex: finds its parallelism, starts its tasks, and keeps its output until it has been read.
 //!
-//! Its tasks start once every source has succeeded. Output that is lost is made again only while a
-//! consumer wants it. A guest may write something else the second time, so a source that runs any
-//! task again restarts the whole of every consumer.
+//! Events record what has happened, and pass on at once whatever that makes stale or needed. Every
+//! choice waits for the review that follows them, when the whole job is at rest again.
 
 mod bounds;
-mod ports;
+mod lineage;
+mod manager;
+mod outlets;
 mod results;
+mod roster;
+mod sizing;
+mod sources;
 mod view;
 
 use super::calls::{CallResult, Owner};
-use super::task::Success;
 use super::{CallEvent, Context, End, Illegal, JobEvent, Layout, TaskEvent};
-use crate::event::{Event, InJob};
-use crate::limits;
-use bounds::Sketch;
-use heddle_proto::control::{Call, CallOutput, TaskInput};
-use heddle_proto::plan::{EdgeId, Route};
-use heddle_proto::{Code, Failure, VertexId};
-use ports::{Consumers, Sources};
-pub(super) use results::Results;
+use crate::ledger::VertexPast;
+use crate::scheduler::Contact;
+use crate::{Bounds, Winner};
+use heddle_proto::control::{CallOutput, Location, TaskInput};
+use heddle_proto::plan::EdgeId;
+use heddle_proto::{Failure, VertexId};
+use manager::Manager;
+use outlets::Outlets;
+use results::Results;
+use roster::Roster;
+use sources::Sources;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Its parallelism is not known yet.
+    /// Its parallelism is not final yet.
     Initializing,
     /// For the job to start, for its sources, or for the parallelism of its consumers.
     Waiting,
     Running,
+    /// No task has to run, and no attempt does.
     Succeeded,
     Stopping {
         end: End,
@@ -40,314 +47,283 @@ enum State {
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum VertexEvent {
+    /// Consumers are recovered before their sources.
+    Recover(Box<VertexPast>),
     Initialize {
         slots: u32,
     },
-    InitializerEnded(CallResult),
+    CallEnded(CallResult),
     /// Every output has been set up.
     Start,
-    /// An earlier AM saw the vertex succeed.
-    Recover,
+    /// Discard all work and wait for `Start`. Answered by [`JobEvent::VertexAtRest`].
+    Restart,
     /// Answered by [`JobEvent::VertexStopped`], unless the vertex has already sent that.
     Kill,
+    Review,
 
-    SourceSized(EdgeId, u32),
-    /// The source has succeeded, and all its output on the edge can be read.
-    SourceReady(EdgeId, Sketch),
-    SourceReopened(EdgeId),
-    ConsumerSized(EdgeId, u32),
-    ConsumerFinished(EdgeId),
-    /// Answered by `SourceReady`, after whatever reruns that takes.
-    ConsumerReopened(EdgeId),
+    /// What this task read, or what every task read, no longer counts.
+    InputChanged(Option<u32>),
+    /// A consumer has begun or ceased to need this task's output, or every task's.
+    DemandChanged(Option<u32>),
+    /// This task's producer on a forward edge can now be read.
+    InputLocated(u32),
+    /// Start no more tasks before their input is complete.
+    Yield,
 
-    TaskSucceeded(u32, Box<Success>),
-    TaskReopened(u32),
+    TaskSucceeded(Box<Success>),
+    /// None of the task's attempts is left. It answers each `Schedule` once.
+    TaskRested(u32),
     TaskFailed(Box<Failure>),
     TaskStopped,
+
+    /// The worker that holds this attempt's edge data was lost, though it may come back.
     OutputGone {
         task: u32,
         attempt: u32,
     },
-    /// Deferred, so that workers hear of many lost outputs in one message.
-    AnnounceLosses,
+    OutputSpoiled(u32),
+    StagedFileMissing(u32),
+    WorkerBack(Contact),
+    /// Wait no longer for the workers of an earlier AM.
+    ReattachmentOver,
+    ReleaseRecorded {
+        edge: EdgeId,
+        number: u32,
+        durable: bool,
+    },
+    Announce,
+}
+
+pub(crate) struct Success {
+    pub(super) winner: Winner,
+    pub(super) location: Location,
+}
+
+/// Every vertex of a job but the one that is handling an event.
+pub(crate) struct Neighbours<'a> {
+    before: &'a [Vertex],
+    after: &'a [Vertex],
 }
 
 pub(crate) struct Vertex {
     id: VertexId,
     state: State,
+    /// The cluster's, once it has any.
+    slots: Option<u32>,
+    /// How many parts producers divide their records into. It may end up with fewer tasks.
+    partitions: Option<u32>,
     parallelism: Option<u32>,
     /// Empty for a vertex without an input.
-    inputs: Vec<TaskInput>,
-    sources: Sources,
-    consumers: Consumers,
+    inputs: Arc<[TaskInput]>,
+    /// Chosen once, so that every attempt of a task reads the same keys.
+    bounds: Option<Arc<Bounds>>,
+    manager: Option<Manager>,
     results: Results,
-    /// The tasks to schedule when the vertex next may run.
-    unscheduled: Vec<u32>,
+    roster: Roster,
+    outlets: Outlets,
     may_start: bool,
-    announcement_queued: bool,
+    restarting: bool,
+    /// Its initializer or manager has been called, and has not answered.
+    calling: bool,
+    review_queued: bool,
+    /// Its consumers have yet to hear that it has changed.
+    has_news: bool,
     started_at_ms: Option<u64>,
     ended_at_ms: Option<u64>,
 }
 
+impl<'a> Neighbours<'a> {
+    pub(crate) fn around(id: VertexId, all: &'a mut [Vertex]) -> Option<(&'a mut Vertex, Self)> {
+        let (before, rest) = all.split_at_mut_checked(id as usize)?;
+        let (vertex, after) = rest.split_first_mut()?;
+        Some((vertex, Self { before, after }))
+    }
+
+    fn consumer(&self, id: VertexId) -> &'a Vertex {
+        &self.after[id as usize - self.before.len() - 1]
+    }
+}
+
 impl Vertex {
     pub(crate) fn new(id: VertexId, layout: &Layout) -> Self {
+        let edges = layout.edges_from(id).len();
         Self {
             id,
             state: State::Initializing,
+            slots: None,
+            partitions: None,
             parallelism: None,
-            inputs: Vec::new(),
-            sources: Sources::new(id, layout),
-            consumers: Consumers::new(id, layout),
-            results: Results::default(),
-            unscheduled: Vec::new(),
+            inputs: Arc::default(),
+            bounds: None,
+            manager: layout.plan.vertex(id).manager.as_ref().map(|_| Manager::default()),
+            results: Results::new(0, edges),
+            roster: Roster::default(),
+            outlets: Outlets::new(edges),
             may_start: false,
-            announcement_queued: false,
+            restarting: false,
+            calling: false,
+            review_queued: false,
+            has_news: false,
             started_at_ms: None,
             ended_at_ms: None,
         }
     }
 
-    pub(crate) fn handle(&mut self, event: VertexEvent, cx: &mut Context) -> Result<(), Illegal> {
+    pub(crate) fn handle(
+        &mut self,
+        event: VertexEvent,
+        others: &Neighbours,
+        cx: &mut Context,
+    ) -> Result<(), Illegal> {
         use {State::*, VertexEvent::*};
         match (self.state, event) {
-            (Initializing, Initialize { slots }) => self.initialize(slots, cx),
-            (Initializing, InitializerEnded(result)) => self.take_splits(*result, cx)?,
-            (Initializing, Recover) => self.state = Stopped(End::Succeeded),
-            (Initializing | Waiting, Start) => self.may_start = true,
-
-            // A vertex with no tasks succeeds without waiting, so it can hear these at any time.
-            (Initializing | Waiting | Running | Succeeded, SourceSized(edge, tasks)) => {
-                self.source_sized(edge, tasks, cx)?;
-            }
-            (Initializing | Waiting | Running | Succeeded, SourceReady(edge, samples)) => {
-                self.sources.set_ready(edge, samples)?;
-            }
-            (Initializing | Waiting | Running | Succeeded, SourceReopened(edge)) => {
-                self.sources.set_unready(edge)?;
-                self.restart_all(cx);
-                if self.state == Running {
-                    self.state = Waiting;
-                }
-            }
-            (Initializing | Waiting | Running | Succeeded, ConsumerSized(edge, tasks)) => {
-                self.consumers.set_size(edge, tasks)?;
-            }
-            (Initializing | Waiting | Running | Succeeded, ConsumerFinished(edge)) => {
-                self.consumers.set_finished(edge, self.state == Succeeded, cx)?;
-            }
-            (Waiting | Running | Succeeded, ConsumerReopened(edge)) => {
-                self.supply_again(edge, cx)?
-            }
-
-            (Running, TaskSucceeded(task, success)) => {
-                let Success { location, produced } = *success;
-                if !self.results.has_ever_finished(task) {
-                    self.consumers.add_samples(produced.edges);
-                }
-                self.results.add(task, location, produced.metrics, produced.staged);
-            }
-            (Waiting | Running | Succeeded, TaskReopened(task)) => self.rerun(task, cx),
-            (Waiting | Running | Succeeded, OutputGone { task, attempt }) => {
-                if self.results.mark_gone(task, attempt) && self.consumers.want_output() {
-                    self.rerun(task, cx);
-                }
-            }
-            (Waiting | Running | Succeeded, AnnounceLosses) => {
-                self.announcement_queued = false;
-                for worker in cx.links.readers(self.id) {
-                    cx.links.catch_up(worker, self.id, &self.results, cx.out);
-                }
-            }
-
-            (Waiting | Running | Succeeded, TaskFailed(failure)) => self.fail(*failure, cx),
-            (Initializing | Waiting | Running, Kill) => self.stop(End::Killed, cx),
-            (Succeeded, Kill) => self.finish_stopping(End::Succeeded, cx),
             (Stopping { end, tasks_left: 1 }, TaskStopped) => self.finish_stopping(end, cx),
             (Stopping { end, tasks_left }, TaskStopped) => {
                 self.state = Stopping { end, tasks_left: tasks_left - 1 };
             }
-            (
-                Stopping { .. } | Stopped(_),
-                Initialize { .. }
-                | InitializerEnded(_)
-                | Start
-                | Kill
-                | SourceSized(..)
-                | SourceReady(..)
-                | SourceReopened(_)
-                | ConsumerSized(..)
-                | ConsumerFinished(_)
-                | ConsumerReopened(_)
-                | TaskSucceeded(..)
-                | TaskReopened(_)
-                | TaskFailed(_)
-                | OutputGone { .. }
-                | AnnounceLosses,
-            ) => {}
-
-            (Waiting | Running | Succeeded, Initialize { .. } | InitializerEnded(_))
-            | (Waiting | Running | Succeeded | Stopping { .. } | Stopped(_), Recover)
-            | (Running | Succeeded, Start)
-            | (Initializing | Waiting | Succeeded, TaskSucceeded(..))
-            | (Initializing | Waiting | Running | Succeeded | Stopped(_), TaskStopped)
-            | (
-                Initializing,
-                ConsumerReopened(_)
-                | TaskReopened(_)
-                | TaskFailed(_)
-                | OutputGone { .. }
-                | AnnounceLosses,
-            ) => return Err(Illegal),
+            (Stopped(_), TaskStopped) => return Err(Illegal),
+            (Stopping { .. } | Stopped(_), _) => {}
+            (_, Review) => self.review(others, cx),
+            (_, event) => {
+                let was_done = self.is_done() || matches!(event, Recover(_));
+                let wanted_input = !self.is_done();
+                self.record(event, others, cx)?;
+                if was_done && !self.is_done() {
+                    self.reopen(cx);
+                }
+                if wanted_input == self.is_done() {
+                    self.tell_sources(|| DemandChanged(None), cx);
+                }
+                if !std::mem::replace(&mut self.review_queued, true) {
+                    cx.review_at_rest(self.id);
+                }
+            }
         }
-        self.go_on(cx);
         Ok(())
     }
 
-    fn go_on(&mut self, cx: &mut Context) {
-        let tasks = self.tasks();
-        if self.state == State::Waiting
-            && self.may_start
-            && (tasks == 0 || (self.sources.are_ready() && self.consumers.are_sized()))
-        {
-            self.sources.choose_bounds(tasks);
-            self.started_at_ms.get_or_insert(cx.now_ms);
-            self.state = State::Running;
+    fn record(
+        &mut self,
+        event: VertexEvent,
+        others: &Neighbours,
+        cx: &mut Context,
+    ) -> Result<(), Illegal> {
+        use VertexEvent::*;
+        match event {
+            Recover(past) => self.recover(*past, others, cx),
+            Initialize { slots } => self.slots = Some(slots),
+            CallEnded(result) => self.call_ended(*result, cx)?,
+            Start => self.may_start = true,
+            Restart => {
+                (self.may_start, self.restarting) = (false, true);
+                self.discard(None, "the job restarted", others, cx);
+                if self.state != State::Initializing {
+                    (self.state, self.ended_at_ms) = (State::Waiting, None);
+                }
+            }
+            Kill if self.is_done() && self.roster.is_at_rest() => {
+                self.finish_stopping(End::Succeeded, cx);
+            }
+            Kill => self.stop(End::Killed, cx),
+
+            InputChanged(task) => {
+                self.roster.be_patient();
+                self.discard(task, "a producer ran again and wrote other data", others, cx);
+            }
+            DemandChanged(Some(task)) => self.refresh([task], others, cx),
+            DemandChanged(None) => self.refresh(self.results.incomplete(), others, cx),
+            InputLocated(task) => self.roster.consider(task),
+            Yield => self.roster.be_patient(),
+
+            TaskSucceeded(success) => self.accept(*success, others, cx)?,
+            TaskRested(task) => self.roster.rested(task)?,
+            TaskFailed(failure) => self.fail(*failure, cx),
+
+            OutputGone { task, attempt } => self.lose_holder(task, attempt, others, cx),
+            OutputSpoiled(task) => self.spoil(task, others, cx),
+            StagedFileMissing(task) => {
+                self.results.unstage(task);
+                self.refresh([task], others, cx);
+            }
+            WorkerBack(contact) => self.reattach(&contact, others, cx),
+            ReattachmentOver => {
+                self.results.stop_awaiting();
+                self.refresh(self.results.incomplete(), others, cx);
+            }
+            ReleaseRecorded { edge, number, durable } => {
+                self.outlets.recorded(edge, number, durable, cx);
+            }
+            Announce => cx.links.announce_now(self.id, cx.out),
+            Review | TaskStopped => return Err(Illegal),
         }
-        if self.state != State::Running {
-            return;
+        Ok(())
+    }
+
+    fn review(&mut self, others: &Neighbours, cx: &mut Context) {
+        self.review_queued = false;
+        let sources = Sources::of(self.id, others.before, cx.layout);
+        let sized = self.find_size(sources, cx).and_then(|()| self.consult_manager(sources, cx));
+        if let Err(failure) = sized {
+            return self.fail(failure, cx);
         }
-        for task in std::mem::take(&mut self.unscheduled) {
-            cx.tell_task(self.id, task, TaskEvent::Schedule);
+        self.choose_bounds(sources, cx);
+        cx.links.announce_soon(self.id, self.results.is_located(), cx.out);
+        self.direct_tasks(sources, others, cx);
+
+        let at_rest = self.roster.is_at_rest();
+        if at_rest && std::mem::take(&mut self.restarting) {
+            cx.tell_job(JobEvent::VertexAtRest);
         }
-        if self.results.finished() == tasks {
+        if at_rest && self.may_start && self.is_done() && self.state != State::Succeeded {
             self.state = State::Succeeded;
+            self.started_at_ms.get_or_insert(cx.now_ms);
             self.ended_at_ms = Some(cx.now_ms);
-            self.sources.finish(cx);
-            self.consumers.supply_all(cx);
+            self.tell_sources(|| VertexEvent::Review, cx);
             cx.tell_job(JobEvent::VertexSucceeded(self.id, self.results.staged()));
         }
-    }
-
-    fn initialize(&mut self, slots: u32, cx: &mut Context) {
-        let plan = cx.layout.plan.vertex(self.id);
-        if plan.input.is_some() {
-            cx.tell_calls(CallEvent::Start(Arc::new(Call::Initialize {
-                vertex: self.id,
-                slots,
-                events: Vec::new(),
-            })));
-        } else if cx.layout.sources(self.id, Route::Forward).next().is_none() {
-            self.size(plan.parallelism.unwrap_or(slots), cx);
+        if self.state == State::Succeeded {
+            self.release_what_was_read(others, cx);
+        }
+        if std::mem::take(&mut self.has_news) {
+            for &follower in cx.layout.followers(self.id) {
+                cx.tell_vertex(follower, VertexEvent::Review);
+            }
         }
     }
 
-    fn take_splits(
+    fn call_ended(
         &mut self,
         result: Result<CallOutput, Failure>,
         cx: &mut Context,
     ) -> Result<(), Illegal> {
-        match result {
-            Ok(CallOutput::Tasks(inputs)) => {
-                let fewest = u32::from(cx.layout.needs_a_task(self.id));
-                self.inputs = inputs;
-                self.size(fewest.max(self.inputs.len() as u32), cx);
+        self.calling = false;
+        let vertex = cx.layout.plan.vertex(self.id);
+        let listing = vertex.input.is_some() && self.parallelism.is_none();
+        let taken = match result {
+            Ok(CallOutput::Tasks(inputs)) => self.take_splits(inputs, cx),
+            Ok(CallOutput::Managed(orders)) => self.obey(orders, cx),
+            Ok(CallOutput::Prepared(_) | CallOutput::Done | CallOutput::Missing(_)) => {
+                return Err(Illegal);
             }
-            Ok(
-                CallOutput::Prepared(_)
-                | CallOutput::Done
-                | CallOutput::Managed(_)
-                | CallOutput::Missing(_),
-            ) => return Err(Illegal),
-            Err(failure) => {
-                let name = &cx.layout.plan.vertex(self.id).name;
-                self.fail(failure.within(format!("the input of vertex `{name}`")), cx);
-            }
-        }
-        Ok(())
-    }
-
-    fn source_sized(&mut self, edge: EdgeId, tasks: u32, cx: &mut Context) -> Result<(), Illegal> {
-        self.sources.set_size(edge, tasks)?;
-        let plan = &cx.layout.plan;
-        match self.parallelism {
-            None if plan.edge(edge).route == Route::Forward => self.size(tasks, cx),
-            Some(own) if plan.edge(edge).route == Route::Forward && own != tasks => {
-                let (name, source) =
-                    (&plan.vertex(self.id).name, &plan.vertex(plan.edge(edge).from).name);
-                let message = format!(
-                    "the forward edges into vertex `{name}` disagree: `{source}` has {tasks} tasks \
-                     and another producer has {own}"
-                );
-                let fix = "give the producers the same parallelism, or use another route";
-                self.fail(Failure::new(Code::BAD_JOB, message).fix(fix).fatal(), cx);
-            }
-            None | Some(_) => {}
-        }
-        Ok(())
-    }
-
-    fn size(&mut self, tasks: u32, cx: &mut Context) {
-        let Some(left) = cx.tasks_left.checked_sub(tasks) else {
-            let (name, most) = (&cx.layout.plan.vertex(self.id).name, limits::TASKS_PER_JOB);
-            let message = format!("vertex `{name}` would bring the job to more than {most} tasks");
-            let fix = "lower `parallelism`, or divide the input into larger splits";
-            return self.fail(Failure::new(Code::LIMIT, message).fix(fix).fatal(), cx);
+            Err(failure) => Err(failure),
         };
-        *cx.tasks_left = left;
-        self.parallelism = Some(tasks);
-        self.results = Results::new(tasks);
-        self.unscheduled = (0..tasks).collect();
-        self.sources.announce_size(tasks, cx);
-        self.consumers.announce_size(tasks, cx);
-        cx.note(format!("parallelism {tasks}"));
-        self.state = State::Waiting;
-    }
-
-    fn supply_again(&mut self, edge: EdgeId, cx: &mut Context) -> Result<(), Illegal> {
-        if self.consumers.set_wanted(edge)? {
-            self.restart_all(cx);
-        }
-        for task in self.results.take_gone() {
-            self.rerun(task, cx);
-        }
-        if self.state == State::Succeeded {
-            self.consumers.supply(edge, cx)?;
+        if let Err(failure) = taken {
+            let part = if listing { "input" } else { "manager" };
+            self.fail(failure.within(format!("the {part} of vertex `{}`", vertex.name)), cx);
         }
         Ok(())
-    }
-
-    fn rerun(&mut self, task: u32, cx: &mut Context) {
-        if self.results.remove(task) {
-            cx.tell_task(self.id, task, TaskEvent::Reset);
-            self.unscheduled.push(task);
-            self.reopen(cx);
-        }
-    }
-
-    fn restart_all(&mut self, cx: &mut Context) {
-        let tasks = self.tasks();
-        if self.unscheduled.len() == tasks as usize {
-            return;
-        }
-        for task in 0..tasks {
-            self.results.remove(task);
-            cx.tell_task(self.id, task, TaskEvent::Reset);
-        }
-        self.unscheduled = (0..tasks).collect();
-        self.reopen(cx);
     }
 
     fn reopen(&mut self, cx: &mut Context) {
-        if !std::mem::replace(&mut self.announcement_queued, true) {
-            let event = InJob::Vertex(self.id, VertexEvent::AnnounceLosses);
-            cx.out.deferred.push(Event::Job(cx.job, event));
-        }
         if self.state == State::Succeeded {
-            self.state = State::Waiting;
-            self.ended_at_ms = None;
-            cx.tell_job(JobEvent::VertexReopened(self.id));
-            self.consumers.withdraw(cx);
-            self.sources.ask_again(cx);
+            (self.state, self.ended_at_ms) = (State::Running, None);
+        }
+        cx.tell_job(JobEvent::VertexReopened(self.id));
+    }
+
+    fn tell_sources(&self, event: impl Fn() -> VertexEvent, cx: &mut Context) {
+        for &edge in cx.layout.edges_into(self.id) {
+            cx.tell_vertex(cx.layout.plan.edge(edge).from, event());
         }
     }
 
@@ -357,7 +333,7 @@ impl Vertex {
     }
 
     fn stop(&mut self, end: End, cx: &mut Context) {
-        if self.state == State::Initializing {
+        if self.calling {
             cx.tell_calls(CallEvent::Cancel(Owner::Vertex(self.id)));
         }
         self.ended_at_ms = None;
@@ -377,5 +353,15 @@ impl Vertex {
 
     fn tasks(&self) -> u32 {
         self.parallelism.unwrap_or(0)
+    }
+
+    /// Whether no task has to run, so that the vertex needs none of its input.
+    fn is_done(&self) -> bool {
+        self.parallelism == Some(self.results.done())
+    }
+
+    /// Whether every task has had a winner, even if some of their data is gone.
+    fn has_all_winners(&self) -> bool {
+        self.parallelism == Some(self.results.won())
     }
 }

@@ -1,6 +1,7 @@
 //! One job's requests for slots.
 
-use super::{Place, Workers};
+use super::workers::Usable;
+use super::{Claim, Place, Workers};
 use heddle_proto::{AttemptId, VertexId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ pub(super) struct Rank {
 
 struct Request {
     attempt: AttemptId,
+    avoid: Option<WorkerId>,
     places: Box<[Place]>,
     cause: Option<u64>,
 }
@@ -22,43 +24,50 @@ struct Request {
 #[derive(Default)]
 pub(super) struct Queue {
     requests: BTreeMap<Rank, Request>,
+    /// Apart, because they may have to let a free slot pass.
+    copies: BTreeMap<Rank, Request>,
     by_place: BTreeMap<Place, BTreeSet<Rank>>,
 }
 
 impl Rank {
-    fn new(AttemptId { task, number }: AttemptId, retry: bool) -> Self {
-        Self { vertex: task.vertex, first_try: !retry, index: task.index, number }
+    fn new(AttemptId { task, number }: AttemptId, first_try: bool) -> Self {
+        Self { vertex: task.vertex, first_try, index: task.index, number }
     }
 }
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
-        self.requests.is_empty()
+        self.requests.is_empty() && self.copies.is_empty()
     }
 
     pub(super) fn add(
         &mut self,
         attempt: AttemptId,
-        retry: bool,
+        claim: Claim,
         places: Box<[Place]>,
         cause: Option<u64>,
     ) {
-        let rank = Rank::new(attempt, retry);
+        let rank = Rank::new(attempt, claim == Claim::First);
         for place in &places {
             self.by_place.entry(place.clone()).or_default().insert(rank);
         }
-        self.requests.insert(rank, Request { attempt, places, cause });
+        let (list, avoid) = match claim {
+            Claim::First => (&mut self.requests, None),
+            Claim::Retry(failed_on) => (&mut self.requests, failed_on),
+            Claim::Copy(original) => (&mut self.copies, Some(original)),
+        };
+        list.insert(rank, Request { attempt, avoid, places, cause });
     }
 
     pub(super) fn withdraw(&mut self, attempt: AttemptId) {
-        for retry in [false, true] {
-            self.take(Rank::new(attempt, retry));
+        for first_try in [false, true] {
+            self.take(Rank::new(attempt, first_try));
         }
     }
 
     /// Returns the attempt, and the cause of its request.
     pub(super) fn take(&mut self, rank: Rank) -> Option<(AttemptId, Option<u64>)> {
-        let request = self.requests.remove(&rank)?;
+        let request = self.requests.remove(&rank).or_else(|| self.copies.remove(&rank))?;
         for place in &request.places {
             if let Some(ranks) = self.by_place.get_mut(place) {
                 ranks.remove(&rank);
@@ -70,20 +79,28 @@ impl Queue {
         Some((request.attempt, request.cause))
     }
 
-    pub(super) fn choose(&self, workers: &Workers) -> Option<(Rank, WorkerId)> {
-        let emptiest = workers.free().next()?;
-        let (&rank, first) = self.requests.first_key_value()?;
-        if let Some(worker) = first.places.iter().find_map(|place| workers.free_at(place)) {
-            return Some((rank, worker));
+    pub(super) fn choose(&self, workers: &Workers, usable: Usable) -> Option<(Rank, WorkerId)> {
+        let emptiest = workers.free(usable).next()?;
+        let elsewhere = |it: &Request| workers.free(usable).find(|&free| Some(free) != it.avoid);
+        let next = self.requests.first_key_value();
+        let is_ahead = |rank: &Rank| next.is_none_or(|(next, _)| rank.vertex < next.vertex);
+        let mut copies = self.copies.iter().take_while(|(rank, _)| is_ahead(rank));
+        if let Some(pair) = copies.find_map(|(&rank, copy)| Some((rank, elsewhere(copy)?))) {
+            return Some(pair);
         }
-        let local = if rank.first_try { self.local_pair(workers) } else { None };
+        let (&rank, next) = next?;
+        if !rank.first_try {
+            return Some((rank, elsewhere(next).unwrap_or(emptiest)));
+        }
+        let near = next.places.iter().find_map(|place| workers.free_at(place, usable));
+        let local = near.map(|worker| (rank, worker)).or_else(|| self.local_pair(workers, usable));
         Some(local.unwrap_or((rank, emptiest)))
     }
 
     /// Looks from both sides in step, so the search ends with the shorter of the two lists.
-    fn local_pair(&self, workers: &Workers) -> Option<(Rank, WorkerId)> {
-        self.by_place.iter().zip(workers.free()).find_map(|((place, ranks), worker)| {
-            let from_place = || Some((*ranks.first()?, workers.free_at(place)?));
+    fn local_pair(&self, workers: &Workers, usable: Usable) -> Option<(Rank, WorkerId)> {
+        self.by_place.iter().zip(workers.free(usable)).find_map(|((place, ranks), worker)| {
+            let from_place = || Some((*ranks.first()?, workers.free_at(place, usable)?));
             let wanting = |place: &Place| self.by_place.get(place)?.first().copied();
             let from_worker = workers.places_of(worker).iter().find_map(wanting);
             from_worker.map(|rank| (rank, worker)).or_else(from_place)

@@ -14,12 +14,16 @@ use std::sync::Arc;
 struct Worker {
     host: Arc<str>,
     address: Arc<str>,
+    instance: u64,
     slots: u32,
     busy: u32,
     joined_at_ms: u64,
     /// The jobs to tell if it is lost.
     jobs: BTreeSet<JobId>,
 }
+
+/// Whether a request may be given the worker.
+pub(super) type Usable<'a> = &'a dyn Fn(WorkerId) -> bool;
 
 /// Orders workers with the most free slots first.
 type Vacancy = (Reverse<u32>, WorkerId);
@@ -29,6 +33,7 @@ pub(super) struct Workers {
     all: BTreeMap<WorkerId, Worker>,
     free: BTreeSet<Vacancy>,
     free_by_host: BTreeMap<Arc<str>, BTreeSet<Vacancy>>,
+    by_instance: BTreeMap<u64, WorkerId>,
     total_slots: u64,
     last_called: Option<WorkerId>,
 }
@@ -36,6 +41,14 @@ pub(super) struct Workers {
 impl Workers {
     pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn with_instance(&self, instance: u64) -> Option<WorkerId> {
+        self.by_instance.get(&instance).copied()
     }
 
     pub(super) fn has_free_slot(&self) -> bool {
@@ -47,14 +60,16 @@ impl Workers {
         self.total_slots.clamp(1, TASKS_PER_VERTEX.into()) as u32
     }
 
-    pub(super) fn add(&mut self, id: WorkerId, info: WorkerInfo, joined_at_ms: u64) {
+    pub(super) fn add(&mut self, id: WorkerId, info: &WorkerInfo, joined_at_ms: u64) {
         if self.all.contains_key(&id) {
             return;
         }
         let slots = info.slots.min(limits::SLOTS_PER_WORKER);
-        let (host, address) = (info.host.into(), info.address.into());
-        let jobs = BTreeSet::new();
-        self.all.insert(id, Worker { host, address, slots, busy: slots, joined_at_ms, jobs });
+        let (host, address) = (info.host.as_str().into(), info.address.as_str().into());
+        let (instance, jobs) = (info.instance, BTreeSet::new());
+        let worker = Worker { host, address, instance, slots, busy: slots, joined_at_ms, jobs };
+        self.all.insert(id, worker);
+        self.by_instance.insert(instance, id);
         self.total_slots += u64::from(slots);
         self.vacate(id, slots);
     }
@@ -64,6 +79,7 @@ impl Workers {
         self.set_busy(id, |worker| worker.slots);
         let Some(worker) = self.all.remove(&id) else { return BTreeSet::new() };
         self.total_slots -= u64::from(worker.slots);
+        self.by_instance.remove(&worker.instance);
         worker.jobs
     }
 
@@ -92,14 +108,18 @@ impl Workers {
     }
 
     /// Those with a free slot, emptiest first.
-    pub(super) fn free(&self) -> impl Iterator<Item = WorkerId> {
-        self.free.iter().map(|&(_, id)| id)
+    pub(super) fn free(&self, usable: Usable) -> impl Iterator<Item = WorkerId> {
+        self.free.iter().map(|&(_, id)| id).filter(move |&id| usable(id))
     }
 
-    pub(super) fn free_at(&self, place: &Place) -> Option<WorkerId> {
+    pub(super) fn free_at(&self, place: &Place, usable: Usable) -> Option<WorkerId> {
         match place {
-            Place::Worker(id) => self.all.get(id).filter(|it| it.busy < it.slots).map(|_| *id),
-            Place::Host(host) => self.free_by_host.get(host)?.first().map(|&(_, id)| id),
+            Place::Worker(id) => {
+                self.all.get(id).filter(|it| it.busy < it.slots && usable(*id)).map(|_| *id)
+            }
+            Place::Host(host) => {
+                self.free_by_host.get(host)?.iter().map(|&(_, id)| id).find(|&id| usable(id))
+            }
         }
     }
 
@@ -119,10 +139,11 @@ impl Workers {
         self.all.iter().map(status).collect()
     }
 
-    fn introduce(&mut self, id: WorkerId, job: JobId) -> Contact {
+    /// The job is to hear if the worker is lost.
+    pub(super) fn introduce(&mut self, id: WorkerId, job: JobId) -> Contact {
         let worker = self.all.get_mut(&id).expect("the worker was chosen from these");
         worker.jobs.insert(job);
-        Contact { worker: id, address: worker.address.clone() }
+        Contact { worker: id, address: worker.address.clone(), instance: worker.instance }
     }
 
     fn set_busy(&mut self, id: WorkerId, busy: impl FnOnce(&Worker) -> u32) {

@@ -70,7 +70,14 @@ impl Plan {
 
     pub(crate) fn reads(mut self, from: u32, route: Route) -> Self {
         let to = self.0.vertices.len() as u32 - 1;
-        self.0.edges.push(EdgePlan { from, to, name: None, route, sorted: route == Route::Range, pipelined: false });
+        self.0.edges.push(EdgePlan {
+            from,
+            to,
+            name: None,
+            route,
+            sorted: route == Route::Range,
+            pipelined: false,
+        });
         self
     }
 
@@ -78,7 +85,13 @@ impl Plan {
         let outputs = &mut self.0.outputs;
         let output = outputs.iter().position(|output| output.path == path).unwrap_or_else(|| {
             let (committer, path) = (plugin(), path.into());
-            outputs.push(OutputPlan { committer, path, format: Format::Lines, overwrite: false, rolling: Default::default() });
+            outputs.push(OutputPlan {
+                committer,
+                path,
+                format: Format::Lines,
+                overwrite: false,
+                rolling: Default::default(),
+            });
             outputs.len() - 1
         });
         let sinks = &mut self.last().sinks;

@@ -49,8 +49,9 @@ impl Commits {
         self.stages.iter().all(Stage::is_decided)
     }
 
-    pub(super) fn any_decided(&self) -> bool {
-        self.stages.iter().any(Stage::is_decided)
+    /// Whether it is too late for some vertex to run again.
+    pub(super) fn have_begun(&self) -> bool {
+        !self.stages.iter().all(|stage| matches!(stage, Stage::Writing(_)))
     }
 
     pub(super) fn set_decided(&mut self, output: OutputId) {
@@ -183,7 +184,7 @@ impl Commits {
     }
 }
 
-pub(super) fn cannot_rerun(message: String) -> Failure {
+fn cannot_rerun(message: String) -> Failure {
     Failure::new(Code::OUTPUT, message)
         .fix("run the job again with `overwrite`; with `commit = \"job\"` it can recover by itself")
 }

@@ -1,6 +1,6 @@
 //! Divides the key space of range edges so that each task gets about the same number of bytes.
 
-use crate::{Bounds, limits};
+use crate::Bounds;
 use heddle_proto::control::KeySample;
 
 /// A sketch is thinned to about this many samples whenever it has twice as many.
@@ -8,24 +8,18 @@ const KEPT_SAMPLES: usize = 32_768;
 
 /// Weighted samples of keys, in bounded memory.
 #[derive(Default)]
-pub(crate) struct Sketch {
+pub(super) struct Sketch {
     samples: Vec<KeySample>,
 }
 
 impl Sketch {
-    pub(super) fn add(&mut self, samples: Vec<KeySample>) {
-        for KeySample { mut key, weight } in samples {
-            key.truncate(limits::SAMPLE_KEY_BYTES);
-            key.shrink_to_fit();
+    pub(super) fn add(&mut self, samples: &[KeySample]) {
+        for KeySample { key, weight } in samples.iter().cloned() {
             self.samples.push(KeySample { key, weight: weight.max(1) });
             if self.samples.len() >= 2 * KEPT_SAMPLES {
                 self.thin();
             }
         }
-    }
-
-    pub(super) fn merge(&mut self, other: Self) {
-        self.add(other.samples);
     }
 
     pub(super) fn divide(mut self, tasks: u32) -> Bounds {

@@ -1,9 +1,10 @@
 //! What attempts and users may read of a vertex.
 
-use super::{End, Layout, Results, State, Vertex};
+use super::sizing::share;
+use super::{End, Layout, Sources, State, Vertex};
 use crate::limits;
 use crate::scheduler::Place;
-use heddle_proto::control::Launch;
+use heddle_proto::control::{Launch, Location};
 use heddle_proto::plan::Route;
 use heddle_proto::status::{self, VertexStatus};
 use heddle_proto::{AttemptId, Fence};
@@ -13,34 +14,69 @@ impl Vertex {
         self.parallelism
     }
 
-    pub(crate) fn results(&self) -> &Results {
-        &self.results
+    pub(crate) fn location(&self, task: u32) -> Option<&Location> {
+        self.results.location(task)
+    }
+
+    /// Whether the input that all its tasks share can be fetched.
+    pub(crate) fn is_fed(&self, vertices: &[Self], layout: &Layout) -> bool {
+        Sources::of(self.id, vertices, layout).feed_all()
+    }
+
+    pub(crate) fn feeds_task(&self, task: u32, vertices: &[Self], layout: &Layout) -> bool {
+        self.is_fed(vertices, layout) && Sources::of(self.id, vertices, layout).forward(task)
+    }
+
+    /// How long a task takes, once one has succeeded.
+    pub(crate) fn usual_ms(&self) -> Option<u64> {
+        self.roster.usual_ms()
+    }
+
+    /// Whether the worker with this instance went away with data that still counts.
+    pub(crate) fn misses(&self, instance: u64) -> bool {
+        self.results.absent_with(instance).next().is_some()
+    }
+
+    pub(crate) fn awaits_a_worker(&self) -> bool {
+        self.results.awaits_a_worker()
     }
 
     /// Where a task's data is: on its splits' hosts, or with the producers that forward to it.
     pub(crate) fn places(&self, task: u32, vertices: &[Self], layout: &Layout) -> Box<[Place]> {
         let hosts = self.inputs.get(task as usize).into_iter().flat_map(|input| &input.hosts);
         let producers = (layout.sources(self.id, Route::Forward))
-            .filter_map(|source| vertices[source as usize].results.location(task));
+            .filter_map(|source| vertices[source as usize].location(task));
         (hosts.map(|host| Place::Host(host.as_str().into())))
             .chain(producers.map(|location| Place::Worker(location.worker)))
             .take(limits::HOSTS_PER_TASK)
             .collect()
     }
 
-    pub(crate) fn launch(&self, attempt: AttemptId, fence: Fence) -> Launch {
-        let task = attempt.task.index;
+    pub(crate) fn launch(
+        &self,
+        attempt: AttemptId,
+        fence: Fence,
+        vertices: &[Self],
+        layout: &Layout,
+    ) -> Launch {
+        let (task, parallelism) = (attempt.task.index, self.tasks());
+        let sources = Sources::of(self.id, vertices, layout);
+        let consumers = layout.edges_from(self.id).iter().map(|&edge| {
+            let edge = layout.plan.edge(edge);
+            let partitions = vertices[edge.to as usize].partitions;
+            partitions.filter(|_| edge.route.partitions_at_producer()).unwrap_or(1)
+        });
         Launch {
-            deployment: None,
-            restore: None,
             attempt,
             fence,
-            parallelism: self.tasks(),
+            parallelism,
             splits: self.inputs.get(task as usize).map(|it| it.splits.clone()).unwrap_or_default(),
-            producers: self.sources.sizes(),
-            consumers: self.consumers.partitions(),
-            partitions: task..task + 1,
-            keys: self.sources.keys(task),
+            producers: sources.all().map(|source| source.producer.tasks()).collect(),
+            consumers: consumers.collect(),
+            partitions: share(self.partitions.unwrap_or(parallelism), parallelism, task),
+            keys: self.bounds.as_ref().map(|bounds| bounds.keys(task)).unwrap_or_default(),
+            deployment: None,
+            restore: None,
         }
     }
 
@@ -65,7 +101,7 @@ impl Vertex {
             State::Stopped(End::Failed) => status::State::Failed,
             State::Stopped(End::Killed) => status::State::Killed,
         };
-        let finished = self.results.finished();
+        let finished = self.results.done();
         let share = finished as f32 / self.tasks().max(1) as f32;
         VertexStatus {
             name: name.to_owned(),

@@ -1,0 +1,37 @@
+//! What a job has learnt from its failed attempts: their causes, and which workers to avoid.
+
+use super::super::Layout;
+use crate::{Mishap, limits};
+use heddle_proto::WorkerId;
+use heddle_proto::status::Cause;
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub(crate) struct Troubles {
+    pub(crate) causes: Vec<Cause>,
+    pub(crate) blacklisted: Vec<WorkerId>,
+    failures: BTreeMap<WorkerId, u32>,
+}
+
+impl Troubles {
+    pub(super) fn add_cause(&mut self, Mishap { attempt, failure, .. }: &Mishap, layout: &Layout) {
+        let is_same = |cause: &&mut Cause| {
+            (cause.failure.code, &cause.failure.message) == (failure.code, &failure.message)
+        };
+        if let Some(cause) = self.causes.iter_mut().find(is_same) {
+            cause.attempts += 1;
+        } else if self.causes.len() < limits::CAUSES {
+            let failure = failure.clone().within(layout.describe(attempt.task));
+            self.causes.push(Cause { failure, attempts: 1 });
+        }
+    }
+
+    /// Returns whether this failure puts the worker on the blacklist.
+    pub(super) fn blame(&mut self, worker: WorkerId, layout: &Layout) -> bool {
+        let failures = self.failures.entry(worker).or_default();
+        *failures += 1;
+        let is_listed = *failures == layout.plan.policy.blacklist.failures;
+        self.blacklisted.extend(is_listed.then_some(worker));
+        is_listed
+    }
+}
