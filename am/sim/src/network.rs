@@ -25,6 +25,7 @@ pub(crate) struct Link {
     pub am: usize,
     pub worker: usize,
     pub id: WorkerId,
+    pub instance: u64,
     pub open_at_am: bool,
     /// The worker may change outputs until then.
     pub lease_until_ms: u64,
@@ -39,11 +40,12 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(am: usize, worker: usize, id: WorkerId) -> Self {
+    pub(crate) fn new(am: usize, worker: usize, id: WorkerId, instance: u64) -> Self {
         Self {
             am,
             worker,
             id,
+            instance,
             open_at_am: true,
             lease_until_ms: u64::MAX,
             busy: BTreeSet::new(),

@@ -222,9 +222,17 @@ impl World {
             info.slots,
             info.jobs
         );
+        // The core counts an earlier registration of the same process as lost.
+        for &link in &self.ams[am].links {
+            let link = &mut self.links[link];
+            if link.instance == instance && std::mem::take(&mut link.open_at_am) {
+                self.upsets.lost_workers += 1;
+                self.upsets.endangered_data = true;
+            }
+        }
         self.workers[number].link = Some(self.links.len());
         self.ams[am].links.push(self.links.len());
-        self.links.push(Link::new(am, number, id));
+        self.links.push(Link::new(am, number, id, instance));
         self.push(am, Input::WorkerJoined { worker: id, info });
     }
 
