@@ -268,7 +268,6 @@ impl World {
                     CommitOnce,
                     "job {id} calls {call:?} after the decision"
                 );
-                output.prepare_sent |= matches!(call, Call::Prepare { .. });
                 output.abort_sent |= matches!(call, Call::Abort(_));
             }
         }

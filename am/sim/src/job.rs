@@ -42,7 +42,6 @@ pub(crate) struct Output {
     pub set_up: bool,
     /// By path.
     pub staged: BTreeMap<String, Rc<Work>>,
-    pub prepare_sent: bool,
     pub abort_sent: bool,
     /// The durable decision, and the work behind each of its files.
     pub decided: Option<(Decision, Vec<Rc<Work>>)>,
@@ -260,6 +259,16 @@ impl Job {
         Ok(())
     }
 
+    /// Whether every task that writes the output has had a winner.
+    fn was_written(&self, output: OutputId) -> bool {
+        (0..).zip(&self.plan().vertices).all(|(vertex, plan)| {
+            let winners = self.won_under.range((vertex, 0)..(vertex + 1, 0)).count() as u32;
+            !plan.sinks.iter().any(|sink| sink.output == output)
+                || self.may_have_no_tasks(vertex)
+                || self.sizes.contains(&(vertex, winners))
+        })
+    }
+
     fn excuses(&self, failure: &Failure, status: &JobStatus, upsets: Upsets) -> bool {
         let (plan, charges) = (self.plan(), &self.excuses.charges);
         match failure.code {
@@ -271,7 +280,7 @@ impl Job {
             Code::OUTPUT => {
                 plan.commit == CommitMode::Vertex
                     && (upsets.endangered_data || !charges.is_empty())
-                    && self.outputs.iter().any(|output| output.prepare_sent)
+                    && (0..plan.outputs.len() as u32).any(|output| self.was_written(output))
             }
             _ => {
                 let restarts = match plan.policy.restart {

@@ -8,6 +8,7 @@ pub(super) use heddle_proto::status::{JobStatus, Metrics, State};
 pub(super) use heddle_proto::{AttemptId, CallId, Code, Failure, JobId, TaskId, WorkerId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The first job that a cluster is given.
 pub(super) const JOB: JobId = JobId(1);
@@ -39,6 +40,9 @@ pub(super) fn kind(call: &Call) -> String {
         Call::Prepare { output, .. } => format!("prepare {output}"),
         Call::Commit { output, .. } => format!("commit {output}"),
         Call::Abort(output) => format!("abort {output}"),
+        Call::Manage { vertex, .. } => format!("manage {vertex}"),
+        Call::Recover { output, .. } => format!("recover {output}"),
+        Call::Stream(call) => format!("{call:?}"),
     }
 }
 
@@ -48,7 +52,13 @@ pub(super) fn staged_by(attempt: AttemptId) -> StagedFile {
 }
 
 pub(super) fn worker_info(id: WorkerId, slots: u32) -> WorkerInfo {
-    WorkerInfo { host: format!("host{}", id.0), address: format!("{id}:1"), slots }
+    static INSTANCES: AtomicU64 = AtomicU64::new(0);
+    let (host, address) = (format!("host{}", id.0), format!("{id}:1"));
+    WorkerInfo { host, address, slots, instance: INSTANCES.fetch_add(1, Relaxed), jobs: Vec::new() }
+}
+
+pub(super) fn lost(producer: AttemptId, certain: bool) -> Outcome {
+    Outcome::InputLost { producer, certain, failure: Failure::new(Code::SHUFFLE, "cannot fetch") }
 }
 
 pub(super) struct Cluster {
@@ -62,12 +72,13 @@ pub(super) struct Cluster {
     pub(super) hold: fn(&Fact) -> bool,
     held: Vec<(Fact, Receipt)>,
     pub(super) replies: BTreeMap<RequestId, Result<JobId, Failure>>,
-    pub(super) timers: Vec<Timer>,
+    /// Each with the time at which it is due.
+    timers: Vec<(u64, Timer)>,
+    pub(super) infos: Vec<WorkerInfo>,
     /// The effects that no field above keeps.
     pub(super) notices: Vec<Effect>,
     plans: BTreeMap<JobId, Arc<heddle_proto::plan::JobPlan>>,
     requests: u64,
-    workers: u32,
 }
 
 impl Cluster {
@@ -91,7 +102,7 @@ impl Cluster {
             notices: Vec::new(),
             plans: BTreeMap::new(),
             requests: 0,
-            workers: 0,
+            infos: Vec::new(),
         };
         cluster.settle();
         slots.iter().for_each(|&slots| _ = cluster.join(slots));
@@ -139,17 +150,21 @@ impl Cluster {
                 }
                 self.sent.push((worker, message));
             }
-            Effect::Journal { fact, receipt } if (self.hold)(&fact) => {
+            Effect::Journal { fact, receipt: Some(receipt) } if (self.hold)(&fact) => {
                 self.held.push((fact, receipt))
             }
             Effect::Journal { fact, receipt } => {
                 self.journal.push(fact);
-                self.core.push(Input::Journaled { receipt, result: Ok(()) });
+                if let Some(receipt) = receipt {
+                    self.core.push(Input::Journaled { receipt, result: Ok(()) });
+                }
             }
             Effect::Reply { request, result } => {
                 assert!(self.replies.insert(request, result).is_none())
             }
-            Effect::StartTimer { timer, .. } => self.timers.push(timer),
+            Effect::StartTimer { timer, after_ms } => {
+                self.timers.push((self.now_ms + after_ms, timer))
+            }
             notice => self.notices.push(notice),
         }
     }
@@ -162,16 +177,39 @@ impl Cluster {
         self.push(Input::Journaled { receipt, result });
     }
 
+    /// All of them, without moving the clock.
     pub(super) fn fire_timers(&mut self) {
-        std::mem::take(&mut self.timers)
-            .into_iter()
-            .for_each(|timer| self.push(Input::Timer(timer)));
+        for (_, timer) in std::mem::take(&mut self.timers) {
+            self.push(Input::Timer(timer));
+        }
+    }
+
+    /// Moves the clock, and fires timers as they fall due.
+    pub(super) fn pass(&mut self, ms: u64) {
+        let until_ms = self.now_ms + ms;
+        while let Some(next) = (0..self.timers.len()).min_by_key(|&at| self.timers[at].0)
+            && self.timers[next].0 <= until_ms
+        {
+            let (due_ms, timer) = self.timers.remove(next);
+            self.now_ms = self.now_ms.max(due_ms);
+            self.push(Input::Timer(timer));
+        }
+        self.now_ms = until_ms;
     }
 
     pub(super) fn join(&mut self, slots: u32) -> WorkerId {
-        let worker = WorkerId(self.workers);
-        self.workers += 1;
-        self.push(Input::WorkerJoined { worker, info: worker_info(worker, slots) });
+        self.join_as(worker_info(WorkerId(self.infos.len() as u32), slots))
+    }
+
+    /// The same process joins with what it kept of the first job.
+    pub(super) fn rejoin(&mut self, earlier: &WorkerInfo) -> WorkerId {
+        self.join_as(WorkerInfo { jobs: vec![JOB], ..earlier.clone() })
+    }
+
+    fn join_as(&mut self, info: WorkerInfo) -> WorkerId {
+        let worker = WorkerId(self.infos.len() as u32);
+        self.infos.push(info.clone());
+        self.push(Input::WorkerJoined { worker, info });
         worker
     }
 
@@ -200,9 +238,28 @@ impl Cluster {
         RequestId(self.requests)
     }
 
-    pub(super) fn cancel(&mut self, job: JobId) -> Result<JobId, Code> {
-        let request = self.request_cancel(job);
+    pub(super) fn ask(&mut self, input: impl Fn(RequestId) -> Input) -> Result<JobId, Code> {
+        self.requests += 1;
+        let request = RequestId(self.requests);
+        self.push(input(request));
         self.replies[&request].clone().map_err(|failure| failure.code)
+    }
+
+    pub(super) fn cancel(&mut self, job: JobId) -> Result<JobId, Code> {
+        self.ask(|request| Input::Cancel { request, job })
+    }
+
+    pub(super) fn restart_job(&mut self) -> Result<JobId, Code> {
+        self.ask(|request| Input::Restart { request, job: JOB })
+    }
+
+    pub(super) fn report(&mut self, attempt: AttemptId, progress: Progress) {
+        let report = Report { progress: vec![(attempt, progress)], ended: Vec::new() };
+        self.say(self.worker_of(attempt), FromWorker::Report(report));
+    }
+
+    pub(super) fn fail(&mut self, attempt: AttemptId) {
+        self.end(attempt, Outcome::Failed(boom()));
     }
 
     pub(super) fn say(&mut self, worker: WorkerId, message: FromWorker) {
@@ -219,18 +276,26 @@ impl Cluster {
         self.report_end(worker, attempt, outcome);
     }
 
-    /// One record read, and one file for each sink.
+    /// One record read, the same data on each edge, and one file for each sink.
     pub(super) fn produced(&self, attempt: AttemptId) -> Box<Produced> {
-        let sinks = &self.plans[&attempt.task.job].vertex(attempt.task.vertex).sinks;
+        let (plan, vertex) = (&self.plans[&attempt.task.job], attempt.task.vertex);
+        let (edges, sinks) = (plan.edges_from(vertex), &plan.vertex(vertex).sinks);
         Box::new(Produced {
             metrics: Metrics { records_in: 1, ..Metrics::default() },
-            edges: Vec::new(),
+            edges: edges.map(|(edge, _)| EdgeSummary { edge, ..EdgeSummary::default() }).collect(),
             staged: sinks.iter().map(|sink| (sink.output, staged_by(attempt))).collect(),
+            ..Produced::default()
         })
     }
 
     pub(super) fn succeed(&mut self, attempt: AttemptId) {
-        self.end(attempt, Outcome::Succeeded(self.produced(attempt)));
+        self.succeed_with(attempt, |_| ());
+    }
+
+    pub(super) fn succeed_with(&mut self, attempt: AttemptId, change: impl FnOnce(&mut Produced)) {
+        let mut produced = self.produced(attempt);
+        change(&mut produced);
+        self.end(attempt, Outcome::Succeeded(produced));
     }
 
     pub(super) fn succeed_vertex(&mut self, vertex: u32) {
@@ -258,11 +323,12 @@ impl Cluster {
     /// Answers committer calls that start with `prefix` until none is left.
     pub(super) fn answer_all(&mut self, prefix: &str) {
         while let Some(call) = self.pending_calls().into_iter().find(|it| it.starts_with(prefix)) {
-            let prepare = call.starts_with("prepare");
-            self.answer(
-                &call,
-                Ok(if prepare { CallOutput::Prepared(vec![7]) } else { CallOutput::Done }),
-            );
+            let output = match call.split(' ').next() {
+                Some("prepare") => CallOutput::Prepared(vec![7]),
+                Some("recover") => CallOutput::Missing(Vec::new()),
+                _ => CallOutput::Done,
+            };
+            self.answer(&call, Ok(output));
         }
     }
 
@@ -271,7 +337,7 @@ impl Cluster {
         while !self.running.is_empty() || !self.calls.is_empty() {
             self.answer_all("");
             self.obey_kills();
-            self.attempts().into_iter().for_each(|id| self.succeed(id));
+            self.attempts().first().into_iter().for_each(|&id| self.succeed(id));
         }
     }
 
@@ -315,6 +381,19 @@ impl Cluster {
 
     pub(super) fn killed(&self) -> Vec<AttemptId> {
         self.messages(|it| if let ToWorker::Kill(attempt) = it { Some(*attempt) } else { None })
+    }
+
+    pub(super) fn launched(&self) -> Vec<AttemptId> {
+        self.messages(|it| if let ToWorker::Launch(it) = it { Some(it.attempt) } else { None })
+    }
+
+    /// The files of the first decision.
+    pub(super) fn decided(&self) -> Vec<StagedFile> {
+        let decided = self.journal.iter().find_map(|fact| match fact {
+            Fact::Decided { decisions, .. } => Some(decisions[0].files.clone()),
+            _ => None,
+        });
+        decided.unwrap()
     }
 
     pub(super) fn busy_slots(&self) -> u32 {

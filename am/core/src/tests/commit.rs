@@ -270,3 +270,13 @@ fn one_job_owns_an_output_path_at_a_time() {
     cluster.finish();
     assert!(cluster.submit(writing("/data")).is_ok());
 }
+
+#[test]
+fn abort_waits_until_no_later_am_can_count_on_the_staged_files() {
+    let mut cluster = Cluster::running(&[1], Plan::single(1));
+    cluster.hold = |fact| matches!(fact, Fact::Stopping { .. });
+    cluster.end(attempt(0, 0, 0), Outcome::Failed(boom().fatal()));
+    assert!(cluster.calls.is_empty());
+    cluster.record(true);
+    assert_eq!(cluster.pending_calls(), ["abort 0"]);
+}

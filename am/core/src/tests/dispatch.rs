@@ -5,7 +5,11 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 fn progress(records_in: u64, fraction: f32) -> Progress {
-    Progress { fraction, metrics: Metrics { records_in, ..Metrics::default() } }
+    Progress {
+        fraction,
+        metrics: Metrics { records_in, ..Metrics::default() },
+        ..Progress::default()
+    }
 }
 
 fn from_worker(message: FromWorker) -> Input {
@@ -56,11 +60,11 @@ fn lanes_run_on_threads_of_their_own() {
     let core = Core::new(Config { job_lanes: 3, ..Config::default() }, []);
     core.push(Input::WorkerJoined { worker: WorkerId(0), info: worker_info(WorkerId(0), 3) });
     for n in 0..9 {
-        let plan = Plan::new().vertex(20).vertex(20).reads(0, Route::Hash).0.into();
+        let plan = Plan::new().vertex(20).vertex(20).0.into();
         core.push(Input::Submit { request: RequestId(n), job: JobId(n), token: n.into(), plan });
     }
     let carry_out = |effect| match effect {
-        Effect::Journal { receipt, .. } => {
+        Effect::Journal { receipt: Some(receipt), .. } => {
             _ = core.push(Input::Journaled { receipt, result: Ok(()) })
         }
         Effect::Send { message: ToWorker::Launch(launch), .. } => {

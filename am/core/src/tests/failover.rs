@@ -1,9 +1,5 @@
 use super::cluster::*;
 
-fn lost(producer: AttemptId, certain: bool) -> Outcome {
-    Outcome::InputLost { producer, certain, failure: Failure::new(Code::SHUFFLE, "cannot fetch") }
-}
-
 /// The one producer ran on worker 0, and consumer N runs on worker N.
 fn reading(consumers: u32) -> Cluster {
     let mut cluster = Cluster::running(&vec![1; consumers as usize], Plan::shuffle(1, consumers));
@@ -85,9 +81,10 @@ fn only_the_lost_workers_producers_rerun_and_at_no_cost() {
         Plan::new().vertex(2).max_attempts(1).vertex(1).reads(0, Route::Hash),
     );
     cluster.succeed_vertex(0);
-    cluster.lose(WorkerId(1));
-    cluster.obey_kills();
-    assert_eq!(cluster.attempts(), [attempt(0, 1, 1)]);
+    cluster.lose(WorkerId(0));
+    assert_eq!(cluster.attempts(), [attempt(1, 0, 0)]);
+    cluster.join(2);
+    assert_eq!(cluster.attempts(), [attempt(0, 0, 1), attempt(1, 0, 0)]);
     cluster.finish();
     assert_eq!(
         (cluster.state(), cluster.status().vertices[0].failed_attempts),
@@ -114,17 +111,125 @@ fn workers_hear_that_an_output_is_gone_and_new_ones_never_hear_of_it() {
 }
 
 #[test]
-fn a_consumer_that_had_finished_is_rerun_and_its_staged_file_revoked() {
-    let mut cluster = reading(2);
+fn a_rerun_with_the_same_checksum_keeps_finished_and_running_consumers() {
+    let mut cluster = reading(3);
     cluster.succeed(attempt(1, 1, 0));
     cluster.lose(WorkerId(0));
     cluster.finish();
-    let decided = cluster.journal.iter().find_map(|fact| match fact {
-        Fact::Decided { decisions, .. } => Some(&decisions[0].files),
-        _ => None,
-    });
-    let files = decided.unwrap();
-    assert_eq!((files.len(), &files[1]), (2, &staged_by(attempt(1, 1, 1))));
+    let winners = [attempt(1, 0, 1), attempt(1, 1, 0), attempt(1, 2, 0)];
+    assert_eq!((cluster.decided(), cluster.killed()), (winners.map(staged_by).into(), vec![]));
+}
+
+#[test]
+fn a_rerun_that_differs_restarts_consumers_transitively_and_revokes_what_they_staged() {
+    let plan = Plan::new().vertex(1).vertex(2).reads(0, Route::Hash);
+    let plan = plan.vertex(None).reads(1, Route::Forward).writes("/out");
+    let mut cluster = Cluster::running(&[3], plan);
+    [attempt(0, 0, 0), attempt(1, 0, 0), attempt(2, 0, 0)]
+        .into_iter()
+        .for_each(|id| cluster.succeed(id));
+    cluster.end(attempt(1, 1, 0), lost(attempt(0, 0, 0), true));
+    assert_eq!(cluster.status().vertices[2].succeeded_tasks, 1);
+    cluster.succeed_with(attempt(0, 0, 1), |produced| produced.edges[0].checksum = 7);
+    assert!(cluster.status().vertices[1..].iter().all(|it| it.metrics.records_in == 0));
+
+    let mut recovered = cluster.restart(&[]);
+    recovered.rejoin(&cluster.infos[0]);
+    for mut cluster in [cluster, recovered] {
+        cluster.finish();
+        assert_eq!(cluster.decided(), [attempt(2, 0, 1), attempt(2, 1, 0)].map(staged_by));
+    }
+}
+
+#[test]
+fn a_difference_on_a_forward_edge_restarts_only_the_task_that_read_it() {
+    let plan = Plan::new().vertex(2).vertex(None).reads(0, Route::Forward);
+    let mut cluster = Cluster::running(&[3], plan.vertex(1).reads(0, Route::Broadcast));
+    (0..2).for_each(|vertex| cluster.succeed_vertex(vertex));
+    cluster.end(attempt(2, 0, 0), lost(attempt(0, 1, 0), true));
+    cluster.succeed_with(attempt(0, 1, 1), |produced| produced.edges[0].checksum = 7);
+    assert_eq!(cluster.attempts(), [attempt(1, 1, 1), attempt(2, 0, 1)]);
+}
+
+#[test]
+fn a_rerun_is_called_off_when_its_consumers_finish_without_it() {
+    let mut cluster = Cluster::running(&[1, 1, 1], Plan::shuffle(1, 2));
+    cluster.succeed_vertex(0);
+    cluster.succeed(attempt(1, 0, 0));
+    cluster.lose(WorkerId(0));
+    cluster.succeed(attempt(1, 1, 0));
+    assert_eq!((cluster.killed(), cluster.pending_calls()), (vec![attempt(0, 0, 1)], vec![]));
+    cluster.finish();
+    assert_eq!((cluster.state(), cluster.launched().len()), (State::Succeeded, 4));
+}
+
+#[test]
+fn a_worker_that_comes_back_in_time_saves_the_rerun() {
+    for noticed in [true, false] {
+        let mut cluster = Cluster::running(&[1], Plan::shuffle(1, 1));
+        cluster.succeed_vertex(0);
+        cluster.running.clear();
+        if noticed {
+            cluster.lose(WorkerId(0));
+        }
+        cluster.rejoin(&cluster.infos[0].clone());
+        assert_eq!((cluster.attempts(), cluster.core.workers().len()), (vec![attempt(1, 0, 1)], 1));
+    }
+}
+
+#[test]
+fn an_attempt_that_does_no_work_fails_unless_it_waits() {
+    let plan = Plan::single(4).with(|policy| policy.stall_timeout_ms = 2_000);
+    let mut cluster = Cluster::running(&[4], plan);
+    for steps in 0..30 {
+        assert_eq!(cluster.killed().is_empty(), steps < 24, "after {steps}00 ms");
+        cluster.report(attempt(0, 0, 0), Progress { steps, ..Progress::default() });
+        cluster.report(attempt(0, 1, 0), Progress { waiting: true, ..Progress::default() });
+        cluster.report(attempt(0, 2, 0), Progress::default());
+        cluster.pass(100);
+    }
+    assert_eq!(cluster.killed(), [attempt(0, 2, 0), attempt(0, 3, 0)]);
+    cluster.finish();
+    let cause = &cluster.status().causes[0];
+    assert_eq!(
+        (cluster.state(), cause.failure.code, cause.attempts),
+        (State::Succeeded, Code::STALLED, 2)
+    );
+}
+
+#[test]
+fn a_pause_of_the_am_is_not_taken_for_a_stall() {
+    let plan = Plan::single(1).with(|policy| policy.stall_timeout_ms = 1_000);
+    let mut cluster = Cluster::running(&[1], plan);
+    cluster.now_ms += 60_000;
+    cluster.fire_timers();
+    assert_eq!(cluster.killed(), []);
+}
+
+#[test]
+fn a_kill_that_is_never_answered_does_not_hold_the_job_for_ever() {
+    let mut cluster = Cluster::running(&[1], Plan::new().vertex(1));
+    cluster.cancel(JOB).unwrap();
+    cluster.pass(limits::CLEANUP_PATIENCE_MS);
+    assert_eq!((cluster.state(), cluster.busy_slots()), (State::Killed, 0));
+}
+
+#[test]
+fn data_is_deleted_only_once_the_journal_knows_and_never_after_it_is_made_again() {
+    for reruns in [false, true] {
+        let plan = Plan::new().vertex(1).vertex(1).reads(0, Route::Hash);
+        let mut cluster = Cluster::running(&[1], plan.vertex(1).reads(1, Route::Hash));
+        cluster.hold = |fact| matches!(fact, Fact::Vertex { step: Step::Released(_), .. });
+        (0..2).for_each(|vertex| cluster.succeed_vertex(vertex));
+        if reruns {
+            cluster.end(attempt(2, 0, 0), lost(attempt(1, 0, 0), true));
+        }
+        let releases =
+            |it: &Cluster| it.messages(|it| matches!(it, ToWorker::Release { .. }).then_some(()));
+        assert_eq!(releases(&cluster).len(), 0);
+        cluster.record(true);
+        assert_eq!(releases(&cluster).len(), usize::from(!reruns));
+    }
 }
 
 #[test]
@@ -148,7 +253,7 @@ fn a_rerun_whose_input_was_released_makes_that_input_again() {
     cluster.finish();
     let released = cluster
         .messages(|it| if let ToWorker::Release { edge, .. } = it { Some(*edge) } else { None });
-    assert_eq!((cluster.state(), released), (State::Succeeded, vec![0, 0, 1]));
+    assert_eq!((cluster.state(), released), (State::Succeeded, vec![0, 0]));
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn wild_progress_and_huge_failures_are_trimmed() {
         let names = (0..1_000).map(|n| n.to_string()).chain(["!".repeat(999)]);
         let metrics =
             Metrics { counters: names.map(|name| (name, 1)).collect(), ..Metrics::default() };
-        let progress = vec![(id, Progress { fraction, metrics })];
+        let progress = vec![(id, Progress { fraction, metrics, ..Progress::default() })];
         cluster.say(WorkerId(0), FromWorker::Report(Report { progress, ended: Vec::new() }));
         let vertex = &cluster.status().vertices[0];
         assert_eq!((vertex.progress, vertex.metrics.counters.len()), (shown, 256));
@@ -80,4 +80,15 @@ fn wild_progress_and_huge_failures_are_trimmed() {
     cluster
         .end(id, Outcome::Failed(Failure::new(Code::PLUGIN_FAILED, "€".repeat(1 << 20)).fatal()));
     assert!(cluster.failure().message.len() < 17 << 10);
+}
+
+#[test]
+fn a_success_that_leaves_out_an_edge_or_sends_too_many_events_fails_its_attempt() {
+    let changes: [fn(&mut Produced); 2] =
+        [|it| it.edges.clear(), |it| it.events = vec![Vec::new(); 1 << 17]];
+    for change in changes {
+        let mut cluster = Cluster::running(&[1], Plan::shuffle(1, 1));
+        cluster.succeed_with(attempt(0, 0, 0), change);
+        assert_eq!(cluster.status().causes[0].failure.code, Code::PROTOCOL);
+    }
 }

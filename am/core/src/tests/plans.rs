@@ -3,7 +3,7 @@
 use heddle_proto::BlobHash;
 use heddle_proto::plan::*;
 
-pub(crate) struct Plan(pub(crate) JobPlan);
+pub(super) struct Plan(pub(super) JobPlan);
 
 fn plugin() -> PluginUse {
     PluginUse {
@@ -16,7 +16,7 @@ fn plugin() -> PluginUse {
 }
 
 impl Plan {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(JobPlan {
             stream: None,
             name: "test".into(),
@@ -31,16 +31,16 @@ impl Plan {
     }
 
     /// One vertex, which writes `/out`.
-    pub(crate) fn single(tasks: u32) -> Self {
+    pub(super) fn single(tasks: u32) -> Self {
         Self::new().vertex(tasks).writes("/out")
     }
 
     /// Two vertices and a hash edge. The second writes `/out`.
-    pub(crate) fn shuffle(producers: u32, consumers: u32) -> Self {
+    pub(super) fn shuffle(producers: u32, consumers: u32) -> Self {
         Self::new().vertex(producers).vertex(consumers).reads(0, Route::Hash).writes("/out")
     }
 
-    pub(crate) fn vertex(mut self, parallelism: impl Into<Option<u32>>) -> Self {
+    pub(super) fn vertex(mut self, parallelism: impl Into<Option<u32>>) -> Self {
         self.0.vertices.push(VertexPlan {
             name: format!("v{}", self.0.vertices.len()),
             processor: plugin(),
@@ -55,7 +55,7 @@ impl Plan {
     }
 
     /// A vertex with an initializer.
-    pub(crate) fn source(self) -> Self {
+    pub(super) fn source(self) -> Self {
         let mut plan = self.vertex(None);
         plan.last().input = Some(InputPlan {
             source: Default::default(),
@@ -68,7 +68,7 @@ impl Plan {
         plan
     }
 
-    pub(crate) fn reads(mut self, from: u32, route: Route) -> Self {
+    pub(super) fn reads(mut self, from: u32, route: Route) -> Self {
         let to = self.0.vertices.len() as u32 - 1;
         self.0.edges.push(EdgePlan {
             from,
@@ -81,7 +81,7 @@ impl Plan {
         self
     }
 
-    pub(crate) fn writes(mut self, path: &str) -> Self {
+    pub(super) fn writes(mut self, path: &str) -> Self {
         let outputs = &mut self.0.outputs;
         let output = outputs.iter().position(|output| output.path == path).unwrap_or_else(|| {
             let (committer, path) = (plugin(), path.into());
@@ -99,13 +99,37 @@ impl Plan {
         self
     }
 
-    pub(crate) fn max_attempts(mut self, attempts: u32) -> Self {
+    pub(super) fn max_attempts(mut self, attempts: u32) -> Self {
         self.last().max_attempts = attempts;
         self
     }
 
-    pub(crate) fn commit_by_vertex(mut self) -> Self {
+    pub(super) fn commit_by_vertex(mut self) -> Self {
         self.0.commit = CommitMode::Vertex;
+        self
+    }
+
+    pub(super) fn with_job(mut self, change: impl FnOnce(&mut JobPolicy)) -> Self {
+        change(&mut self.0.policy);
+        self
+    }
+
+    pub(super) fn with(mut self, change: impl FnOnce(&mut VertexPolicy)) -> Self {
+        change(&mut self.last().policy);
+        self
+    }
+
+    pub(super) fn slow_start(self, min: f32, max: f32) -> Self {
+        self.with(|policy| policy.slow_start = SlowStart { min, max })
+    }
+
+    pub(super) fn managed(mut self) -> Self {
+        self.last().manager = Some(plugin());
+        self
+    }
+
+    pub(super) fn after(mut self, sender: u32) -> Self {
+        self.last().input.as_mut().unwrap().after.push(sender);
         self
     }
 

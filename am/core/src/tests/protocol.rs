@@ -4,9 +4,8 @@ fn parallelism(cluster: &Cluster) -> Vec<u32> {
     cluster.status().vertices.iter().map(|vertex| vertex.parallelism.unwrap()).collect()
 }
 
-fn succeed_with_samples(cluster: &mut Cluster, id: AttemptId, edge: u32, samples: Vec<KeySample>) {
-    let edges = vec![EdgeSummary { edge, bytes: 0, samples }];
-    cluster.end(id, Outcome::Succeeded(Box::new(Produced { edges, ..Produced::default() })));
+fn succeed_with_samples(cluster: &mut Cluster, id: AttemptId, samples: Vec<KeySample>) {
+    cluster.succeed_with(id, |produced| produced.edges[0].samples = samples);
 }
 
 fn samples(weighted: &[(&str, u64)]) -> Vec<KeySample> {
@@ -26,7 +25,7 @@ fn starts(cluster: &Cluster) -> Vec<Vec<u8>> {
 fn starts_from(weighted: Vec<KeySample>, tasks: u32) -> Vec<Vec<u8>> {
     let mut cluster =
         Cluster::running(&[tasks], Plan::new().vertex(1).vertex(tasks).reads(0, Route::Range));
-    succeed_with_samples(&mut cluster, attempt(0, 0, 0), 0, weighted);
+    succeed_with_samples(&mut cluster, attempt(0, 0, 0), weighted);
     starts(&cluster)
 }
 
@@ -34,7 +33,10 @@ fn starts_from(weighted: Vec<KeySample>, tasks: u32) -> Vec<Vec<u8>> {
 fn parallelism_comes_from_splits_forward_edges_the_plan_or_the_cluster() {
     let plan = Plan::new().source().vertex(None).reads(0, Route::Forward).vertex(7).vertex(None);
     let mut cluster = Cluster::running(&[2, 3], plan);
-    assert_eq!(*cluster.calls.values().next().unwrap().1, Call::Initialize { vertex: 0, slots: 5 });
+    assert_eq!(
+        *cluster.calls.values().next().unwrap().1,
+        Call::Initialize { vertex: 0, slots: 5, events: Vec::new() }
+    );
     cluster.answer("initialize 0", Ok(tasks(4)));
     assert_eq!(parallelism(&cluster), [4, 4, 7, 5]);
 }
@@ -93,12 +95,13 @@ fn an_empty_input_gets_a_task_where_shuffled_records_would_be_lost() {
 
 #[test]
 fn a_worker_hears_open_first_release_when_the_edge_is_read_and_close_last() {
-    let mut cluster = Cluster::running(&[1], Plan::new().vertex(1).vertex(2).reads(0, Route::Hash));
+    let mut cluster =
+        Cluster::running(&[1], Plan::new().vertex(1).vertex(2).reads(0, Route::Hash).vertex(1));
     cluster.finish();
     let kinds = cluster.messages(|it| Some(format!("{it:?}").split(['(', ' ']).next()?.to_owned()));
     assert_eq!(
         kinds,
-        ["OpenJob", "Launch", "Locations", "Launch", "Launch", "Release", "CloseJob"]
+        ["OpenJob", "Launch", "Locations", "Launch", "Launch", "Launch", "Release", "CloseJob"]
     );
 }
 
@@ -107,16 +110,10 @@ fn range_edges_share_bounds_that_follow_weight_and_outlast_a_rerun() {
     let plan =
         Plan::new().vertex(1).vertex(1).vertex(3).reads(0, Route::Range).reads(1, Route::Range);
     let mut cluster = Cluster::running(&[3], plan);
-    succeed_with_samples(
-        &mut cluster,
-        attempt(0, 0, 0),
-        0,
-        samples(&[("a", 5), ("c", 5), ("e", 5)]),
-    );
+    succeed_with_samples(&mut cluster, attempt(0, 0, 0), samples(&[("a", 5), ("c", 5), ("e", 5)]));
     succeed_with_samples(
         &mut cluster,
         attempt(1, 0, 0),
-        1,
         samples(&[("b", 5), ("d", 5), ("x", 25), ("y", 25)]),
     );
     assert_eq!(starts(&cluster), [&b""[..], b"x", b"y"]);
@@ -124,7 +121,7 @@ fn range_edges_share_bounds_that_follow_weight_and_outlast_a_rerun() {
     let lost = Outcome::InputLost { producer: attempt(1, 0, 0), certain: true, failure: boom() };
     cluster.end(attempt(2, 0, 0), lost);
     cluster.obey_kills();
-    succeed_with_samples(&mut cluster, attempt(1, 0, 1), 1, samples(&[("0", 1_000), ("1", 1_000)]));
+    succeed_with_samples(&mut cluster, attempt(1, 0, 1), samples(&[("0", 1_000), ("1", 1_000)]));
     assert_eq!(starts(&cluster), [&b""[..], b"x", b"y"]);
 }
 
