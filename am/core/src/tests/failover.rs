@@ -81,10 +81,10 @@ fn only_the_lost_workers_producers_rerun_and_at_no_cost() {
         Plan::new().vertex(2).max_attempts(1).vertex(1).reads(0, Route::Hash),
     );
     cluster.succeed_vertex(0);
-    cluster.lose(WorkerId(0));
+    cluster.lose(WorkerId(1));
     assert_eq!(cluster.attempts(), [attempt(1, 0, 0)]);
     cluster.join(2);
-    assert_eq!(cluster.attempts(), [attempt(0, 0, 1), attempt(1, 0, 0)]);
+    assert_eq!(cluster.attempts(), [attempt(0, 1, 1), attempt(1, 0, 0)]);
     cluster.finish();
     assert_eq!(
         (cluster.state(), cluster.status().vertices[0].failed_attempts),
