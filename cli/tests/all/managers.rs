@@ -26,7 +26,7 @@ fn assert_each_key_is_counted_once(project: &Project) {
 
 /// What `testing.scripted` was told at each call, from its number on.
 fn calls(outcome: &Outcome) -> Vec<&str> {
-    outcome.stderr.lines().filter_map(|line| Some(line.split_once(": call ")?.1)).collect()
+    outcome.stderr.lines().filter_map(|line| Some(line.split_once("] call ")?.1)).collect()
 }
 
 #[test]

@@ -37,7 +37,9 @@ fn assert_only_hold_ran_again(project: &Project, cluster: &Cluster, id: &str) {
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(0..300));
     let attempts = cluster.attempts(id);
-    let of_make: Vec<_> = attempts.iter().filter(|it| it["vertex"] == "make").collect();
+    // Reruns that were queued while the worker was away never start.
+    let started = attempts.iter().filter(|it| !it["entered_at_ms"]["running"].is_null());
+    let of_make: Vec<_> = started.filter(|it| it["vertex"] == "make").collect();
     assert_eq!(of_make.len(), 3, "{attempts:#?}");
     assert!(of_make.iter().all(|it| it["attempt"] == 0), "{attempts:#?}");
 }
@@ -210,6 +212,8 @@ fn a_store_that_is_away_delays_a_job_and_loses_none_of_it() {
     cluster.am.as_mut().unwrap().wait_for_stderr("the store is away");
     submit.wait_for_stderr("Lost the AM");
     cluster.workers[0].wait_for_stderr("lost the AM");
+    // A write that was under way may have made the folder again.
+    let _ = std::fs::remove_dir_all(&store);
     std::fs::rename(&away, &store).unwrap();
     submit.finish().succeeds();
     assert_only_hold_ran_again(&project, &cluster, &id);
