@@ -5,6 +5,7 @@ mod cluster;
 mod commit;
 mod data_path;
 mod examples;
+mod faults;
 mod history;
 mod managers;
 mod run;
