@@ -116,7 +116,7 @@ pub struct Progress {
     /// Rises whenever the attempt does any work. It has stalled if this stands still, or no report
     /// comes, while it is not `waiting`.
     pub steps: u64,
-    /// It is waiting for the AM: for a producer's location, or for leave to commit. Or it is
+    /// It is waiting for its plugin, for a producer's location, or for leave to commit. Or it is
     /// waiting for records to come, or for room on a pipelined edge.
     pub waiting: bool,
 }
@@ -252,6 +252,8 @@ pub struct Location {
     /// The number of the attempt that wrote the output.
     pub attempt: u32,
     pub worker: WorkerId,
+    /// Tells that worker from a later process at the same address.
+    pub instance: u64,
     pub address: Arc<str>,
 }
 

@@ -9,6 +9,8 @@ use std::ops::Range;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fetch {
     pub fence: Fence,
+    /// Of the worker that the AM named.
+    pub instance: u64,
     pub edge: EdgeId,
     /// Answered in this order.
     pub producers: Vec<AttemptId>,
@@ -34,4 +36,6 @@ pub enum Fetched {
     Block { size: u32 },
     /// The current producer's output is missing or damaged. Ends the stream.
     Lost(Failure),
+    /// The whole answer of a worker that is not the one that was asked for.
+    Stranger,
 }

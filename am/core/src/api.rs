@@ -28,6 +28,8 @@ pub struct Config {
     pub retain_ms: Option<u64>,
     /// How long recovered work waits for its worker to come back, before it is done again.
     pub reattach_ms: u64,
+    /// The caller reports a dead worker as lost within this time.
+    pub heartbeat_timeout_ms: u64,
 }
 
 impl Config {
@@ -46,6 +48,7 @@ impl Default for Config {
             ended_jobs: 1_000,
             retain_ms: None,
             reattach_ms: 10_000,
+            heartbeat_timeout_ms: 5_000,
         }
     }
 }
@@ -167,6 +170,7 @@ pub(crate) enum Purpose {
     /// For the global failover to this version.
     Resume(u32),
     GiveUpKill(AttemptId),
+    Relax(AttemptId),
     Announce(VertexId),
     Reattach,
     SlotTimeout,

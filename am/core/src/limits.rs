@@ -15,16 +15,22 @@ pub const STAGED_LIST_BYTES: usize = 44 << 20;
 /// Range bounds are chosen from this much of the start of each sampled key.
 pub const SAMPLE_KEY_BYTES: usize = 1_024;
 
-/// A task or call fails when this many workers have been lost under it.
+/// A task or call fails when this many workers have been lost under it, or could not run the call.
 pub const WORKER_LOSSES: u32 = 10;
-/// An output that cannot be reached is given up when this many tasks have complained of it,
+/// An output that cannot be reached, on a worker that lives, is given up when this many tasks have
+/// complained of it,
 pub const COMPLAINING_TASKS: usize = 3;
 /// or after this many complaints in all,
 pub const COMPLAINTS: u32 = 8;
 /// or at a complaint that comes this long after the first.
 pub const COMPLAINT_PATIENCE_MS: u64 = 10_000;
-/// The waits before a commit that failed is tried again.
-pub const COMMIT_DELAYS_MS: [u64; 3] = [100, 400, 1_600];
+/// How long a retry waits for a worker on which its task has not failed.
+pub const RETRY_PATIENCE_MS: u64 = 30_000;
+/// The waits before a commit that failed is tried again: about five minutes in all.
+pub const COMMIT_DELAYS_MS: [u64; 10] =
+    [100, 400, 1_600, 5_000, 10_000, 30_000, 60_000, 60_000, 60_000, 60_000];
+/// How many of those an error gets that says trying again cannot help.
+pub const FATAL_COMMIT_REPEATS: usize = 3;
 /// How long an abort waits for a worker, a kill for its answer, and a job in error for its attempts.
 pub const CLEANUP_PATIENCE_MS: u64 = 30_000;
 /// Distinct causes of failed attempts that a job's status shows.

@@ -78,6 +78,7 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
             InJob::Task { vertex: task.vertex, index: task.index, event }
         }
         Purpose::GiveUpKill(attempt) => return Event::attempt(attempt, AttemptEvent::GiveUp),
+        Purpose::Relax(attempt) => return Event::Scheduler(SchedulerEvent::Relax(attempt)),
         Purpose::SlotTimeout => return Event::Scheduler(SchedulerEvent::CheckPatience(job)),
         Purpose::Inspect => return Event::Progress(ProgressEvent::Inspect(job)),
         Purpose::Expire => return Event::Admission(AdmissionEvent::Expire(job)),

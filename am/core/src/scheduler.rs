@@ -10,6 +10,7 @@ mod workers;
 
 use crate::api::Purpose;
 use crate::event::{Envelope, Event, InJob, Outbox};
+use crate::limits;
 use crate::machine::{AttemptEvent, CallEvent, JobEvent};
 use demand::{Demand, Turn};
 use heddle_proto::control::WorkerInfo;
@@ -30,13 +31,16 @@ pub(crate) enum SchedulerEvent {
     WorkerLost(WorkerId),
     /// Answered with the cluster's size, once it has a worker.
     OpenJob(JobId, Box<JobPolicy>),
-    PlaceCall(CallId),
+    /// If it can, on none of these workers.
+    PlaceCall(CallId, Box<[WorkerId]>),
     Request {
         attempt: AttemptId,
         claim: Claim,
         places: Box<[Place]>,
     },
     Withdraw(AttemptId),
+    /// The retry has waited long enough for another worker.
+    Relax(AttemptId),
     Release(JobId, WorkerId),
     Blacklist(JobId, WorkerId),
     /// Tells the job if its slot timeout has passed.
@@ -47,11 +51,11 @@ pub(crate) enum SchedulerEvent {
     Match,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub(crate) enum Claim {
     First,
-    /// It goes first and takes any slot, though if it can not one on the worker that failed it.
-    Retry(Option<WorkerId>),
+    /// It goes first, and for a while waits for a worker other than these, on which it has failed.
+    Retry(Box<[WorkerId]>),
     /// It goes last of its vertex, and never to the worker of the attempt that it copies.
     Copy(WorkerId),
 }
@@ -101,15 +105,25 @@ impl Scheduler {
                 self.edit(job, out, |demand| (demand.policy, demand.wants_size) = (*policy, true));
                 self.serve_waiting(job, out);
             }
-            SchedulerEvent::PlaceCall(CallId { job, number }) => {
-                self.edit(job, out, |demand| demand.calls.push((number, cause)));
+            SchedulerEvent::PlaceCall(CallId { job, number }, avoid) => {
+                self.edit(job, out, |demand| demand.calls.push((number, avoid, cause)));
                 self.serve_waiting(job, out);
             }
             SchedulerEvent::Request { attempt, claim, places } => {
+                if matches!(claim, Claim::Retry(_)) {
+                    let purpose = Purpose::Relax(attempt);
+                    out.start_timer(attempt.task.job, limits::RETRY_PATIENCE_MS, purpose);
+                }
                 self.edit(attempt.task.job, out, |it| it.queue.add(attempt, claim, places, cause));
             }
             SchedulerEvent::Withdraw(attempt) => {
                 self.edit(attempt.task.job, out, |demand| demand.queue.withdraw(attempt));
+            }
+            SchedulerEvent::Relax(attempt) => {
+                self.jobs
+                    .get_mut(&attempt.task.job)
+                    .into_iter()
+                    .for_each(|it| it.queue.relax(attempt));
             }
             SchedulerEvent::Release(job, worker) => self.release(job, worker, out),
             SchedulerEvent::Blacklist(job, worker) => {
@@ -146,7 +160,7 @@ impl Scheduler {
             Some("a free slot")
         } else {
             let is_stuck = demand.choose(&self.workers).is_none();
-            is_stuck.then_some("a free slot on a worker that it has not blacklisted")
+            is_stuck.then_some("a free slot on a worker where it has not failed")
         }
     }
 
@@ -222,8 +236,8 @@ impl Scheduler {
         if wants_size {
             out.tell(Event::job(job, JobEvent::Measured(self.workers.total_slots())));
         }
-        for (number, cause) in calls {
-            let contact = self.workers.next_for_call(job);
+        for (number, avoid, cause) in calls {
+            let contact = self.workers.next_for_call(job, &avoid);
             self.jobs.entry(job).or_default().held.entry(contact.worker).or_default();
             let event = Event::Job(job, InJob::Call(CallEvent::Placed(number, contact)));
             out.events.push(Envelope { event, cause });

@@ -87,6 +87,7 @@ async fn lead(
         ended_jobs: config.retain_jobs,
         retain_ms: config.retain_for.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
         reattach_ms: reattach_ms(config),
+        heartbeat_timeout_ms: config.heartbeat_timeout.as_millis() as u64,
         ..Config::default()
     };
     let (facts, halt) = (journal.facts(), office.halt.clone());

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Tells a store's folder from the empty place that it leaves when it is unmounted or moved.
+/// Holds a random id, which tells a store from whatever takes its place when it is unmounted or moved.
 const MARKER: &str = "heddle-store";
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
@@ -33,11 +33,14 @@ pub(crate) struct Store {
     /// For messages.
     root: Arc<str>,
     folder: Option<Arc<std::path::Path>>,
+    /// What the marker held at the start.
+    id: Arc<[u8]>,
     last_warning: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Store {
     pub(crate) fn open(location: &StoreLocation) -> Result<Self, Failure> {
+        let mut id = Vec::new();
         let (objects, root, folder): (Arc<dyn ObjectStore>, _, _) = match location {
             StoreLocation::Memory => {
                 (Arc::new(object_store::memory::InMemory::new()), "memory:".into(), None)
@@ -45,7 +48,8 @@ impl Store {
             StoreLocation::Objects(objects) => (objects.clone(), objects.to_string(), None),
             StoreLocation::Folder(folder) => {
                 let root = folder.display().to_string();
-                let files = open_folder(folder).map_err(|cause| {
+                let files;
+                (files, id) = open_folder(folder).map_err(|cause| {
                     Failure::new(Code::STORE, format!("cannot use {root} as a store: {cause}"))
                         .fix("give a folder that the AM may write to")
                         .fatal()
@@ -53,7 +57,7 @@ impl Store {
                 (files, root, Some(folder.as_path().into()))
             }
         };
-        Ok(Self { objects, root: root.into(), folder, last_warning: Arc::default() })
+        Ok(Self { objects, root: root.into(), folder, id: id.into(), last_warning: Arc::default() })
     }
 
     /// Repeats `attempt` until it succeeds or its failure is fatal.
@@ -128,10 +132,14 @@ impl Store {
         path: &Path,
         work: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, Failure> {
-        let in_place = async || match &self.folder {
-            Some(folder) => (tokio::fs::metadata(folder.join(MARKER)).await.map(drop))
-                .map_err(|cause| self.cannot(verb, path, format!("the store is away: {cause}"))),
-            None => Ok(()),
+        let in_place = async || {
+            let Some(folder) = &self.folder else { return Ok(()) };
+            let cause = match tokio::fs::read(folder.join(MARKER)).await {
+                Ok(id) if *id == *self.id => return Ok(()),
+                Ok(_) => "another store is in its place".into(),
+                Err(cause) => cause.to_string(),
+            };
+            Err(self.cannot(verb, path, format!("the store is away: {cause}")))
         };
         in_place().await?;
         let outcome = work.await.map_err(|cause| self.cannot(verb, path, cause))?;
@@ -161,10 +169,23 @@ impl Store {
     }
 }
 
-fn open_folder(folder: &std::path::Path) -> std::io::Result<Arc<dyn ObjectStore>> {
+/// Also returns the store's id.
+fn open_folder(folder: &std::path::Path) -> std::io::Result<(Arc<dyn ObjectStore>, Vec<u8>)> {
     std::fs::create_dir_all(folder)?;
-    std::fs::File::options().append(true).create(true).open(folder.join(MARKER))?;
-    Ok(Arc::new(object_store::local::LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))
+    let marker = folder.join(MARKER);
+    if !marker.try_exists()? {
+        tracing::info!("creating a new store in {}", folder.display());
+        // Linked into place, so that two AMs that start together read the same whole id.
+        let id = getrandom::u64().map_err(std::io::Error::other)?;
+        let draft = folder.join(format!("{MARKER}#{id}"));
+        std::fs::write(&draft, format!("{id:016x}\n"))?;
+        std::fs::File::open(&draft)?.sync_all()?;
+        let linked = std::fs::hard_link(&draft, &marker);
+        std::fs::remove_file(draft)?;
+        linked.or_else(|error| if marker.exists() { Ok(()) } else { Err(error) })?;
+    }
+    let files = object_store::local::LocalFileSystem::new_with_prefix(folder)?.with_fsync(true);
+    Ok((Arc::new(files), std::fs::read(marker)?))
 }
 
 fn remove_temporaries(folder: &std::path::Path, only_for: Option<&str>) {

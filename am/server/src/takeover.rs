@@ -10,7 +10,7 @@ use crate::lease::{Lease, Moment};
 use crate::sealed::{self, Magic};
 use crate::store::Store;
 use bytes::Bytes;
-use heddle_proto::Failure;
+use heddle_proto::{Code, Failure};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -56,6 +56,13 @@ pub(crate) async fn take_over(
         let (mut seen, since) = (Sighting::take(store).await?, Instant::now());
         journal.catch_up().await?;
         let watched = journal.epoch();
+        // The lease is first written after a segment, and the latest segments are never deleted.
+        if watched == 0 && seen.mark().epoch > 0 {
+            let message =
+                format!("{}/journal is missing, though the store has been used", store.root());
+            let fix = "restore it from a backup, or give an empty folder to start afresh";
+            return Err(Failure::new(Code::STORE, message).fix(fix).fatal());
+        }
         if seen.0.is_some() || watched > 0 {
             seen = outwait(store, seen, since, &journal, terms, &stand_by).await?;
             journal.catch_up().await?;

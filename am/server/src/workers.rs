@@ -84,7 +84,7 @@ pub(crate) async fn serve(
     }
     shell.engine.push(Input::WorkerLost(worker));
     match parting {
-        _ if has_left => tracing::info!("worker {worker} has left"),
+        _ if has_left => tracing::info!("worker {worker} has hung up; its own log says why"),
         Ok(Parting::Silent(length)) => {
             tracing::warn!("worker {worker} is lost: it sent no heartbeat for {length:?}");
         }

@@ -262,6 +262,8 @@ impl World {
                 );
             }
             Call::Setup(number) | Call::Prepare { output: number, .. } | Call::Abort(number) => {
+                let is_early = matches!(call, Call::Abort(_)) && !self.job(id).stopping;
+                ensure!(!is_early, Replay, "job {id} aborts before its stop is durable");
                 let output = self.job(id).output(*number);
                 ensure!(
                     !leads || output.decided.is_none(),

@@ -14,8 +14,9 @@ pub(crate) struct Job {
     pub id: JobId,
     pub client: usize,
     pub shape: Rc<Shape>,
-    /// These three follow the journal.
+    /// These four follow the journal.
     pub submitted: bool,
+    pub stopping: bool,
     pub ended: Option<JobStatus>,
     pub forgotten: bool,
 
@@ -31,8 +32,9 @@ pub(crate) struct Job {
     pub listed_nothing: BTreeSet<VertexId>,
     /// The most tasks that each vertex's manager has released.
     pub released: BTreeMap<VertexId, u32>,
-    /// The attempts whose edge data a fault destroyed.
+    /// The attempts whose edge data was corrupted, and those whose data went with a crash.
     pub destroyed: BTreeSet<AttemptId>,
+    pub died: BTreeSet<AttemptId>,
     pub cancel_granted: bool,
     pub excuses: Excuses,
 }
@@ -65,6 +67,7 @@ impl Job {
             id,
             client,
             submitted: false,
+            stopping: false,
             ended: None,
             forgotten: false,
             outputs: shape.plan.outputs.iter().map(|_| Output::default()).collect(),
@@ -76,6 +79,7 @@ impl Job {
             listed_nothing: BTreeSet::new(),
             released: BTreeMap::new(),
             destroyed: BTreeSet::new(),
+            died: BTreeSet::new(),
             cancel_granted: false,
             excuses: Excuses::default(),
         }

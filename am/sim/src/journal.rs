@@ -137,7 +137,12 @@ impl World {
         match fact {
             Fact::Submitted { .. } => return self.admit(id),
             Fact::Vertex { vertex, step: Step::Won(winner), .. } => {
-                self.job(id).won_under.entry((*vertex, winner.task)).or_insert(am);
+                let (task, won_under) = ((*vertex, winner.task), &mut self.job(id).won_under);
+                match won_under.contains_key(&task) {
+                    // A rerun may have made its consumers' work stale.
+                    true => self.invite_fault(),
+                    false => _ = won_under.insert(task, am),
+                }
             }
             Fact::Decided { decisions, .. } => {
                 self.invite_fault();
@@ -154,8 +159,11 @@ impl World {
             }
             Fact::Deleted { .. } => return self.job(id).forget(),
             Fact::Vertex { step: Step::Released(_) | Step::Settled { .. }, .. }
-            | Fact::Restarted { .. }
-            | Fact::Stopping { .. } => self.invite_fault(),
+            | Fact::Restarted { .. } => self.invite_fault(),
+            Fact::Stopping { .. } => {
+                self.job(id).stopping = true;
+                self.invite_fault();
+            }
             Fact::Vertex { .. }
             | Fact::AttemptFailed(_)
             | Fact::Quarantined { .. }

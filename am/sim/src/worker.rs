@@ -190,7 +190,7 @@ impl World {
         worker.drop_registration();
         (worker.instance, worker.down_until_ms) = (instance, self.agenda.now_ms() + away_ms);
         for (attempt, _) in std::mem::take(&mut worker.edge_data).into_keys() {
-            self.job(attempt.task.job).destroyed.insert(attempt);
+            self.job(attempt.task.job).died.insert(attempt);
         }
         self.agenda.after(away_ms, Event::Worker(number, WorkerEvent::Join { instance }));
     }

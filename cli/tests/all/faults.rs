@@ -31,6 +31,32 @@ fn half_consumed(middle: &str, route: &str) -> Project {
     ))
 }
 
+/// `gate` takes the first worker, and keeps `write` from starting until that worker goes.
+fn gated() -> Project {
+    Project::with_job(&format!(
+        r#"
+        [vertex.gate]
+        processor = "testing.misbehave"
+        config = {{ how = "sleep", when = "open", attempts = 1 }}
+        parallelism = 1
+        {MAKE}
+        [vertex.write]
+        processor = "stock.pass"
+        parallelism = 1
+        slow_start.min = 1.0
+        from = {{ gate.route = "hash", make.route = "hash" }}
+        output.path = "out"
+        "#
+    ))
+}
+
+fn wait_for_make(cluster: &Cluster, id: &str) {
+    wait_for("the producer", || {
+        let status = cluster.heddle(&["status", id, "--json"]);
+        (status.vertex("make")["state"] == "succeeded").then_some(())
+    });
+}
+
 /// Starts the job on one worker, and returns once a task holds.
 fn start_held(project: &Project) -> (Cluster<'_>, String) {
     let mut cluster = Cluster::start_with(project, 0, &["--heartbeat-timeout", "3s"]);
@@ -122,28 +148,10 @@ fn damaged_or_deleted_shuffle_data_reruns_its_producer_alone() {
     let truncate = |file: &Path| fs::write(file, "").unwrap();
     let delete = |file: &Path| fs::remove_file(file).unwrap();
     for damage in [flip, truncate, delete] {
-        // `gate` takes the first worker, and keeps `write` from starting until that is killed.
-        let project = Project::with_job(&format!(
-            r#"
-            [vertex.gate]
-            processor = "testing.misbehave"
-            config = {{ how = "sleep", when = "open", attempts = 1 }}
-            parallelism = 1
-            {MAKE}
-            [vertex.write]
-            processor = "stock.pass"
-            parallelism = 1
-            slow_start.min = 1.0
-            from = {{ gate.route = "hash", make.route = "hash" }}
-            output.path = "out"
-            "#
-        ));
+        let project = gated();
         let (mut cluster, id) = start_held(&project);
         cluster.add_worker(&SMALL_WORKER);
-        wait_for("the producer", || {
-            let status = cluster.heddle(&["status", &id, "--json"]);
-            (status.vertex("make")["state"] == "succeeded").then_some(())
-        });
+        wait_for_make(&cluster, &id);
         let files = spills(&worker_folder(&project, 1));
         assert!(!files.is_empty());
         files.iter().for_each(|file| damage(file));
@@ -178,4 +186,25 @@ fn a_worker_that_cannot_spill_fails_the_attempt_and_lives_on() {
     cluster.heddle(&["wait", &id]).succeeds();
     assert_each_record_once(&project);
     cluster.wait_for_workers(2);
+}
+
+#[test]
+fn a_new_worker_at_a_dead_ones_address_does_not_get_its_producers_blamed() {
+    let project = gated();
+    // The AM is not to notice the death during the test.
+    let mut cluster = Cluster::start_with(&project, 0, &["--heartbeat-timeout", "10m"]);
+    cluster.add_worker(&SMALL_WORKER);
+    let id = cluster.detach(&["--no-sync"]);
+    cluster.wait_for_log(&id, "misbehaving");
+    let address = cluster.add_worker_at("127.0.0.1:0", &SMALL_WORKER);
+    wait_for_make(&cluster, &id);
+
+    // Dropping a process kills it.
+    drop(cluster.workers.remove(1));
+    cluster.add_worker_at(&address, &["--slots", "4"]);
+    cluster.wait_for_workers(3);
+    cluster.workers[0].signal(Signal::TERM);
+    wait_for("a fetch", || cluster.heddle(&["attempts", &id]).stdout.find("has restarted"));
+    let status = cluster.heddle(&["status", &id, "--json"]);
+    assert_eq!(status.vertex("make")["failed_attempts"], 0);
 }

@@ -220,7 +220,7 @@ fn a_store_that_is_away_delays_a_job_and_loses_none_of_it() {
 }
 
 #[test]
-fn a_damaged_journal_stops_the_am_with_the_name_of_the_file() {
+fn a_damaged_or_missing_journal_stops_the_am_with_the_name_of_the_file() {
     let project = Project::sample("stock.pass", "");
     let mut cluster = Cluster::start(&project, 0);
     cluster.detach(&[]);
@@ -234,4 +234,8 @@ fn a_damaged_journal_stops_the_am_with_the_name_of_the_file() {
     let outcome = project.heddle(&[&args[..], &["--store", "_cluster/store"]].concat());
     outcome.exits(1).says(segment).says("it is damaged");
     assert_eq!(project.files("_cluster/store"), before);
+
+    std::fs::remove_dir_all(project.path("_cluster/store/journal")).unwrap();
+    let outcome = project.heddle(&[&args[..], &["--store", "_cluster/store"]].concat());
+    outcome.exits(1).says("store/journal is missing");
 }

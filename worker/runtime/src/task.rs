@@ -16,6 +16,7 @@ use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Failure};
 use heddle_sandbox::Processor;
 use ports::Ports;
+use reporter::Reporter;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -122,7 +123,8 @@ async fn run(
         ("attempt", id.number.to_string()),
     ];
     let source = format!("{}/{}.{}", vertex.name, id.task.index, id.number);
-    let (plugin, context) = job.load(&vertex.processor, source, facts).await?;
+    let loading = job.load(&vertex.processor, source, facts);
+    let (plugin, context) = Reporter::new(job.clone(), id).wait_for(loading).await?;
     let ports = Ports::new(job, &launch);
     let guest = Processor::open(&plugin, &vertex.processor.offer, context, ports).await?;
     let feeds = Feeds::new(job, &launch);

@@ -169,8 +169,8 @@ impl Attempt {
                     Claim::First => vertex.places(id.task.index, vertices, cx.layout),
                     Claim::Retry(_) | Claim::Copy(_) => Box::default(),
                 };
-                cx.tell_scheduler(SchedulerEvent::Request { attempt: id, claim, places });
                 self.speculative = matches!(claim, Claim::Copy(_));
+                cx.tell_scheduler(SchedulerEvent::Request { attempt: id, claim, places });
                 self.enter(Queued, cx.now_ms);
             }
             (Queued, Granted(contact)) => self.launch(&contact, vertices, cx),
@@ -313,7 +313,7 @@ impl Attempt {
             ended_at_ms: cx.now_ms,
             produced,
         };
-        let location = Location { attempt: self.id.number, worker, address };
+        let location = Location { attempt: self.id.number, worker, instance, address };
         let news = TaskEvent::AttemptSucceeded(Box::new(Success { winner, location }));
         self.end(AttemptState::Succeeded, news, cx);
     }
@@ -350,11 +350,12 @@ impl Attempt {
         if !heard.tasks.contains(&by) {
             heard.tasks.push(by);
         }
-        if certain
-            || heard.tasks.len() >= limits::COMPLAINING_TASKS
+        let since_ms = cx.now_ms.saturating_sub(heard.first_at_ms);
+        let is_enough = heard.tasks.len() >= limits::COMPLAINING_TASKS
             || heard.count >= limits::COMPLAINTS
-            || cx.now_ms.saturating_sub(heard.first_at_ms) >= limits::COMPLAINT_PATIENCE_MS
-        {
+            || since_ms >= limits::COMPLAINT_PATIENCE_MS;
+        // A holder that had died would be lost by then, and that costs no budget.
+        if certain || (is_enough && since_ms >= cx.config.heartbeat_timeout_ms) {
             self.explain(format!("its output was lost: {}", brief(&failure)).into(), cx);
             cx.tell_vertex(self.id.task.vertex, VertexEvent::OutputSpoiled(self.id.task.index));
             let mistake = Box::new(Mistake { number: self.id.number, worker: holder, failure });

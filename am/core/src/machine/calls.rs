@@ -1,4 +1,4 @@
-//! A job's calls to initializers, managers and committers. One whose worker is lost is made again.
+//! A job's calls to initializers, managers and committers. One whose worker fails is made again.
 
 use super::{Context, OutputEvent, VertexEvent};
 use crate::api::Purpose;
@@ -39,7 +39,8 @@ struct Pending {
     call: Arc<Call>,
     /// Absent while it waits for one.
     worker: Option<WorkerId>,
-    losses: u32,
+    /// The workers that were lost under it, or could not run it.
+    tried: Vec<WorkerId>,
     cancelled: bool,
 }
 
@@ -75,7 +76,7 @@ impl Calls {
     pub(crate) fn handle(&mut self, event: CallEvent, cx: &mut Context) {
         match event {
             CallEvent::Start(call) => {
-                self.place(Pending { call, worker: None, losses: 0, cancelled: false }, cx);
+                self.place(Pending { call, worker: None, tried: Vec::new(), cancelled: false }, cx);
             }
             CallEvent::Placed(number, contact) => {
                 let Some(pending) = self.pending.get_mut(&number) else { return };
@@ -85,9 +86,13 @@ impl Calls {
                 cx.send(worker, ToWorker::Call { id, call: pending.call.clone() });
             }
             CallEvent::Ended { number, worker, result } => {
-                if let Some(pending) = self.take(number, Some(worker)) {
-                    let result = result.map_err(vet::failure);
-                    pending.answer(result.and_then(|it| vet::call_output(&pending.call, it)), cx);
+                let Some(pending) = self.take(number, Some(worker)) else { return };
+                match result.map_err(vet::failure) {
+                    Ok(output) => pending.answer(vet::call_output(&pending.call, output), cx),
+                    Err(failure) if is_workers_fault(&failure) => {
+                        self.repeat(pending, worker, failure, cx);
+                    }
+                    Err(failure) => pending.answer(Err(failure), cx),
                 }
             }
             CallEvent::Cancel(owner) => self.cancel(owner, cx),
@@ -112,8 +117,9 @@ impl Calls {
         if matches!(*pending.call, Call::Abort(_)) {
             cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::GiveUpCall(number));
         }
+        let (id, avoid) = (CallId { job: cx.job, number }, pending.tried.as_slice().into());
         self.pending.insert(number, pending);
-        cx.tell_scheduler(SchedulerEvent::PlaceCall(CallId { job: cx.job, number }));
+        cx.tell_scheduler(SchedulerEvent::PlaceCall(id, avoid));
     }
 
     fn cancel(&mut self, owner: Owner, cx: &mut Context) {
@@ -124,7 +130,7 @@ impl Calls {
             return cx.send(worker, ToWorker::CancelCall(CallId { job: cx.job, number }));
         }
         match owner {
-            Owner::Output(id) if pending.losses == 0 => {
+            Owner::Output(id) if pending.tried.is_empty() => {
                 cx.tell_output(id, OutputEvent::CallWithdrawn)
             }
             Owner::Output(_) | Owner::Vertex(_) => pending.answer(Err(cancelled()), cx),
@@ -135,18 +141,35 @@ impl Calls {
     fn repeat_calls_of(&mut self, worker: WorkerId, cx: &mut Context) {
         let lost: Vec<_> = self.pending.extract_if(.., |_, it| it.worker == Some(worker)).collect();
         for (_, pending) in lost {
-            let losses = pending.losses + 1;
-            if pending.cancelled {
-                pending.answer(Err(cancelled()), cx);
-            } else if losses < limits::WORKER_LOSSES {
-                self.place(Pending { worker: None, losses, ..pending }, cx);
-            } else {
-                let message = format!("{losses} workers were lost while they ran this plugin");
-                let fix = "see the workers' logs; the plugin may be exhausting their memory";
-                pending.answer(Err(Failure::new(Code::WORKER_LOST, message).fix(fix)), cx);
-            }
+            let message = format!("{} workers failed to run this plugin", limits::WORKER_LOSSES);
+            let fix = "see the workers' logs; the plugin may be exhausting their memory";
+            self.repeat(pending, worker, Failure::new(Code::WORKER_LOST, message).fix(fix), cx);
         }
     }
+
+    /// `failure` is the answer if this was the last try.
+    fn repeat(
+        &mut self,
+        mut pending: Pending,
+        after: WorkerId,
+        failure: Failure,
+        cx: &mut Context,
+    ) {
+        pending.tried.push(after);
+        if pending.cancelled {
+            pending.answer(Err(cancelled()), cx);
+        } else if pending.tried.len() < limits::WORKER_LOSSES as usize {
+            self.place(Pending { worker: None, ..pending }, cx);
+        } else {
+            pending.answer(Err(failure), cx);
+        }
+    }
+}
+
+/// Whether the plugin may well run on another worker.
+fn is_workers_fault(failure: &Failure) -> bool {
+    !failure.fatal
+        && [Code::WORKER_DISK, Code::WORKER_LOST, Code::UNREACHABLE].contains(&failure.code)
 }
 
 fn cancelled() -> Failure {

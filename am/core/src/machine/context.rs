@@ -6,7 +6,7 @@ use super::{
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob, Outbox};
 use crate::scheduler::SchedulerEvent;
-use crate::{Effect, Ending, Fact, Receipt, Step, Warning};
+use crate::{Config, Effect, Ending, Fact, Receipt, Step, Warning};
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::OutputId;
 use heddle_proto::{AttemptId, Failure, JobId, TaskId, VertexId, WorkerId};
@@ -15,8 +15,7 @@ pub(crate) struct Context<'a> {
     pub(crate) job: JobId,
     pub(crate) now_ms: u64,
     pub(crate) submitted_at_ms: u64,
-    /// How long recovered work waits for its worker.
-    pub(crate) reattach_ms: u64,
+    pub(crate) config: &'a Config,
     pub(crate) layout: &'a Layout,
     pub(crate) links: &'a mut Links,
     /// How many more tasks the job may have.

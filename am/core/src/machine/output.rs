@@ -64,11 +64,20 @@ pub(crate) struct Output {
     /// What is being checked or prepared.
     files: Vec<StagedFile>,
     commit: Option<Arc<Call>>,
+    /// Why the commit that is being repeated last failed.
+    setback: Option<String>,
 }
 
 impl Output {
     pub(crate) fn new(id: OutputId) -> Self {
-        Self { id, state: State::New, touched: false, files: Vec::new(), commit: None }
+        Self {
+            id,
+            state: State::New,
+            touched: false,
+            files: Vec::new(),
+            commit: None,
+            setback: None,
+        }
     }
 
     pub(crate) fn state_name(&self) -> &'static str {
@@ -77,6 +86,10 @@ impl Output {
 
     pub(crate) fn is_committed(&self) -> bool {
         self.state == State::Committed
+    }
+
+    pub(crate) fn setback(&self) -> Option<&str> {
+        self.setback.as_deref()
     }
 
     pub(crate) fn handle(&mut self, event: OutputEvent, cx: &mut Context) -> Result<(), Illegal> {
@@ -186,12 +199,15 @@ impl Output {
         failures: usize,
         cx: &mut Context,
     ) {
-        match (result, limits::COMMIT_DELAYS_MS.get(failures)) {
+        let is_hopeless =
+            failures >= limits::FATAL_COMMIT_REPEATS && result.as_ref().is_err_and(|it| it.fatal);
+        match (result, limits::COMMIT_DELAYS_MS.get(failures).filter(|_| !is_hopeless)) {
             (Ok(_), _) => {
                 cx.journal(Subject::Commit, Fact::Committed { job: cx.job, output: self.id });
                 self.settle(State::Committed, cx);
             }
             (Err(failure), Some(&delay_ms)) => {
+                self.setback = Some(failure.message.clone());
                 cx.warn(self.place("committing", failure, cx));
                 cx.start_timer(delay_ms, Purpose::RepeatCommit(self.id));
                 self.state = State::Committing { failures: failures + 1 };
@@ -215,7 +231,7 @@ impl Output {
 
     fn settle(&mut self, end: State, cx: &mut Context) {
         self.state = end;
-        self.commit = None;
+        (self.commit, self.setback) = (None, None);
         cx.tell_job(JobEvent::OutputSettled);
     }
 

@@ -68,7 +68,7 @@ pub(crate) struct Task {
     attempts: u32,
     failures: u32,
     losses: u32,
-    failed_on: Option<WorkerId>,
+    failed_on: Vec<WorkerId>,
     not_before_ms: u64,
 }
 
@@ -225,7 +225,11 @@ impl Task {
     }
 
     fn claim(&self) -> Claim {
-        if self.failures == 0 { Claim::First } else { Claim::Retry(self.failed_on) }
+        if self.failures == 0 {
+            Claim::First
+        } else {
+            Claim::Retry(self.failed_on.as_slice().into())
+        }
     }
 
     fn start_attempt(&mut self, id: TaskId, claim: Claim, cx: &mut Context) {
@@ -257,7 +261,8 @@ impl Task {
 
     fn spend_budget(&mut self, id: TaskId, mistake: Mistake, sibling_runs: bool, cx: &mut Context) {
         let Mistake { number, worker, failure } = mistake;
-        (self.failures, self.failed_on) = (self.failures + 1, Some(worker));
+        self.failures += 1;
+        self.failed_on.push(worker);
         let is_last =
             failure.fatal || self.failures >= cx.layout.plan.vertex(id.vertex).max_attempts;
         let mishap = Mishap {

@@ -1,7 +1,7 @@
 //! A live job as users see it.
 
 use super::Run;
-use crate::machine::{Attempt, AttemptState, Vertex};
+use crate::machine::{Attempt, AttemptState, Output, Vertex};
 use heddle_proto::status::{AttemptStatus, JobStatus, OutputStatus, State, VertexStatus};
 
 /// How a vertex's attempts have fared.
@@ -47,7 +47,10 @@ impl Run {
     /// Progress and metrics cover finished tasks only.
     pub(crate) fn status(&self) -> Option<JobStatus> {
         let mut status = self.status_as(self.shown?, None);
-        status.waiting_for = self.waiting_for().map(str::to_owned);
+        status.waiting_for = match self.machines.outputs.iter().find_map(Output::setback) {
+            Some(cause) => Some(format!("another try at its commit, which failed: {cause}")),
+            None => self.waiting_for().map(str::to_owned),
+        };
         Some(status)
     }
 

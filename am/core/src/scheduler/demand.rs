@@ -22,7 +22,7 @@ pub(super) struct Demand {
     pub(super) blacklist: BTreeSet<WorkerId>,
     /// These two wait for the first worker.
     pub(super) wants_size: bool,
-    pub(super) calls: Vec<(u32, Option<u64>)>,
+    pub(super) calls: Vec<(u32, Box<[WorkerId]>, Option<u64>)>,
     pub(super) starved_since_ms: Option<u64>,
     pub(super) timer_runs: bool,
 }

@@ -5,6 +5,9 @@ use super::{Claim, Place, Workers};
 use heddle_proto::{AttemptId, VertexId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Bounds the search for a retry that can use a free slot. The others wait for those before them.
+const RETRIES_TRIED: usize = 64;
+
 /// Producers go before their consumers, and retries before first attempts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
@@ -16,7 +19,7 @@ pub(super) struct Rank {
 
 struct Request {
     attempt: AttemptId,
-    avoid: Option<WorkerId>,
+    avoid: Box<[WorkerId]>,
     places: Box<[Place]>,
     cause: Option<u64>,
 }
@@ -24,7 +27,8 @@ struct Request {
 #[derive(Default)]
 pub(super) struct Queue {
     requests: BTreeMap<Rank, Request>,
-    /// Apart, because they may have to let a free slot pass.
+    /// These two are apart, because they may let a free slot pass.
+    retries: BTreeMap<Rank, Request>,
     copies: BTreeMap<Rank, Request>,
     by_place: BTreeMap<Place, BTreeSet<Rank>>,
 }
@@ -37,7 +41,7 @@ impl Rank {
 
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
-        self.requests.is_empty() && self.copies.is_empty()
+        self.requests.is_empty() && self.retries.is_empty() && self.copies.is_empty()
     }
 
     pub(super) fn add(
@@ -52,11 +56,15 @@ impl Queue {
             self.by_place.entry(place.clone()).or_default().insert(rank);
         }
         let (list, avoid) = match claim {
-            Claim::First => (&mut self.requests, None),
-            Claim::Retry(failed_on) => (&mut self.requests, failed_on),
-            Claim::Copy(original) => (&mut self.copies, Some(original)),
+            Claim::First => (&mut self.requests, Box::default()),
+            Claim::Retry(failed_on) => (&mut self.retries, failed_on),
+            Claim::Copy(original) => (&mut self.copies, [original].into()),
         };
         list.insert(rank, Request { attempt, avoid, places, cause });
+    }
+
+    pub(super) fn relax(&mut self, attempt: AttemptId) {
+        self.requests.extend(self.retries.remove_entry(&Rank::new(attempt, false)));
     }
 
     pub(super) fn withdraw(&mut self, attempt: AttemptId) {
@@ -67,7 +75,8 @@ impl Queue {
 
     /// Returns the attempt, and the cause of its request.
     pub(super) fn take(&mut self, rank: Rank) -> Option<(AttemptId, Option<u64>)> {
-        let request = self.requests.remove(&rank).or_else(|| self.copies.remove(&rank))?;
+        let lists = [&mut self.requests, &mut self.retries, &mut self.copies];
+        let request = lists.into_iter().find_map(|list| list.remove(&rank))?;
         for place in &request.places {
             if let Some(ranks) = self.by_place.get_mut(place) {
                 ranks.remove(&rank);
@@ -81,16 +90,25 @@ impl Queue {
 
     pub(super) fn choose(&self, workers: &Workers, usable: Usable) -> Option<(Rank, WorkerId)> {
         let emptiest = workers.free(usable).next()?;
-        let elsewhere = |it: &Request| workers.free(usable).find(|&free| Some(free) != it.avoid);
+        let elsewhere = |it: &Request| workers.free(usable).find(|free| !it.avoid.contains(free));
         let next = self.requests.first_key_value();
-        let is_ahead = |rank: &Rank| next.is_none_or(|(next, _)| rank.vertex < next.vertex);
-        let mut copies = self.copies.iter().take_while(|(rank, _)| is_ahead(rank));
-        if let Some(pair) = copies.find_map(|(&rank, copy)| Some((rank, elsewhere(copy)?))) {
+        let is_ahead = |rank: &Rank| next.is_none_or(|(next, _)| rank < next);
+        let mut retries =
+            self.retries.iter().take(RETRIES_TRIED).take_while(|(it, _)| is_ahead(it));
+        let retry = retries.find_map(|(&rank, retry)| {
+            let has_hope = || workers.has_any(&|it| usable(it) && !retry.avoid.contains(&it));
+            Some((rank, elsewhere(retry).or_else(|| (!has_hope()).then_some(emptiest))?))
+        });
+        let is_upstream = |rank: &Rank| next.is_none_or(|(next, _)| rank.vertex < next.vertex);
+        let mut copies = self.copies.iter().take_while(|(rank, _)| is_upstream(rank));
+        if let Some(pair) =
+            retry.or_else(|| copies.find_map(|(&rank, it)| Some((rank, elsewhere(it)?))))
+        {
             return Some(pair);
         }
         let (&rank, next) = next?;
         if !rank.first_try {
-            return Some((rank, elsewhere(next).unwrap_or(emptiest)));
+            return Some((rank, emptiest));
         }
         let near = next.places.iter().find_map(|place| workers.free_at(place, usable));
         let local = near.map(|worker| (rank, worker)).or_else(|| self.local_pair(workers, usable));

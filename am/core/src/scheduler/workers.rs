@@ -47,6 +47,10 @@ impl Workers {
         self.all.len()
     }
 
+    pub(super) fn has_any(&self, usable: Usable) -> bool {
+        self.all.keys().any(|&id| usable(id))
+    }
+
     pub(super) fn with_instance(&self, instance: u64) -> Option<WorkerId> {
         self.by_instance.get(&instance).copied()
     }
@@ -99,10 +103,11 @@ impl Workers {
     }
 
     /// Workers take calls in turn. There must be one.
-    pub(super) fn next_for_call(&mut self, job: JobId) -> Contact {
+    pub(super) fn next_for_call(&mut self, job: JobId, avoid: &[WorkerId]) -> Contact {
         let after = self.last_called.map_or(Bound::Unbounded, Bound::Excluded);
-        let mut in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all);
-        let (&id, _) = in_turn.next().expect("calls are placed only while there are workers");
+        let in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all).map(|(&id, _)| id);
+        let id = in_turn.clone().filter(|id| !avoid.contains(id)).chain(in_turn).next();
+        let id = id.expect("calls are placed only while there are workers");
         self.last_called = Some(id);
         self.introduce(id, job)
     }

@@ -146,6 +146,7 @@ fn a_commit_that_fails_is_repeated() {
     cluster.answer_all("prepare");
     cluster.answer("commit 0", Err(boom().fatal()));
     assert!(cluster.calls.is_empty());
+    assert!(cluster.status().waiting_for.unwrap().ends_with("which failed: boom"));
     cluster.fire_timers();
     cluster.finish();
     assert_eq!((cluster.state(), committed(&cluster)), (State::Succeeded, vec![true]));
@@ -279,4 +280,20 @@ fn abort_waits_until_no_later_am_can_count_on_the_staged_files() {
     assert!(cluster.calls.is_empty());
     cluster.record(true);
     assert_eq!(cluster.pending_calls(), ["abort 0"]);
+}
+
+#[test]
+fn a_commit_outlasts_minutes_of_errors_unless_they_are_fatal() {
+    for (failure, state) in [(boom(), State::Committing), (boom().fatal(), State::Failed)] {
+        let mut cluster = Cluster::running(&[1], Plan::single(1));
+        cluster.succeed_vertex(0);
+        cluster.answer_all("prepare");
+        for _ in 0..240 {
+            if !cluster.calls.is_empty() {
+                cluster.answer("commit 0", Err(failure.clone()));
+            }
+            cluster.pass(1_000);
+        }
+        assert_eq!(cluster.state(), state);
+    }
 }

@@ -7,6 +7,11 @@ fn reading(consumers: u32) -> Cluster {
     cluster
 }
 
+fn complain(cluster: &mut Cluster, task: u32) {
+    let consumer = cluster.attempts().into_iter().find(|id| id.task.index == task);
+    cluster.end(consumer.unwrap(), lost(attempt(0, 0, 0), false));
+}
+
 fn producer_failed(cluster: &Cluster) -> bool {
     cluster.status().vertices[0].failed_attempts == 1
 }
@@ -29,26 +34,33 @@ fn a_certain_or_local_loss_fails_the_producer_at_once() {
 }
 
 #[test]
-fn an_unreachable_producer_fails_when_enough_consumers_complain() {
-    let mut cluster = reading(4);
-    for (task, number) in [(1, 0), (1, 1), (2, 0), (3, 0)] {
-        assert!(!producer_failed(&cluster));
-        cluster.end(attempt(1, task, number), lost(attempt(0, 0, 0), false));
-    }
-    assert!(producer_failed(&cluster));
-}
-
-#[test]
-fn an_unreachable_producer_fails_when_one_consumer_complains_for_long_or_often() {
-    for (complaints, apart_ms) in [(2, limits::COMPLAINT_PATIENCE_MS), (limits::COMPLAINTS, 0)] {
-        let mut cluster = reading(2);
-        for number in 0..complaints {
+fn an_unreachable_producer_fails_when_enough_consumers_complain_or_one_does_for_long_or_often() {
+    let cases = [
+        (vec![1, 1, 2, 3], 2_000),
+        (vec![1; 2], limits::COMPLAINT_PATIENCE_MS),
+        (vec![1; limits::COMPLAINTS as usize], 1_000),
+    ];
+    for (tasks, apart_ms) in cases {
+        let mut cluster = reading(4);
+        for task in tasks {
             assert!(!producer_failed(&cluster));
-            cluster.end(attempt(1, 1, number), lost(attempt(0, 0, 0), false));
+            complain(&mut cluster, task);
             cluster.now_ms += apart_ms;
         }
         assert!(producer_failed(&cluster));
     }
+}
+
+#[test]
+fn complaints_cost_nothing_while_the_holder_may_turn_out_to_be_lost() {
+    let mut cluster = reading(4);
+    for task in (1..4).cycle().take(20) {
+        complain(&mut cluster, task);
+        cluster.now_ms += 200;
+    }
+    cluster.lose(WorkerId(0));
+    cluster.finish();
+    assert_eq!((cluster.state(), cluster.status().causes), (State::Succeeded, vec![]));
 }
 
 #[test]
@@ -67,6 +79,7 @@ fn a_producer_whose_output_keeps_vanishing_runs_out_of_budget() {
 fn a_complaint_about_a_superseded_attempt_leaves_the_current_output_alone() {
     let mut cluster = reading(2);
     cluster.end(attempt(1, 0, 0), lost(attempt(0, 0, 0), true));
+    cluster.join(1);
     cluster.succeed(attempt(0, 0, 1));
     cluster.end(attempt(1, 1, 0), lost(attempt(0, 0, 0), true));
     cluster.end(cluster.attempts()[0], lost(attempt(0, 0, 0), true));
@@ -277,4 +290,21 @@ fn a_call_whose_workers_keep_dying_fails_in_the_end() {
         cluster.lose(worker);
     }
     assert_eq!((cluster.state(), cluster.failure().code), (State::Failed, Code::WORKER_LOST));
+}
+
+#[test]
+fn a_call_that_fails_through_its_workers_fault_moves_to_the_others_and_then_gives_up() {
+    let mut cluster = Cluster::running(&[1; 3], Plan::new().source());
+    let mut tried = Vec::new();
+    while let Some(&(worker, _)) = cluster.calls.values().next() {
+        tried.push(worker.0);
+        // Other jobs' calls would bring the turn back to the same worker.
+        for _ in 0..2 {
+            cluster.submit(Plan::new().source()).unwrap();
+        }
+        cluster.calls.retain(|id, _| id.job == JOB);
+        cluster.answer("initialize 0", Err(Failure::new(Code::WORKER_DISK, "full")));
+    }
+    assert_eq!((&tried[..3], tried.len()), (&[0, 1, 2][..], limits::WORKER_LOSSES as usize));
+    assert_eq!(cluster.failure().code, Code::WORKER_DISK);
 }

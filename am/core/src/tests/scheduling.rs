@@ -85,10 +85,18 @@ fn a_wide_shuffle_costs_messages_in_proportion_to_its_tasks() {
 }
 
 #[test]
-fn a_retry_prefers_another_worker() {
-    let mut cluster = Cluster::running(&[4, 1], Plan::single(1));
-    cluster.fail(attempt(0, 0, 0));
-    assert_eq!(cluster.worker_of(attempt(0, 0, 1)), WorkerId(1));
+fn a_retry_waits_a_while_for_a_worker_on_which_its_task_has_not_failed() {
+    for frees_in_time in [true, false] {
+        let mut cluster = Cluster::running(&[1; 3], Plan::single(3));
+        cluster.succeed(attempt(0, 1, 0));
+        (0..2).for_each(|number| cluster.fail(attempt(0, 0, number)));
+        assert_eq!(cluster.attempts(), [attempt(0, 2, 0)]);
+        match frees_in_time {
+            true => cluster.succeed(attempt(0, 2, 0)),
+            false => cluster.pass(limits::RETRY_PATIENCE_MS),
+        }
+        assert_eq!(cluster.worker_of(attempt(0, 0, 2)) == WorkerId(2), frees_in_time);
+    }
 }
 
 #[test]

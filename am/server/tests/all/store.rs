@@ -20,6 +20,15 @@ async fn nothing_is_confirmed_while_the_store_is_away_and_nothing_is_lost() {
     assert_eq!(cluster.admin.refusal(submit).await.code, Code::NOT_LEADER);
     // A write that was under way may have made the folder again.
     let _ = fs::remove_dir_all(&store);
+
+    // An AM that starts now makes another store there, which the first must not take for its own.
+    let stranger = Cluster::start(StoreLocation::Folder(store.clone()), |_| ()).await;
+    let submit = Request::Submit { token: 1, plan: plan("job", 1).into() };
+    stranger.admin.put(BlobHash::of(PLUGIN), PLUGIN).await;
+    stranger.admin.submit(2, plan("other", 1)).await;
+    assert_eq!(cluster.admin.refusal(submit).await.code, Code::NOT_LEADER);
+    stranger.am.stop().await;
+    fs::remove_dir_all(&store).unwrap();
     fs::rename(&away, &store).unwrap();
 
     let job = cluster.admin.submit(1, plan("job", 1)).await;

@@ -170,6 +170,7 @@ impl World {
             };
             let producer = AttemptId { task, number: location.attempt };
             let holder = self.holder(worker, &location)?;
+            let holder = holder.filter(|&it| self.workers[it].instance == location.instance);
             let epoch = self.attempt(worker, id).launch.fence.epoch;
             let serving = holder
                 .map(|it| &self.workers[it])
@@ -225,8 +226,8 @@ impl World {
     fn lose_input(&mut self, worker: usize, id: AttemptId, producer: AttemptId, certain: bool) {
         self.tally.saw(Seen::LostInput);
         let job = self.job(id.task.job);
-        // Data that the AM itself had deleted excuses no failure.
-        if !certain || job.destroyed.contains(&producer) {
+        // Neither a dead worker nor data that the AM itself had deleted excuses a failure.
+        if !job.died.contains(&producer) && (!certain || job.destroyed.contains(&producer)) {
             job.charge(producer);
         }
         let failure = Failure::new(Code::SHUFFLE, "the data cannot be read");

@@ -70,13 +70,19 @@ impl<'a> Cluster<'a> {
 
     /// Starts a worker, without waiting for it to join.
     pub(crate) fn add_worker(&mut self, flags: &[&str]) {
+        self.add_worker_at("127.0.0.1:0", flags);
+    }
+
+    /// The same, and gives the address that it listens on.
+    pub(crate) fn add_worker_at(&mut self, address: &str, flags: &[&str]) -> String {
         let dir = format!("_cluster/worker-{}", self.workers_started);
         self.workers_started += 1;
-        let args = ["worker", "--identity", "_cluster/worker.pem", "--listen", "127.0.0.1:0"];
+        let args = ["worker", "--identity", "_cluster/worker.pem", "--listen", address];
         let places = ["--am", &self.addresses(), "--dir", &dir];
         let mut worker = self.project.start(&[&args[..], &places, flags].concat());
-        worker.wait_for_stderr("Worker listening on ");
+        let address = worker.wait_for_stderr("Worker listening on ");
         self.workers.push(worker);
+        address
     }
 
     pub(crate) fn wait_for_workers(&self, count: usize) {

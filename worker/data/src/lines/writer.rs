@@ -83,7 +83,8 @@ impl LineWriter {
     }
 
     fn unwritable(&self, error: &io::Error) -> Failure {
-        Failure::new(Code::OUTPUT, format!("cannot write {}: {error}", self.path.display()))
+        Failure::new(Code::OUTPUT, format!("cannot write the output: {error}"))
+            .within(format!("writing {}", self.path.display()))
             .fix("every worker needs to write the output at the same path, with room to spare")
     }
 }

@@ -10,10 +10,13 @@ use heddle_proto::shuffle::{Fetch, Fetched, Part};
 use heddle_proto::{AttemptId, Code, Failure, TaskId};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use tokio::sync::mpsc;
 
 /// How many producers one request names.
 const PRODUCERS: usize = 4_096;
+/// Keeps consumers from spinning until the AM too has noticed that the worker is gone.
+const STRANGER_PAUSE: Duration = Duration::from_secs(1);
 
 /// For each producer in turn: `Producer`, then its runs.
 pub(crate) enum Piece {
@@ -97,8 +100,13 @@ impl Fetcher {
                 Outcome::InputLost { producer, certain, failure: failure.within(place) }
             }
         };
-        let fetch =
-            Fetch { fence: self.job.fence, edge: self.edge, producers, part: self.part.clone() };
+        let fetch = Fetch {
+            fence: self.job.fence,
+            instance: at.instance,
+            edge: self.edge,
+            producers,
+            part: self.part.clone(),
+        };
         let mut stream = self.request(&fetch, at).await.map_err(blame(fetch.producers[0]))?;
         for producer in fetch.producers {
             self.receive(producer, &mut stream).await.map_err(blame(producer))?;
@@ -150,6 +158,10 @@ impl Fetcher {
 async fn next(stream: &mut Receiver) -> Result<Fetched, Lost> {
     match stream.recv().await? {
         Some(Fetched::Lost(failure)) => Err(Lost { certain: true, failure }),
+        Some(Fetched::Stranger) => {
+            tokio::time::sleep(STRANGER_PAUSE).await;
+            Err(Failure::new(Code::WORKER_LOST, "the worker has restarted").into())
+        }
         Some(message) => Ok(message),
         None => Err(Failure::new(Code::SHUFFLE, "the shuffle data ended early").into()),
     }

@@ -60,6 +60,9 @@ async fn serve_fetch(node: Arc<Node>, mut to: Sender, mut from: Receiver) -> Res
 }
 
 async fn send_outputs(node: &Node, fetch: &Fetch, to: &mut Sender) -> Result<(), Interrupted> {
+    if fetch.instance != node.instance {
+        return Ok(to.queue(&Fetched::Stranger)?);
+    }
     let mut packer = Packer::default();
     for &producer in &fetch.producers {
         let output = node.held.get(fetch.edge, producer, fetch.fence.epoch);

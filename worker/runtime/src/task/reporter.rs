@@ -37,6 +37,21 @@ impl Reporter {
         self.send(could_wait && self.steps == self.last.steps);
     }
 
+    /// For a wait that is no fault of the attempt's, and has a time limit of its own.
+    pub(super) async fn wait_for<T>(mut self, wait: impl Future<Output = T>) -> T {
+        let mut wait = std::pin::pin!(wait);
+        loop {
+            match tokio::time::timeout(LONGEST_SILENCE, &mut wait).await {
+                Ok(outcome) if self.last.waiting => {
+                    self.send(false);
+                    return outcome;
+                }
+                Ok(outcome) => return outcome,
+                Err(_) => self.send(true),
+            }
+        }
+    }
+
     fn send(&mut self, waiting: bool) {
         (self.last.steps, self.last.waiting) = (self.steps, waiting);
         self.last_at = Instant::now();

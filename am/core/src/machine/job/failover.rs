@@ -116,7 +116,7 @@ impl Job {
             staged[*output as usize].push(file.clone());
         }
         if vertices.iter().any(|vertex| !vertex.winners.is_empty()) {
-            cx.start_timer(cx.reattach_ms, Purpose::Reattach);
+            cx.start_timer(cx.config.reattach_ms, Purpose::Reattach);
         }
         for (id, vertex) in vertices.into_iter().enumerate().rev() {
             cx.tell_vertex(id as u32, VertexEvent::Recover(Box::new(vertex)));

@@ -98,9 +98,9 @@ impl Vertex {
         let winners = self.results.absent_with(contact.instance);
         let (tasks, attempts): (Vec<_>, Vec<_>) = winners.map(|it| (it.task, it.attempt)).unzip();
         for (&task, attempt) in tasks.iter().zip(attempts) {
-            let (worker, address) = (contact.worker, contact.address.clone());
+            let Contact { worker, instance, address } = contact.clone();
             cx.links.hold(worker, cx.attempt(self.id, task, attempt));
-            let location = Location { attempt, worker, address };
+            let location = Location { attempt, worker, instance, address };
             self.results.move_data(task, attempt, Holder::Here(location));
         }
         self.refresh(tasks, others, cx);
