@@ -277,6 +277,8 @@ impl World {
         self.tally
             .add(Seen::DifferentRerun, earlier.is_some_and(|it| it != (work.input_digest, draw)));
 
+        // A later AM gives out a number again if its start was not stored.
+        job.died.remove(&id);
         let mut produced = Produced { metrics: one_record(), ..Produced::default() };
         for (edge, planned) in shape.plan.edges_from(vertex) {
             let checksum = work.checksum(edge, job);
