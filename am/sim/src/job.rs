@@ -32,9 +32,8 @@ pub(crate) struct Job {
     pub listed_nothing: BTreeSet<VertexId>,
     /// The most tasks that each vertex's manager has released.
     pub released: BTreeMap<VertexId, u32>,
-    /// The attempts whose edge data was corrupted, and those whose data went with a crash.
+    /// The attempts whose edge data was corrupted.
     pub destroyed: BTreeSet<AttemptId>,
-    pub died: BTreeSet<AttemptId>,
     pub cancel_granted: bool,
     pub excuses: Excuses,
 }
@@ -79,7 +78,6 @@ impl Job {
             listed_nothing: BTreeSet::new(),
             released: BTreeMap::new(),
             destroyed: BTreeSet::new(),
-            died: BTreeSet::new(),
             cancel_granted: false,
             excuses: Excuses::default(),
         }

@@ -189,9 +189,7 @@ impl World {
         let (instance, worker) = (self.rng.u64(..), &mut self.workers[number]);
         worker.drop_registration();
         (worker.instance, worker.down_until_ms) = (instance, self.agenda.now_ms() + away_ms);
-        for (attempt, _) in std::mem::take(&mut worker.edge_data).into_keys() {
-            self.job(attempt.task.job).died.insert(attempt);
-        }
+        worker.edge_data.clear();
         self.agenda.after(away_ms, Event::Worker(number, WorkerEvent::Join { instance }));
     }
 

@@ -158,7 +158,7 @@ impl Committer for Commit {
         heddle::info!("committer commit");
         assert_eq!(files.len(), prepared, "`commit` gets the files that `prepare` got");
         let mut publishing =
-            files.iter().enumerate().map(|(n, file)| output.publish(file, &format!("part-{n}")));
+            files.iter().enumerate().map(|(n, file)| output.publish(file, &format!("part-{n:05}")));
         publishing.next().transpose()?;
         Self::reach("commit", output)?;
         publishing.collect::<Result>()?;

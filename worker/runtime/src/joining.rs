@@ -32,7 +32,9 @@ pub(crate) async fn keep_joined(node: Arc<Node>, standing: watch::Sender<Standin
         standing.send_replace(Standing::Joined);
         let cause = session::serve(&node, registration).await;
         standing.send_replace(Standing::Joining);
-        tracing::warn!("lost the AM at {address}: {cause}");
+        if !node.stopping.is_cancelled() {
+            tracing::warn!("lost the AM at {address}: {cause}");
+        }
         tokio::time::sleep(RETRY_DELAY).await;
     }
 }

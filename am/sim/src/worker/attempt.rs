@@ -177,7 +177,7 @@ impl World {
                 .filter(|it| it.epochs.get(&task.job) <= Some(&epoch));
             let Some(work) = serving.and_then(|it| it.edge_data.get(&(producer, edge)).cloned())
             else {
-                self.lose_input(worker, id, producer, holder.is_some());
+                self.lose_input(worker, id, producer, &location, holder.is_some());
                 return Ok(());
             };
             let attempt = self.attempt(worker, id);
@@ -223,11 +223,19 @@ impl World {
         Ok((holder == reader || (is_reachable(holder) && is_reachable(reader))).then_some(holder))
     }
 
-    fn lose_input(&mut self, worker: usize, id: AttemptId, producer: AttemptId, certain: bool) {
+    fn lose_input(
+        &mut self,
+        worker: usize,
+        id: AttemptId,
+        producer: AttemptId,
+        location: &Location,
+        certain: bool,
+    ) {
         self.tally.saw(Seen::LostInput);
+        let lives = self.workers.iter().any(|it| it.instance == location.instance);
         let job = self.job(id.task.job);
         // Neither a dead worker nor data that the AM itself had deleted excuses a failure.
-        if !job.died.contains(&producer) && (!certain || job.destroyed.contains(&producer)) {
+        if lives && (!certain || job.destroyed.contains(&producer)) {
             job.charge(producer);
         }
         let failure = Failure::new(Code::SHUFFLE, "the data cannot be read");
@@ -277,8 +285,6 @@ impl World {
         self.tally
             .add(Seen::DifferentRerun, earlier.is_some_and(|it| it != (work.input_digest, draw)));
 
-        // A later AM gives out a number again if its start was not stored.
-        job.died.remove(&id);
         let mut produced = Produced { metrics: one_record(), ..Produced::default() };
         for (edge, planned) in shape.plan.edges_from(vertex) {
             let checksum = work.checksum(edge, job);
