@@ -37,6 +37,8 @@ pub(crate) enum TaskEvent {
     Spare,
     /// Answered by [`VertexEvent::TaskStopped`].
     Kill,
+    /// The job may not fail over again.
+    Fail(Box<Failure>),
     /// Start no attempt before this time.
     Delay(u64),
     /// The delay before this attempt is over.
@@ -114,13 +116,14 @@ impl Task {
             (Idle | Delayed | Running, Spare) => {
                 self.leave(id, Succeeded, "its output is no longer needed", cx);
             }
-            (Failed | Stopping(_) | Stopped(_), Schedule | Reset(_) | Spare) => {}
+            (Failed | Stopping(_) | Stopped(_), Schedule | Reset(_) | Spare | Fail(_)) => {}
 
             (Idle | Delayed | Running, Kill) => self.stop(id, End::Killed, cx),
             (Succeeded, Kill) => self.stop(id, End::Succeeded, cx),
             (Failed, Kill) => self.stop(id, End::Failed, cx),
             (Stopping(_) | Stopped(_), Kill) => {}
 
+            (Idle | Running, Fail(failure)) => self.fail(id, *failure, cx),
             (_, Delay(until_ms)) => self.not_before_ms = until_ms,
             (Delayed, Retry { number, version })
                 if (number, version) == (self.attempts, cx.links.fence().version) =>
@@ -273,7 +276,7 @@ impl Task {
         };
         cx.tell_job(JobEvent::AttemptFailed(Arc::new(mishap), worker));
         if is_last {
-            self.fail(id, failure, self.failures, cx);
+            self.give_up(id, failure, self.failures, cx);
         }
     }
 
@@ -283,15 +286,19 @@ impl Task {
             let message = format!("{} workers were lost while they ran this task", self.losses);
             let fix = "see the workers' logs; the task may be exhausting their memory";
             let failure = Failure::new(Code::WORKER_LOST, message).fix(fix);
-            self.fail(id, failure, self.losses, cx);
+            self.give_up(id, failure, self.losses, cx);
         }
     }
 
-    fn fail(&mut self, id: TaskId, failure: Failure, attempts: u32, cx: &mut Context) {
+    fn give_up(&mut self, id: TaskId, failure: Failure, attempts: u32, cx: &mut Context) {
         let plural = if attempts == 1 { "" } else { "s" };
         let place = format!("{}, after {attempts} attempt{plural}", cx.layout.describe(id));
+        self.fail(id, failure.within(place), cx);
+    }
+
+    fn fail(&mut self, id: TaskId, failure: Failure, cx: &mut Context) {
         cx.explain(&failure);
-        cx.tell_vertex(id.vertex, VertexEvent::TaskFailed(Box::new(failure.within(place))));
+        cx.tell_vertex(id.vertex, VertexEvent::TaskFailed(Box::new(failure)));
         self.state = State::Failed;
     }
 }
@@ -307,6 +314,7 @@ impl TaskEvent {
             | Self::Reset(_)
             | Self::Spare
             | Self::Kill
+            | Self::Fail(_)
             | Self::Delay(_)
             | Self::Retry { .. }
             | Self::Speculate(..)

@@ -35,6 +35,7 @@ fn a_limit_of_restarts_ends_the_job_at_the_next_failure_even_across_ams() {
         cluster.fail(cluster.attempts()[0]);
         cluster.finish();
         assert_eq!((cluster.state(), cluster.status().restarts), (State::Failed, 2));
+        assert_eq!(cluster.status().vertices[0].state, State::Failed);
         assert!(cluster.failure().context[0].ends_with("allows no further restart"));
     }
 }

@@ -18,7 +18,7 @@ fn shares(cluster: &Cluster, vertex: u32) -> Vec<Range<u32>> {
 fn a_vertex_shrinks_by_merging_adjacent_partitions_and_the_last_takes_the_remainder() {
     let whole = Vec::from_iter((0..10).map(|task| task..task + 1));
     let cases = [
-        (0, vec![0..10]),
+        (0, Vec::from_iter(Some(0..10))),
         (300, vec![0..3, 3..6, 6..9, 9..10]),
         (600, whole.clone()),
         (u64::MAX, whole),

@@ -5,9 +5,9 @@ use crate::api::{Purpose, Subject};
 use crate::ledger::Past;
 use crate::machine::{OutputEvent, TaskEvent, VertexEvent};
 use crate::scheduler::SchedulerEvent;
-use crate::{Ending, Fact, Mishap, RequestId};
+use crate::{Fact, Mishap, RequestId};
+use heddle_proto::WorkerId;
 use heddle_proto::plan::Failover;
-use heddle_proto::{TaskId, WorkerId};
 use std::sync::Arc;
 
 /// What a global failover still waits for.
@@ -46,7 +46,8 @@ impl Job {
             None => {
                 let limit = "the job's `restart` strategy allows no further restart";
                 let place = format!("{}; {limit}", cx.layout.describe(task));
-                self.stop(Ending::Failed(failure.within(place)), cx);
+                let failure = Box::new(failure.within(place));
+                cx.tell_task(task.vertex, task.index, TaskEvent::Fail(failure));
             }
             Some(delay_ms) if policy.failover == Failover::Global && !self.commits.have_begun() => {
                 cx.explain(&failure);
@@ -54,8 +55,7 @@ impl Job {
             }
             Some(0) => {}
             Some(delay_ms) => {
-                let TaskId { vertex, index, .. } = task;
-                cx.tell_task(vertex, index, TaskEvent::Delay(cx.now_ms + delay_ms));
+                cx.tell_task(task.vertex, task.index, TaskEvent::Delay(cx.now_ms + delay_ms));
             }
         }
     }
