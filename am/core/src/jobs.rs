@@ -21,10 +21,6 @@ pub(crate) struct Archive {
 }
 
 impl Archive {
-    pub(crate) fn drop_history(&mut self) {
-        (self.transitions, self.attempts) = (Vec::new(), Vec::new());
-    }
-
     pub(crate) fn into_fact(self, token: u128) -> Fact {
         let Self { status, transitions, attempts } = self;
         Fact::Ended { token, status: Box::new(status), transitions, attempts }
@@ -62,7 +58,9 @@ impl Jobs {
     }
 
     pub(crate) fn drop_history(&mut self, job: JobId) {
-        self.ended.get_mut(&job).into_iter().for_each(Archive::drop_history);
+        if let Some(archive) = self.ended.get_mut(&job) {
+            (archive.transitions, archive.attempts) = (Vec::new(), Vec::new());
+        }
     }
 
     pub(crate) fn attempts(&self, job: JobId) -> Option<Vec<AttemptStatus>> {

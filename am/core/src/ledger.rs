@@ -33,7 +33,7 @@ impl Ledger {
         let job = fact.job();
         let known = self.jobs.get_mut(&job).map(|(_, record)| &mut record.life);
         match (known, fact) {
-            (_, Fact::Deleted { .. }) => self.forget(job),
+            (_, Fact::Deleted { .. }) => _ = self.jobs.remove(&job),
             (None, Fact::Submitted { token, at_ms, plan, .. }) => {
                 let past = Box::new(Past::new(*at_ms, plan.clone()));
                 self.enter(job, Record { token: *token, life: Life::Unfinished(past) });
@@ -54,19 +54,8 @@ impl Ledger {
         }
     }
 
-    pub fn forget(&mut self, job: JobId) {
-        self.jobs.remove(&job);
-    }
-
     pub fn contains(&self, job: JobId) -> bool {
         self.jobs.contains_key(&job)
-    }
-
-    /// Empties the transitions and attempts of a job that has ended.
-    pub fn drop_history(&mut self, job: JobId) {
-        if let Some((_, Record { life: Life::Ended(archive), .. })) = self.jobs.get_mut(&job) {
-            archive.drop_history();
-        }
     }
 
     /// Facts that give a new core, or a new ledger, the same state as all those applied.

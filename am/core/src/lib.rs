@@ -17,7 +17,7 @@
 //! Facts are written in the order of their effects, and any prefix of them is a consistent state.
 //! Give each one that is written to a [`Ledger`], whose [`Ledger::facts`] can then replace them all.
 //! A [`Fact::Ended`] holds the job's transitions and attempts. A caller that stores those elsewhere
-//! frees them with [`Core::drop_history`] and [`Ledger::drop_history`].
+//! frees them with [`Core::drop_history`].
 //!
 //! # Panics
 //!

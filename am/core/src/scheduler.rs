@@ -1,8 +1,8 @@
 //! Hands out slots to attempts and workers to calls.
 //!
 //! A free slot goes to the job with the highest priority, and among equals to the one that holds
-//! the fewest. Within the job it goes to an attempt that prefers it, if there is one. No attempt
-//! waits for a better slot while another is free.
+//! the fewest. Within the job it goes to an attempt that prefers it, if there is one. Only retries
+//! and copies let a free slot pass.
 
 mod demand;
 mod queue;
@@ -13,7 +13,7 @@ use crate::event::{Envelope, Event, InJob, Outbox};
 use crate::limits;
 use crate::machine::{AttemptEvent, CallEvent, JobEvent};
 use demand::{Demand, Turn};
-use heddle_proto::control::WorkerInfo;
+use heddle_proto::control::{Location, WorkerInfo};
 use heddle_proto::plan::JobPolicy;
 use heddle_proto::status::WorkerStatus;
 use heddle_proto::{AttemptId, CallId, JobId, WorkerId};
@@ -84,6 +84,14 @@ pub(crate) struct Scheduler {
     grants: u64,
     match_queued: bool,
     now_ms: u64,
+}
+
+impl Contact {
+    /// Of what the attempt with this number left on the worker.
+    pub(crate) fn location(&self, attempt: u32) -> Location {
+        let Self { worker, address, instance } = self.clone();
+        Location { attempt, worker, instance, address }
+    }
 }
 
 impl Scheduler {

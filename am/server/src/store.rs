@@ -32,15 +32,18 @@ pub(crate) struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
     /// For messages.
     root: Arc<str>,
-    folder: Option<Arc<std::path::Path>>,
-    /// What the marker held at the start.
-    id: Arc<[u8]>,
+    folder: Option<Arc<Folder>>,
     last_warning: Arc<Mutex<Option<Instant>>>,
+}
+
+struct Folder {
+    path: PathBuf,
+    /// What the marker held at the start.
+    id: Vec<u8>,
 }
 
 impl Store {
     pub(crate) fn open(location: &StoreLocation) -> Result<Self, Failure> {
-        let mut id = Vec::new();
         let (objects, root, folder): (Arc<dyn ObjectStore>, _, _) = match location {
             StoreLocation::Memory => {
                 (Arc::new(object_store::memory::InMemory::new()), "memory:".into(), None)
@@ -48,16 +51,15 @@ impl Store {
             StoreLocation::Objects(objects) => (objects.clone(), objects.to_string(), None),
             StoreLocation::Folder(folder) => {
                 let root = folder.display().to_string();
-                let files;
-                (files, id) = open_folder(folder).map_err(|cause| {
+                let (files, id) = open_folder(folder).map_err(|cause| {
                     Failure::new(Code::STORE, format!("cannot use {root} as a store: {cause}"))
                         .fix("give a folder that the AM may write to")
                         .fatal()
                 })?;
-                (files, root, Some(folder.as_path().into()))
+                (files, root, Some(Arc::new(Folder { path: folder.clone(), id })))
             }
         };
-        Ok(Self { objects, root: root.into(), folder, id: id.into(), last_warning: Arc::default() })
+        Ok(Self { objects, root: root.into(), folder, last_warning: Arc::default() })
     }
 
     /// Repeats `attempt` until it succeeds or its failure is fatal.
@@ -134,8 +136,8 @@ impl Store {
     ) -> Result<T, Failure> {
         let in_place = async || {
             let Some(folder) = &self.folder else { return Ok(()) };
-            let cause = match tokio::fs::read(folder.join(MARKER)).await {
-                Ok(id) if *id == *self.id => return Ok(()),
+            let cause = match tokio::fs::read(folder.path.join(MARKER)).await {
+                Ok(id) if id == folder.id => return Ok(()),
                 Ok(_) => "another store is in its place".into(),
                 Err(cause) => cause.to_string(),
             };
@@ -150,7 +152,7 @@ impl Store {
     /// Deletes the `NAME#NUMBER` files of writes that were cut off, which listings do not show:
     /// those for `file`, and all in `folders`.
     pub(crate) async fn sweep_temporaries(&self, file: &'static str, folders: [&'static str; 3]) {
-        let Some(root) = self.folder.clone() else { return };
+        let Some(root) = self.folder.as_ref().map(|folder| folder.path.clone()) else { return };
         let sweep = move || {
             remove_temporaries(&root, Some(file));
             folders.iter().for_each(|folder| remove_temporaries(&root.join(folder), None));

@@ -2,12 +2,12 @@
 
 use crate::Seen;
 use crate::client::Request;
-use crate::journal::{Entry, Writer};
+use crate::journal::Writer;
 use crate::network::HEARTBEAT_TIMEOUT_MS;
 use crate::trace::{self, note};
 use crate::violation::{Verdict, breach, ensure};
 use crate::world::{Event, World};
-use heddle_am_core::{Config, Core, Effect, Input, Lane, Lanes, RequestId, Timer, Warning};
+use heddle_am_core::{Config, Core, Effect, Fact, Input, Lane, Lanes, RequestId, Timer, Warning};
 use heddle_proto::control::{Call, Launch, ToWorker};
 use heddle_proto::{Code, JobId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -139,8 +139,8 @@ impl World {
         match effect {
             Effect::Send { worker, message } => return self.send(am, worker, message),
             Effect::Reply { request, result } => return self.reply(am, request, result),
-            Effect::Journal { fact, receipt } => self.queue_write(am, Entry::Fact(fact), receipt),
-            Effect::JobForgotten(job) => self.queue_write(am, Entry::Forgotten(job), None),
+            Effect::Journal { fact, receipt } => self.queue_write(am, fact, receipt),
+            Effect::JobForgotten(job) => self.queue_write(am, Fact::Deleted { job }, None),
             Effect::StartTimer { after_ms, timer } => {
                 let late_ms = self.rng.u64(..3);
                 self.agenda.after(after_ms + late_ms, Event::Am(am, AmEvent::Timer(timer)));

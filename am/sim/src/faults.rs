@@ -8,12 +8,13 @@ use crate::trace::note;
 use crate::violation::Verdict;
 use crate::world::{Event, World};
 use fastrand::Rng;
+use strum::IntoEnumIterator;
 
 /// A process is left alone for this long after a freeze or partition, so that two silences never
 /// add up to one that its peers should have noticed.
 const RESPITE_MS: u64 = 600;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::EnumIter)]
 enum Fault {
     CrashWorker,
     FreezeWorker,
@@ -46,18 +47,7 @@ pub(crate) struct Weather {
 
 impl Weather {
     pub(crate) fn random(rng: &mut Rng) -> Self {
-        use Fault::*;
         let stormy = !one_in(rng, 16);
-        let all = [
-            CrashWorker,
-            FreezeWorker,
-            CutOffWorker,
-            SeparateWorkers,
-            BreakConnection,
-            CorruptOutput,
-            CrashAm,
-            FreezeAm,
-        ];
         let mut rate = |rates: &[u32]| if stormy { pick(rng, rates) } else { 0 };
         Self {
             repeats: rate(&[0, 150]),
@@ -67,7 +57,7 @@ impl Weather {
             lost_staged_files: rate(&[0, 300]),
             ambushes: rate(&[0, 100, 400]),
             strikes: rate(&[1, 3, 6, 12]),
-            kinds: all.into_iter().filter(|_| stormy && rng.u8(..5) < 2).collect(),
+            kinds: Fault::iter().filter(|_| stormy && rng.u8(..5) < 2).collect(),
             calm_from_ms: pick(rng, &[1_500, 4_000, 10_000, 25_000]),
             latency_ms: pick(rng, &[0, 16, 200]),
             write_ms: pick(rng, &[8, 80, 1_200]),

@@ -13,15 +13,10 @@ use heddle_proto::status::State;
 /// How long a fact that is not urgent may wait for company.
 const UNHURRIED_MS: u64 = 500;
 
-pub(crate) enum Entry {
-    Fact(Fact),
-    Forgotten(JobId),
-}
-
 #[derive(Default)]
 pub(crate) struct Store {
-    entries: Vec<Entry>,
-    /// Stands for the first `covered` entries. Each is made from the one before it.
+    facts: Vec<Fact>,
+    /// Stands for the first `covered` facts. Each is made from the one before it.
     snapshot: Vec<Fact>,
     covered: usize,
 }
@@ -29,9 +24,9 @@ pub(crate) struct Store {
 /// One write at a time, which takes all that has queued up.
 #[derive(Default)]
 pub(crate) struct Writer {
-    queued: Vec<(Entry, Option<Receipt>)>,
+    queued: Vec<(Fact, Option<Receipt>)>,
     /// Of the write that is under way.
-    entries: Vec<Entry>,
+    facts: Vec<Fact>,
     receipts: Option<Vec<Receipt>>,
 }
 
@@ -40,21 +35,13 @@ impl Store {
     pub(crate) fn facts_from_snapshot(&self) -> Vec<Fact> {
         let mut ledger = Ledger::default();
         self.snapshot.iter().for_each(|fact| ledger.apply(fact));
-        for entry in &self.entries[self.covered..] {
-            match entry {
-                Entry::Fact(fact) => ledger.apply(fact),
-                Entry::Forgotten(job) => ledger.forget(*job),
-            }
-        }
+        self.facts[self.covered..].iter().for_each(|fact| ledger.apply(fact));
         ledger.facts()
     }
 
     /// Everything ever written.
     pub(crate) fn all_facts(&self) -> impl Iterator<Item = &Fact> {
-        self.entries.iter().filter_map(|entry| match entry {
-            Entry::Fact(fact) => Some(fact),
-            Entry::Forgotten(_) => None,
-        })
+        self.facts.iter()
     }
 }
 
@@ -65,10 +52,11 @@ impl Writer {
 }
 
 impl World {
-    pub(crate) fn queue_write(&mut self, am: usize, entry: Entry, receipt: Option<Receipt>) {
-        let is_urgent = matches!(&entry, Entry::Fact(fact) if fact.is_urgent());
+    pub(crate) fn queue_write(&mut self, am: usize, fact: Fact, receipt: Option<Receipt>) {
+        // Nobody waits for a job that is only past its retention.
+        let is_urgent = fact.is_urgent() && receipt.is_some();
         let queued = &mut self.ams[am].writer.queued;
-        queued.push((entry, receipt));
+        queued.push((fact, receipt));
         if is_urgent {
             self.begin_write(am);
         } else if queued.len() == 1 {
@@ -80,22 +68,22 @@ impl World {
         let writer = &mut self.ams[am].writer;
         if writer.receipts.is_none() && !writer.queued.is_empty() {
             writer.receipts = Some(writer.queued.iter().filter_map(|it| it.1).collect());
-            writer.entries = writer.queued.drain(..).map(|it| it.0).collect();
+            writer.facts = writer.queued.drain(..).map(|it| it.0).collect();
             self.soon(self.weather.write_ms, Event::Written(am));
         }
     }
 
     pub(crate) fn finish_write(&mut self, am: usize) -> Verdict {
-        let entries = std::mem::take(&mut self.ams[am].writer.entries);
+        let facts = std::mem::take(&mut self.ams[am].writer.facts);
         if !self.owns_store(am) {
             self.agenda.after(0, Event::Am(am, AmEvent::Exit));
             return Ok(());
         }
-        entries.into_iter().try_for_each(|entry| self.store_entry(am, entry))?;
+        facts.into_iter().try_for_each(|fact| self.store_fact(am, fact))?;
         if one_in(&mut self.rng, 8) {
             self.tally.saw(Seen::Snapshot);
             self.store.snapshot = self.store.facts_from_snapshot();
-            self.store.covered = self.store.entries.len();
+            self.store.covered = self.store.facts.len();
         }
         self.soon(self.weather.write_ms / 4, Event::Am(am, AmEvent::Written));
         Ok(())
@@ -111,24 +99,16 @@ impl World {
 
     /// The AM dies, and any beginning of the write that it had under way is stored.
     pub(crate) fn tear_write(&mut self, am: usize) -> Verdict {
-        let entries = std::mem::take(&mut self.ams[am].writer.entries);
-        let stored = self.rng.usize(..=entries.len());
-        self.tally.add(Seen::TornWrite, stored < entries.len());
-        entries.into_iter().take(stored).try_for_each(|entry| self.store_entry(am, entry))
+        let facts = std::mem::take(&mut self.ams[am].writer.facts);
+        let stored = self.rng.usize(..=facts.len());
+        self.tally.add(Seen::TornWrite, stored < facts.len());
+        facts.into_iter().take(stored).try_for_each(|fact| self.store_fact(am, fact))
     }
 
-    fn store_entry(&mut self, am: usize, entry: Entry) -> Verdict {
-        match &entry {
-            Entry::Fact(fact) => {
-                note!(self, "am{am} stores {}", trace::fact(fact));
-                self.believe(am, fact)?;
-            }
-            Entry::Forgotten(id) => {
-                note!(self, "am{am} forgets job {id}");
-                self.job(*id).forget()?;
-            }
-        }
-        self.store.entries.push(entry);
+    fn store_fact(&mut self, am: usize, fact: Fact) -> Verdict {
+        note!(self, "am{am} stores {}", trace::fact(&fact));
+        self.believe(am, &fact)?;
+        self.store.facts.push(fact);
         Ok(())
     }
 

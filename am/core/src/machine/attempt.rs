@@ -7,7 +7,7 @@ use crate::event::Event;
 use crate::progress::{ProgressEvent, Watch};
 use crate::scheduler::{Claim, Contact, SchedulerEvent};
 use crate::{Mishap, Step, Winner, limits, vet};
-use heddle_proto::control::{CommitAnswer, Location, Outcome, Produced, ToWorker};
+use heddle_proto::control::{CommitAnswer, Outcome, Produced, ToWorker};
 use heddle_proto::status::AttemptStatus;
 use heddle_proto::{AttemptId, Code, Failure, TaskId, WorkerId};
 use std::borrow::Cow;
@@ -302,18 +302,17 @@ impl Attempt {
         if let Err(failure) = vet::produced(&mut produced, self.id.task, cx.layout) {
             return self.fail(worker, failure, cx);
         }
-        let Some(Contact { address, instance, .. }) = cx.links.contact(worker).cloned() else {
+        let Some(location) = cx.links.contact(worker).map(|it| it.location(self.id.number)) else {
             return self.lose("its worker was lost".into(), cx);
         };
         let winner = Winner {
             task: self.id.task.index,
             attempt: self.id.number,
-            instance,
+            instance: location.instance,
             started_at_ms: self.entered_at_ms[AttemptState::Running as usize].unwrap_or(cx.now_ms),
             ended_at_ms: cx.now_ms,
             produced,
         };
-        let location = Location { attempt: self.id.number, worker, instance, address };
         let news = TaskEvent::AttemptSucceeded(Box::new(Success { winner, location }));
         self.end(AttemptState::Succeeded, news, cx);
     }

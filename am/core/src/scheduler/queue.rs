@@ -90,21 +90,12 @@ impl Queue {
 
     pub(super) fn choose(&self, workers: &Workers, usable: Usable) -> Option<(Rank, WorkerId)> {
         let emptiest = workers.free(usable).next()?;
-        let elsewhere = |it: &Request| workers.free(usable).find(|free| !it.avoid.contains(free));
         let next = self.requests.first_key_value();
-        let is_ahead = |rank: &Rank| next.is_none_or(|(next, _)| rank < next);
-        let mut retries =
-            self.retries.iter().take(RETRIES_TRIED).take_while(|(it, _)| is_ahead(it));
-        let retry = retries.find_map(|(&rank, retry)| {
-            let has_hope = || workers.has_any(&|it| usable(it) && !retry.avoid.contains(&it));
-            Some((rank, elsewhere(retry).or_else(|| (!has_hope()).then_some(emptiest))?))
-        });
-        let is_upstream = |rank: &Rank| next.is_none_or(|(next, _)| rank.vertex < next.vertex);
-        let mut copies = self.copies.iter().take_while(|(rank, _)| is_upstream(rank));
-        if let Some(pair) =
-            retry.or_else(|| copies.find_map(|(&rank, it)| Some((rank, elsewhere(it)?))))
-        {
-            return Some(pair);
+        let before = next.map(|(&rank, _)| rank);
+        let picky = (self.choose_retry(before, emptiest, workers, usable))
+            .or_else(|| self.choose_copy(before, workers, usable));
+        if picky.is_some() {
+            return picky;
         }
         let (&rank, next) = next?;
         if !rank.first_try {
@@ -113,6 +104,36 @@ impl Queue {
         let near = next.places.iter().find_map(|place| workers.free_at(place, usable));
         let local = near.map(|worker| (rank, worker)).or_else(|| self.local_pair(workers, usable));
         Some(local.unwrap_or((rank, emptiest)))
+    }
+
+    /// One that has failed on every worker that it may use takes the `emptiest`.
+    fn choose_retry(
+        &self,
+        before: Option<Rank>,
+        emptiest: WorkerId,
+        workers: &Workers,
+        usable: Usable,
+    ) -> Option<(Rank, WorkerId)> {
+        let retries = self.retries.iter().take(RETRIES_TRIED);
+        let mut ahead = retries.take_while(|&(&rank, _)| before.is_none_or(|next| rank < next));
+        ahead.find_map(|(&rank, retry)| {
+            let is_untried = |worker| usable(worker) && !retry.avoid.contains(&worker);
+            let untried = workers.free(&is_untried).next();
+            Some((rank, untried.or_else(|| (!workers.has_any(&is_untried)).then_some(emptiest))?))
+        })
+    }
+
+    fn choose_copy(
+        &self,
+        before: Option<Rank>,
+        workers: &Workers,
+        usable: Usable,
+    ) -> Option<(Rank, WorkerId)> {
+        let is_upstream = |rank: &Rank| before.is_none_or(|next| rank.vertex < next.vertex);
+        let mut ahead = self.copies.iter().take_while(|(rank, _)| is_upstream(rank));
+        ahead.find_map(|(&rank, copy)| {
+            Some((rank, workers.free(usable).find(|worker| !copy.avoid.contains(worker))?))
+        })
     }
 
     /// Looks from both sides in step, so the search ends with the shorter of the two lists.

@@ -8,7 +8,6 @@ use super::{Context, Illegal, Neighbours, State, Success, TaskEvent, Vertex, Ver
 use crate::Step;
 use crate::ledger::VertexPast;
 use crate::scheduler::Contact;
-use heddle_proto::control::Location;
 use heddle_proto::plan::Route;
 use std::sync::Arc;
 
@@ -98,10 +97,8 @@ impl Vertex {
         let winners = self.results.absent_with(contact.instance);
         let (tasks, attempts): (Vec<_>, Vec<_>) = winners.map(|it| (it.task, it.attempt)).unzip();
         for (&task, attempt) in tasks.iter().zip(attempts) {
-            let Contact { worker, instance, address } = contact.clone();
-            cx.links.hold(worker, cx.attempt(self.id, task, attempt));
-            let location = Location { attempt, worker, instance, address };
-            self.results.move_data(task, attempt, Holder::Here(location));
+            cx.links.hold(contact.worker, cx.attempt(self.id, task, attempt));
+            self.results.move_data(task, attempt, Holder::Here(contact.location(attempt)));
         }
         self.refresh(tasks, others, cx);
     }
