@@ -111,7 +111,7 @@ pub struct Report {
 pub struct Progress {
     /// How much of the input has been read, from 0 to 1.
     pub fraction: f32,
-    /// Totals since the attempt began.
+    /// Totals since the attempt began, which for a restored attempt count on from its snapshots'.
     pub metrics: Metrics,
     /// Rises whenever the attempt does any work. It has stalled if this stands still, or no report
     /// comes, while it is not `waiting`.
@@ -194,7 +194,7 @@ pub struct Launch {
     /// waits for [`ToWorker::Locations`] to name those that it needs.
     pub producers: Vec<u32>,
     /// For each edge out of the vertex, in plan order, how many tasks its consumer has.
-    /// It is 1 where the route does not [partition at the producer].
+    /// It is 1 where the route does not [partition at the producer], but for a pipelined broadcast.
     ///
     /// [partition at the producer]: crate::plan::Route::partitions_at_producer
     pub consumers: Vec<u32>,

@@ -32,6 +32,8 @@ pub struct SourcePolicy {
     pub max_delay_ms: u64,
     /// A split that has had nothing to read for this long no longer holds the watermark back.
     pub idle_ms: u64,
+    /// `skip_missing`: a followed file that is gone before it was all read is only a warning.
+    pub skip_missing: bool,
 }
 
 /// When a streaming task's file is closed, to be committed with the next checkpoint. With neither
@@ -57,7 +59,13 @@ impl Default for StreamPolicy {
 
 impl Default for SourcePolicy {
     fn default() -> Self {
-        Self { follow: false, discover_ms: 1_000, max_delay_ms: 0, idle_ms: 60_000 }
+        Self {
+            follow: false,
+            discover_ms: 1_000,
+            max_delay_ms: 0,
+            idle_ms: 60_000,
+            skip_missing: false,
+        }
     }
 }
 
@@ -160,6 +168,10 @@ impl JobPlan {
             require!(
                 vertex.manager.is_none() && vertex.policy.task_bytes.is_none(),
                 "its tasks all start together, so it can have no `manager` or `task_bytes`"
+            );
+            require!(
+                vertex.input.as_ref().is_none_or(|input| input.limit.is_none()),
+                "its tasks share its input, so that can have no `limit`"
             );
         }
         Ok(())
