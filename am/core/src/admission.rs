@@ -24,6 +24,7 @@ pub(crate) enum AdmissionEvent {
     },
     /// The submission could not be recorded, so the job never was.
     Rejected(JobId),
+    Unsupported(RequestId),
     /// At this time.
     Ended(JobId, u64),
     Delete(JobId, RequestId),
@@ -88,6 +89,9 @@ impl Admission {
                 self.enter(job, token, Some(&plan));
                 let first = JobEvent::Submit { request, token };
                 out.tell(Event::Open(Box::new(Opening { job, token, at_ms: now_ms, plan, first })));
+            }
+            AdmissionEvent::Unsupported(request) => {
+                out.reply(request, Err(Failure::new(Code::WRONG_STATE, "this AM cannot stream")));
             }
             AdmissionEvent::Rejected(job) => self.remove(job),
             AdmissionEvent::Ended(job, at_ms) => self.retire(job, at_ms, out),

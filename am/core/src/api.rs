@@ -3,7 +3,9 @@
 use crate::Fact;
 use heddle_proto::control::{FromWorker, ToWorker, WorkerInfo};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
+use heddle_proto::stream::{Checkpoint, CheckpointId, Rescale, StoredFile};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -30,10 +32,19 @@ pub struct Config {
     pub reattach_ms: u64,
     /// The caller reports a dead worker as lost within this time.
     pub heartbeat_timeout_ms: u64,
+    /// The folder that holds a [folder](Config::checkpoint_folder) for each streaming job, as
+    /// workers reach it, with no trailing `/`.
+    pub checkpoints: String,
 }
 
 impl Config {
     pub const MAX_JOB_LANES: usize = 62;
+
+    /// Where a job's tasks keep their checkpoint files. The core never touches it. The caller
+    /// [sweeps](Effect::Sweep) it, and deletes it once the job is [forgotten](Effect::JobForgotten).
+    pub fn checkpoint_folder(&self, job: JobId) -> String {
+        format!("{}/{job}", self.checkpoints)
+    }
 }
 
 impl Default for Config {
@@ -49,6 +60,7 @@ impl Default for Config {
             retain_ms: None,
             reattach_ms: 10_000,
             heartbeat_timeout_ms: 5_000,
+            checkpoints: "checkpoints".to_owned(),
         }
     }
 }
@@ -66,6 +78,43 @@ pub enum Input {
         job: JobId,
         token: u128,
         plan: Arc<JobPlan>,
+    },
+    /// Like `Submit`, for a streaming job that starts from `checkpoint` and retains it at first.
+    /// The caller has put its files in the new job's [folder](Config::checkpoint_folder), and deletes
+    /// that unless the reply names `job`. State that does not fit the plan is refused with
+    /// `STATE_MISMATCH`, unless `drop_state` is set.
+    SubmitFrom {
+        request: RequestId,
+        job: JobId,
+        token: u128,
+        plan: Arc<JobPlan>,
+        checkpoint: Arc<Checkpoint>,
+        drop_state: bool,
+    },
+    /// Answered once the job is durably suspended and none of its attempts runs, so at once if it
+    /// already is. A streaming job whose tasks all run first takes and commits a checkpoint that
+    /// closes every file. A job that is stopping, has ended, or has decided its last commit refuses
+    /// with `TOO_LATE`.
+    Suspend {
+        request: RequestId,
+        job: JobId,
+    },
+    /// Answered once that is durable. A job that is not suspended refuses with `WRONG_STATE`, or with
+    /// `TOO_LATE` if it has ended. Only a streaming job takes a `rescale`, or a `plan` other than its
+    /// own. The core checks the plan as for `SubmitFrom`; the caller, that it has the blobs.
+    Resume {
+        request: RequestId,
+        job: JobId,
+        plan: Option<Arc<JobPlan>>,
+        rescale: Vec<Rescale>,
+        drop_state: bool,
+    },
+    /// Asks for a checkpoint to keep as a savepoint: a new one that closes every file, or the latest
+    /// of a job that is suspended or has ended. Answered by [`Effect::Save`], or else refused by an
+    /// [`Effect::Reply`].
+    Save {
+        request: RequestId,
+        job: JobId,
     },
     /// Succeeds for a job that is already stopping or killed. Any other job that has ended, or has
     /// decided to commit, refuses with `TOO_LATE`.
@@ -91,7 +140,7 @@ pub enum Input {
         info: WorkerInfo,
     },
     WorkerLost(WorkerId),
-    /// The core ignores [`FromWorker::Logs`] and [`FromWorker::Heartbeat`], which are the caller's.
+    /// The core ignores logs, heartbeats and answers about state, which are the caller's.
     FromWorker {
         worker: WorkerId,
         message: FromWorker,
@@ -119,10 +168,42 @@ pub enum Effect {
     StartTimer { after_ms: u64, timer: Timer },
     /// The job's status now shows it ended, and its output paths are free.
     JobEnded(JobId),
-    /// The job is no longer known, so its logs and facts may be deleted.
+    /// The job's status now shows it suspended.
+    JobSuspended(JobId),
+    /// The job is no longer known, so its logs, facts and checkpoint folder may be deleted.
     JobForgotten(JobId),
+    /// The answer to [`Input::Save`], in place of a reply. The checkpoint's output is committed. Its
+    /// files are in the job's folder until a later `Sweep`, which must wait until they are safe.
+    Save { request: RequestId, job: JobId, checkpoint: Arc<Checkpoint> },
+    /// Follows each committed checkpoint, and a streaming job's end. It needs no answer, and a later
+    /// one for the same job makes it needless.
+    Sweep(Sweep),
     /// For the AM's own log.
     Warn(Warning),
+}
+
+/// Which files of a job's [checkpoint folder](Config::checkpoint_folder) may be deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sweep {
+    pub job: JobId,
+    /// Oldest first.
+    pub retained: Vec<Arc<Checkpoint>>,
+    /// Of finished tasks, for checkpoints to come.
+    pub spared: Vec<StoredFile>,
+    /// Files that are named for a later checkpoint may be in use.
+    pub up_to: CheckpointId,
+}
+
+impl Sweep {
+    /// A test of whether the file with this name may be deleted, now or at any later time.
+    pub fn garbage(&self) -> impl Fn(&str) -> bool {
+        let listed = self.retained.iter().flat_map(|checkpoint| checkpoint.files());
+        let kept: BTreeSet<_> = listed.chain(&self.spared).map(|file| file.name.as_str()).collect();
+        move |name| {
+            StoredFile::checkpoint_in(name).is_some_and(|id| id <= self.up_to)
+                && !kept.contains(name)
+        }
+    }
 }
 
 /// Names a journal write. Hand it back unchanged.

@@ -5,9 +5,11 @@ use crate::lane::LaneState;
 use crate::route::{Router, events_of};
 use crate::{Config, Effect, Fact, Input, Lane, Lanes, Ledger, Turn, progress};
 use heddle_proto::JobId;
+use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, JobStatus, Transition, WorkerStatus};
+use heddle_proto::stream::Checkpoint;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// All of the AM's state. It is `Send` and `Sync`; the crate's docs give the call order.
 pub struct Core {
@@ -129,6 +131,17 @@ impl Core {
     /// Those that have started or ended, up to a limit, by vertex, task and number.
     pub fn attempts(&self, job: JobId) -> Option<Vec<AttemptStatus>> {
         self.state(self.router.lane_of_job(job)).jobs.attempts(job)
+    }
+
+    /// Those that a job retains, oldest first, even once it has ended. Their output is committed,
+    /// and their files stay until a later [`Effect::Sweep`].
+    pub fn checkpoints(&self, job: JobId) -> Option<Vec<Arc<Checkpoint>>> {
+        self.state(self.router.lane_of_job(job)).jobs.checkpoints(job)
+    }
+
+    /// The present plan of a job that has not ended.
+    pub fn plan(&self, job: JobId) -> Option<Arc<JobPlan>> {
+        self.state(self.router.lane_of_job(job)).jobs.plan(job)
     }
 
     /// Empties the transitions and attempts of a job that has ended.

@@ -8,9 +8,12 @@ use crate::run::{Opening, Run};
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Fact, RequestId, Warning};
 use heddle_proto::control::ToWorker;
+use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
+use heddle_proto::stream::Checkpoint;
 use heddle_proto::{AttemptId, JobId};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// What is kept of a job that has ended.
 #[derive(Clone)]
@@ -18,12 +21,13 @@ pub(crate) struct Archive {
     pub(crate) status: JobStatus,
     pub(crate) transitions: Vec<Transition>,
     pub(crate) attempts: Vec<AttemptStatus>,
+    pub(crate) checkpoints: Vec<Arc<Checkpoint>>,
 }
 
 impl Archive {
     pub(crate) fn into_fact(self, token: u128) -> Fact {
-        let Self { status, transitions, attempts } = self;
-        Fact::Ended { token, status: Box::new(status), transitions, attempts }
+        let Self { status, transitions, attempts, checkpoints } = self;
+        Fact::Ended { token, status: Box::new(status), transitions, attempts, checkpoints }
     }
 }
 
@@ -68,6 +72,17 @@ impl Jobs {
             Some(run) => Some(run.attempts()),
             None => Some(self.ended.get(&job)?.attempts.clone()),
         }
+    }
+
+    pub(crate) fn checkpoints(&self, job: JobId) -> Option<Vec<Arc<Checkpoint>>> {
+        match self.live.get(&job) {
+            Some(_) => Some(Vec::new()),
+            None => Some(self.ended.get(&job)?.checkpoints.clone()),
+        }
+    }
+
+    pub(crate) fn plan(&self, job: JobId) -> Option<Arc<JobPlan>> {
+        self.live.get(&job).map(|run| run.plan())
     }
 
     pub(crate) fn forget(&mut self, job: JobId, request: Option<RequestId>, out: &mut Outbox) {

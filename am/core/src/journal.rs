@@ -3,6 +3,7 @@
 use heddle_proto::control::{KeyRange, Produced, StagedFile, TaskInput};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
 use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
+use heddle_proto::stream::{Checkpoint, CheckpointId};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 /// Stored with every run of facts. It must rise when the encoding of a [`Fact`], or of anything
 /// inside one, changes.
-pub const JOURNAL_VERSION: u32 = 1;
+pub const JOURNAL_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
@@ -19,6 +20,8 @@ pub enum Fact {
         token: u128,
         at_ms: u64,
         plan: Arc<JobPlan>,
+        /// The checkpoint of another job that it starts from.
+        origin: Option<Arc<Checkpoint>>,
     },
     Vertex {
         job: JobId,
@@ -49,12 +52,39 @@ pub enum Fact {
         job: JobId,
         output: OutputId,
     },
+    /// A checkpoint is complete, and its decisions will be committed, whatever happens. The failed
+    /// attempts before it no longer count.
+    Checkpointed {
+        job: JobId,
+        taken: Arc<Taken>,
+    },
+    /// The latest checkpoint's decisions have all been carried out.
+    CheckpointCommitted {
+        job: JobId,
+    },
+    /// A checkpoint may take this id. The id after that of a completed one needs no such fact.
+    Numbered {
+        job: JobId,
+        id: CheckpointId,
+    },
+    Suspended {
+        job: JobId,
+        version: u32,
+    },
+    /// A streaming job starts afresh from its latest checkpoint, with this plan. A batch job, which
+    /// has none here, goes on where it was.
+    Resumed {
+        job: JobId,
+        plan: Option<Arc<JobPlan>>,
+    },
     /// Stands alone: the job's earlier facts are no longer needed.
     Ended {
         token: u128,
         status: Box<JobStatus>,
         transitions: Vec<Transition>,
         attempts: Vec<AttemptStatus>,
+        /// Those that it retains, oldest first.
+        checkpoints: Vec<Arc<Checkpoint>>,
     },
     /// None of the job's facts is needed any more.
     Deleted {
@@ -92,6 +122,9 @@ pub enum Step {
     },
     /// The data that every winner so far wrote to the edge is about to be deleted.
     Released(EdgeId),
+    /// The winner of this task of a region, or of every task, no longer counts. Nor does any winner
+    /// downstream.
+    Revoked(Option<u32>),
 }
 
 /// The attempt whose work counts as its task's.
@@ -141,6 +174,24 @@ pub struct Decision {
     pub prepared: Vec<u8>,
 }
 
+/// A completed checkpoint, with what it commits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Taken {
+    pub checkpoint: Arc<Checkpoint>,
+    pub decisions: Vec<Decision>,
+    /// Every task had finished.
+    pub last: bool,
+    pub totals: Totals,
+}
+
+/// Counts over a streaming job's whole life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub completed_checkpoints: u64,
+    pub failed_checkpoints: u64,
+    pub restarts: u32,
+}
+
 impl Fact {
     pub fn job(&self) -> JobId {
         match self {
@@ -151,6 +202,11 @@ impl Fact {
             | Self::Quarantined { job }
             | Self::Decided { job, .. }
             | Self::Committed { job, .. }
+            | Self::Checkpointed { job, .. }
+            | Self::CheckpointCommitted { job }
+            | Self::Numbered { job, .. }
+            | Self::Suspended { job, .. }
+            | Self::Resumed { job, .. }
             | Self::Deleted { job } => *job,
             Self::AttemptFailed(mishap) => mishap.attempt.task.job,
             Self::Ended { status, .. } => status.id,
@@ -160,7 +216,10 @@ impl Fact {
     /// Whether a job or a user waits for the write. Any other fact may wait for the next one, though
     /// not for long, with or without a receipt: work that it records is done again if it is lost.
     pub fn is_urgent(&self) -> bool {
-        !matches!(self, Self::Vertex { .. } | Self::AttemptFailed(_))
+        !matches!(
+            self,
+            Self::Vertex { .. } | Self::AttemptFailed(_) | Self::CheckpointCommitted { .. }
+        )
     }
 }
 

@@ -1,9 +1,11 @@
 //! Folds the journal into what is still worth knowing of each job.
 
+mod checkpoints;
 mod past;
 
 use crate::Fact;
 use crate::jobs::Archive;
+pub(crate) use checkpoints::StreamPast;
 use heddle_proto::JobId;
 pub(crate) use past::{Past, TaskPast, VertexPast};
 use std::collections::BTreeMap;
@@ -34,18 +36,20 @@ impl Ledger {
         let known = self.jobs.get_mut(&job).map(|(_, record)| &mut record.life);
         match (known, fact) {
             (_, Fact::Deleted { .. }) => _ = self.jobs.remove(&job),
-            (None, Fact::Submitted { token, at_ms, plan, .. }) => {
-                let past = Box::new(Past::new(*at_ms, plan.clone()));
+            (None, Fact::Submitted { token, at_ms, plan, origin, .. }) => {
+                let past =
+                    Box::new(Past::new(*at_ms, plan.clone(), StreamPast::new(origin.clone())));
                 self.enter(job, Record { token: *token, life: Life::Unfinished(past) });
             }
             (
                 None | Some(Life::Unfinished(_)),
-                Fact::Ended { token, status, transitions, attempts },
+                Fact::Ended { token, status, transitions, attempts, checkpoints },
             ) => {
                 let archive = Box::new(Archive {
                     status: *status.clone(),
                     transitions: transitions.clone(),
                     attempts: attempts.clone(),
+                    checkpoints: checkpoints.clone(),
                 });
                 self.enter(job, Record { token: *token, life: Life::Ended(archive) });
             }

@@ -49,7 +49,11 @@ mod scheduler;
 mod tests;
 mod vet;
 
-pub use api::{Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Timer, Turn, Warning};
+pub use api::{
+    Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Sweep, Timer, Turn, Warning,
+};
 pub use dispatcher::Core;
-pub use journal::{Bounds, Decision, Ending, Fact, JOURNAL_VERSION, Mishap, Step, Winner};
+pub use journal::{
+    Bounds, Decision, Ending, Fact, JOURNAL_VERSION, Mishap, Step, Taken, Totals, Winner,
+};
 pub use ledger::Ledger;

@@ -49,6 +49,10 @@ pub(crate) fn events_of(input: Input) -> Vec<Event> {
         Input::Submit { request, job, token, plan } => {
             Event::Admission(AdmissionEvent::Submit { request, job, token, plan })
         }
+        Input::SubmitFrom { request, .. }
+        | Input::Suspend { request, .. }
+        | Input::Resume { request, .. }
+        | Input::Save { request, .. } => Event::Admission(AdmissionEvent::Unsupported(request)),
         Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
         Input::Restart { request, job } => Event::job(job, JobEvent::Restart(request)),
         Input::Delete { request, job } => Event::Admission(AdmissionEvent::Delete(job, request)),

@@ -117,6 +117,10 @@ impl Run {
         }
     }
 
+    pub(crate) fn plan(&self) -> Arc<JobPlan> {
+        self.layout.plan.clone()
+    }
+
     pub(crate) fn is_rejected(&self) -> bool {
         self.machines.job.is_rejected()
     }
@@ -136,7 +140,12 @@ impl Run {
     /// Absent until the job has ended.
     pub(crate) fn archive(&self) -> Option<Archive> {
         let status = self.status_as(self.machines.job.state()?, Some(self.ended_at_ms?));
-        Some(Archive { status, transitions: self.transitions(), attempts: self.attempts() })
+        Some(Archive {
+            status,
+            transitions: self.transitions(),
+            attempts: self.attempts(),
+            checkpoints: Vec::new(),
+        })
     }
 
     fn report_illegal(&self, entity: Entity, state: &str, event: &str, out: &mut Outbox) {

@@ -146,6 +146,7 @@ impl Shell {
                 self.jobs.forget(job);
                 self.write(Write::Forget(job));
             }
+            Effect::JobSuspended(_) | Effect::Save { .. } | Effect::Sweep(_) => {}
             Effect::Warn(warning) => tracing::warn!("{warning}"),
         }
     }

@@ -147,6 +147,11 @@ impl World {
             Fact::Vertex { .. }
             | Fact::AttemptFailed(_)
             | Fact::Quarantined { .. }
+            | Fact::Checkpointed { .. }
+            | Fact::CheckpointCommitted { .. }
+            | Fact::Numbered { .. }
+            | Fact::Suspended { .. }
+            | Fact::Resumed { .. }
             | Fact::Committed { .. } => {}
         }
         Ok(())

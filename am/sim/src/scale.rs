@@ -139,7 +139,7 @@ impl Cluster {
                 self.agenda.after(after_ms, Input::Timer(timer))
             }
             Effect::JobEnded(_) => self.has_ended = true,
-            Effect::Reply { .. } | Effect::JobForgotten(_) | Effect::Warn(_) => {}
+            _ => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! What the journal says of a job that has not ended.
 
+use super::StreamPast;
 use crate::machine::Layout;
 use crate::{Bounds, Decision, Ending, Fact, Mishap, Step, Winner};
 use heddle_proto::control::TaskInput;
@@ -18,6 +19,8 @@ pub(crate) struct Past {
     pub(crate) ending: Option<Ending>,
     pub(crate) decisions: BTreeMap<OutputId, Decision>,
     pub(crate) committed: BTreeSet<OutputId>,
+    pub(crate) suspended: bool,
+    pub(crate) stream: StreamPast,
 }
 
 #[derive(Default)]
@@ -42,7 +45,7 @@ pub(crate) struct TaskPast {
 }
 
 impl Past {
-    pub(super) fn new(submitted_at_ms: u64, plan: Arc<JobPlan>) -> Self {
+    pub(crate) fn new(submitted_at_ms: u64, plan: Arc<JobPlan>, stream: StreamPast) -> Self {
         Self {
             submitted_at_ms,
             vertices: plan.vertices.iter().map(|_| VertexPast::default()).collect(),
@@ -52,6 +55,8 @@ impl Past {
             ending: None,
             decisions: BTreeMap::new(),
             committed: BTreeSet::new(),
+            suspended: false,
+            stream,
         }
     }
 
@@ -77,6 +82,19 @@ impl Past {
             Fact::Committed { output, .. } => {
                 self.decisions.remove(output);
                 self.committed.insert(*output);
+            }
+            Fact::Checkpointed { taken, .. } => {
+                self.stream.complete(taken.clone(), &self.layout.plan);
+                self.mishaps.clear();
+            }
+            Fact::CheckpointCommitted { .. } => self.stream.commit(&self.layout.plan),
+            Fact::Numbered { id, .. } => self.stream.numbered = self.stream.numbered.max(*id),
+            Fact::Suspended { version, .. } => (self.suspended, self.version) = (true, *version),
+            Fact::Resumed { plan: None, .. } => self.suspended = false,
+            Fact::Resumed { plan: Some(plan), .. } => {
+                let stream = std::mem::take(&mut self.stream);
+                let afresh = Self::new(self.submitted_at_ms, plan.clone(), stream);
+                *self = Self { version: self.version, ending: self.ending.take(), ..afresh };
             }
             Fact::Submitted { .. } | Fact::Ended { .. } | Fact::Deleted { .. } => {}
         }
@@ -111,6 +129,14 @@ impl Past {
                 let bit = self.layout.bit(*edge);
                 vertex.winners.values_mut().for_each(|(_, lost)| *lost |= bit);
             }
+            Step::Revoked(task) => {
+                let tasks = task.map_or(0..=u32::MAX, |task| task..=task);
+                let edges = self.layout.edges_from(id);
+                let revoked = vertex.winners.extract_if(tasks, |_, _| true);
+                let changed = revoked.flat_map(|(task, _)| edges.iter().map(move |&it| (it, task)));
+                let changed = changed.collect();
+                self.revoke_readers(changed);
+            }
         }
     }
 
@@ -128,7 +154,8 @@ impl Past {
 
     pub(super) fn retell(&self, job: JobId, token: u128, facts: &mut Vec<Fact>) {
         let (at_ms, plan) = (self.submitted_at_ms, self.layout.plan.clone());
-        facts.push(Fact::Submitted { job, token, at_ms, plan });
+        facts.push(Fact::Submitted { job, token, at_ms, plan, origin: None });
+        self.stream.retell(job, facts);
         facts.extend((self.version > 0).then_some(Fact::Restarted { job, version: self.version }));
         for (vertex, past) in (0..).zip(&self.vertices) {
             facts.extend(past.steps().map(|step| Fact::Vertex { job, vertex, step }));
@@ -139,6 +166,7 @@ impl Past {
                 .push(Fact::Decided { job, decisions: self.decisions.values().cloned().collect() });
         }
         facts.extend(self.committed.iter().map(|&output| Fact::Committed { job, output }));
+        facts.extend(self.suspended.then_some(Fact::Suspended { job, version: self.version }));
         facts.extend(self.ending.clone().map(|ending| Fact::Stopping { job, ending }));
     }
 

@@ -177,7 +177,10 @@ impl Job {
         match (self.state, event) {
             (New, Submit { request, token }) => {
                 let (at_ms, plan) = (cx.submitted_at_ms, cx.layout.plan.clone());
-                cx.journal(Subject::Submission, Fact::Submitted { job, token, at_ms, plan });
+                cx.journal(
+                    Subject::Submission,
+                    Fact::Submitted { job, token, at_ms, plan, origin: None },
+                );
                 self.waiting.push(request);
                 self.state = Submitting;
             }

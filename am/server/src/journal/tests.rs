@@ -75,7 +75,7 @@ fn plan() -> Arc<JobPlan> {
 }
 
 pub(crate) fn submitted(job: u64) -> Fact {
-    Fact::Submitted { job: JobId(job), token: job.into(), at_ms: 1, plan: plan() }
+    Fact::Submitted { job: JobId(job), token: job.into(), at_ms: 1, plan: plan(), origin: None }
 }
 
 fn transitions(count: u64) -> Vec<Transition> {
@@ -112,7 +112,8 @@ fn ended(job: u64, transition_count: u64) -> Fact {
         stream: None,
     };
     let transitions = transitions(transition_count);
-    Fact::Ended { token: job.into(), status: status.into(), transitions, attempts: Vec::new() }
+    let (attempts, checkpoints) = (Vec::new(), Vec::new());
+    Fact::Ended { token: job.into(), status: status.into(), transitions, attempts, checkpoints }
 }
 
 /// Every way to flip a bit in one byte of a file, or to cut it short.
