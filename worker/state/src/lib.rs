@@ -15,12 +15,21 @@
 //! | `WORKER_DISK` | The local store failed. The task must fail too. |
 //! | `CANCELLED` | The caller's `cancelled` said so. |
 
-mod api;
+mod checkpoint;
+mod key;
+mod live;
+mod record;
+mod show;
+mod store;
+mod task;
 
-pub use api::{Frozen, Restored, RestoredTail, Store, TaskState};
+pub use checkpoint::{Frozen, Restored, RestoredTail};
+pub use store::Store;
+pub use task::TaskState;
 
 use heddle_proto::batch::{ColumnBuf, Encoding};
 use heddle_proto::stream::{CheckpointId, StoredFile};
+use heddle_proto::{Code, Failure};
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
@@ -72,6 +81,16 @@ pub enum Clock {
     Processing,
 }
 
+impl Clock {
+    pub fn from_code(code: u8) -> Result<Self, Failure> {
+        match code {
+            0 => Ok(Self::Event),
+            1 => Ok(Self::Processing),
+            _ => Err(invalid(format!("named the clock {code}, which is unknown"))),
+        }
+    }
+}
+
 /// `timers.due`.
 #[derive(Clone, Debug, Default)]
 pub struct Due {
@@ -113,4 +132,12 @@ pub struct Written {
     pub files: Vec<StoredFile>,
     pub manifest: Vec<u8>,
     pub written_bytes: u64,
+}
+
+fn invalid(what: impl std::fmt::Display) -> Failure {
+    Failure::new(Code::BROKEN_CONTRACT, format!("the plugin {what}"))
+}
+
+fn stop_if(cancelled: &dyn Fn() -> bool) -> Result<(), Failure> {
+    if cancelled() { Err(Failure::new(Code::CANCELLED, "the task was stopped")) } else { Ok(()) }
 }
