@@ -2,6 +2,7 @@
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
+use heddle_proto::stream::{CheckpointId, Origin, Rescale, check_savepoint_name};
 use heddle_proto::units::{format_size, parse_duration, parse_size};
 use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES};
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -57,10 +58,20 @@ pub(crate) enum Command {
         #[command(flatten)]
         patience: Patience,
     },
-    /// Stop a job without committing its output
+    /// Stop a job, and drop whatever output it has not committed
     Cancel(JobRef),
     /// Make a running job start all its tasks again
     Restart(JobRef),
+    /// Stop a job so that it can go on later; a streaming job first takes a checkpoint
+    Suspend(JobRef),
+    /// Let a suspended job go on
+    Resume(ResumeArgs),
+    /// Keep a streaming job's state under a name, for other jobs to start from
+    #[command(subcommand)]
+    Savepoint(SavepointCommand),
+    /// Look at a running job's keyed state
+    #[command(subcommand)]
+    State(StateCommand),
     /// Forget jobs that have ended; their output stays
     Delete {
         /// The jobs' ids
@@ -94,6 +105,48 @@ pub(crate) enum ClusterCommand {
         #[command(flatten)]
         format: Format,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SavepointCommand {
+    /// Save a new checkpoint of a running job, or the latest of any other
+    Create {
+        #[command(flatten)]
+        job: JobRef,
+        #[arg(value_parser = savepoint_name)]
+        name: String,
+    },
+    /// List the savepoints, oldest first
+    List(ClientArgs),
+    /// Delete a savepoint; jobs that started from it do not need it
+    Delete {
+        #[arg(value_parser = savepoint_name)]
+        name: String,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum StateCommand {
+    /// Print, as JSON, what each of a vertex's tables holds for a key
+    Get {
+        #[command(flatten)]
+        job: JobRef,
+        vertex: String,
+        /// Text or a number as it is, and a tuple as a JSON array
+        #[arg(allow_negative_numbers = true)]
+        key: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct ResumeArgs {
+    #[command(flatten)]
+    pub(crate) job: JobRef,
+    /// Change a streaming job's number of tasks: in every vertex, or in the one named
+    #[arg(long, value_name = "[VERTEX=]N", value_parser = rescale)]
+    pub(crate) parallelism: Vec<Rescale>,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -138,6 +191,15 @@ pub(crate) struct RunArgs {
     pub(crate) workers: u32,
     #[command(flatten)]
     pub(crate) capacity: Capacity,
+    /// Keep the job's progress in this folder, and go on from there after Ctrl-C or a crash
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state: Option<PathBuf>,
+    /// Go on from this older checkpoint in the state folder, which repeats the output since then
+    #[arg(long, value_name = "CHECKPOINT", requires = "state")]
+    pub(crate) from: Option<CheckpointId>,
+    /// Go on without the saved state that no longer fits the job
+    #[arg(long, requires = "state")]
+    pub(crate) drop_state: bool,
     /// Where to make the scratch folder [default: the temporary folder]
     #[arg(long)]
     pub(crate) dir: Option<PathBuf>,
@@ -153,6 +215,9 @@ pub(crate) struct Capacity {
     /// How much shuffle data a worker holds before it spills to disk, such as 256MiB
     #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
     pub(crate) buffer_memory: Option<u64>,
+    /// How much memory a worker gives keyed state before that goes to disk [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    pub(crate) state_memory: Option<u64>,
 }
 
 #[derive(Args)]
@@ -171,7 +236,7 @@ pub(crate) struct AmArgs {
     /// The UDP address to serve on, such as 0.0.0.0:7700; port 0 picks a free one
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub(crate) listen: SocketAddr,
-    /// The folder that keeps the jobs and their plugins
+    /// The folder that keeps the jobs, their plugins and their checkpoints
     #[arg(long, value_name = "DIR", value_parser = store_folder)]
     pub(crate) store: PathBuf,
     /// How many threads handle jobs' events
@@ -203,7 +268,7 @@ pub(crate) struct WorkerArgs {
     /// The UDP address to serve shuffle data on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub(crate) listen: SocketAddr,
-    /// The folder for shuffle data
+    /// The folder for shuffle data and keyed state
     #[arg(long)]
     pub(crate) dir: PathBuf,
     #[command(flatten)]
@@ -243,6 +308,12 @@ pub(crate) struct SubmitArgs {
     /// Print the job's id and return without waiting
     #[arg(long)]
     pub(crate) detach: bool,
+    /// Start from a savepoint, or from a checkpoint of another job: by default its latest
+    #[arg(long, value_name = "NAME|ID[@CHECKPOINT]", value_parser = origin)]
+    pub(crate) from: Option<Origin>,
+    /// Start without the saved state that does not fit the job
+    #[arg(long, requires = "from")]
+    pub(crate) drop_state: bool,
     /// Replace the job file's priority; free slots go to the highest
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub(crate) priority: Option<i32>,
@@ -265,6 +336,28 @@ pub(crate) struct JobRef {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn savepoint_name(text: &str) -> Result<String, String> {
+    check_savepoint_name(text).map(|()| text.to_owned())
+}
+
+fn origin(text: &str) -> Result<Origin, String> {
+    let Some((job, id)) = text.split_once('@') else {
+        let latest = text.parse().map(|job| Origin::Checkpoint { job, id: None });
+        return latest.or_else(|_| savepoint_name(text).map(Origin::Savepoint));
+    };
+    let job = job.parse::<JobId>().map_err(|error| error.to_string())?;
+    let id = id.parse().map_err(|_| "a checkpoint is a number; `heddle status` lists them")?;
+    Ok(Origin::Checkpoint { job, id: Some(id) })
+}
+
+fn rescale(text: &str) -> Result<Rescale, &'static str> {
+    let (vertex, tasks) =
+        text.split_once('=').map_or((None, text), |(name, tasks)| (Some(name), tasks));
+    let tasks = tasks.parse().ok().filter(|&tasks| tasks > 0);
+    let tasks = tasks.ok_or("write it as N or VERTEX=N, with an N of 1 or more")?;
+    Ok(Rescale { vertex: vertex.map(str::to_owned), tasks })
 }
 
 fn buffer_size(text: &str) -> Result<u64, String> {

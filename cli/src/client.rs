@@ -6,7 +6,10 @@ use bytes::BytesMut;
 use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{AttemptStatus, JobStatus, LogLine, Transition, WorkerStatus};
+use heddle_proto::status::{
+    AttemptStatus, JobStatus, LogLine, SavepointStatus, Transition, WorkerStatus,
+};
+use heddle_proto::stream::{Origin, StreamRequest, StreamResponse};
 use heddle_proto::{BlobHash, Code, Failure, JobId};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,6 +20,9 @@ use tokio::io::AsyncReadExt;
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
 
 pub(crate) type Answer<T> = std::result::Result<T, Failure>;
+
+/// What a job starts from, if anything, and whether state that does not fit may be dropped.
+pub(crate) type Start = Option<(Origin, bool)>;
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -91,8 +97,19 @@ impl Client {
         }
     }
 
-    pub(crate) async fn submit(&self, Token(token): Token, plan: &JobPlan) -> Result<JobId> {
-        let request = Request::Submit { token, plan: Box::new(plan.clone()) };
+    pub(crate) async fn submit(
+        &self,
+        Token(token): Token,
+        plan: &JobPlan,
+        start: Start,
+    ) -> Result<JobId> {
+        let plan = Box::new(plan.clone());
+        let request = match start {
+            None => Request::Submit { token, plan },
+            Some((origin, drop_state)) => {
+                Request::Stream(StreamRequest::SubmitFrom { token, plan, origin, drop_state })
+            }
+        };
         match self.ask(request).await? {
             Response::Submitted(job) => Ok(job),
             _ => Err(unexpected().into()),
@@ -132,6 +149,33 @@ impl Client {
 
     pub(crate) async fn delete(&self, job: JobId) -> Answer<()> {
         self.begin(Request::Delete(job)).await?.done().await
+    }
+
+    /// For the requests that are answered by `Done`.
+    pub(crate) async fn order(&self, request: StreamRequest) -> Answer<()> {
+        self.begin(Request::Stream(request)).await?.done().await
+    }
+
+    /// For the requests that are answered by `Savepoints`.
+    pub(crate) async fn savepoints(&self, request: StreamRequest) -> Answer<Vec<SavepointStatus>> {
+        match self.ask(Request::Stream(request)).await? {
+            Response::Stream(StreamResponse::Savepoints(savepoints)) => Ok(savepoints),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub(crate) async fn state(
+        &self,
+        job: JobId,
+        vertex: String,
+        key: String,
+    ) -> Answer<serde_json::Value> {
+        match self.ask(Request::Stream(StreamRequest::ReadState { job, vertex, key })).await? {
+            Response::Stream(StreamResponse::State(json)) => {
+                serde_json::from_str(&json).map_err(|_| unexpected())
+            }
+            _ => Err(unexpected()),
+        }
     }
 
     pub(crate) async fn attempts(&self, job: JobId) -> Answer<Vec<AttemptStatus>> {
@@ -224,7 +268,7 @@ fn is_done(response: &Response) -> Answer<()> {
     if matches!(response, Response::Done) { Ok(()) } else { Err(unexpected()) }
 }
 
-fn unexpected() -> Failure {
+pub(crate) fn unexpected() -> Failure {
     Failure::new(Code::PROTOCOL, "the AM's answer does not fit the request")
         .fix("run the same release of Heddle at both ends")
 }

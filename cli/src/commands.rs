@@ -4,4 +4,5 @@ pub(crate) mod check;
 pub(crate) mod query;
 pub(crate) mod run;
 pub(crate) mod serve;
+pub(crate) mod stream;
 pub(crate) mod submit;

@@ -1,7 +1,7 @@
 //! Starts a job, follows it to its end through any change of AM, and reports that end.
 
 use crate::args::Format;
-use crate::client::{Client, Token};
+use crate::client::{Client, Start, Token};
 use crate::error::{Error, Exit, Result};
 use crate::interrupt::Interrupt;
 use crate::job::Job;
@@ -11,6 +11,7 @@ use crate::show::progress::Progress;
 use crate::{show, terminal};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{JobStatus, LogLine, State};
+use heddle_proto::stream::StreamRequest;
 use heddle_proto::{Code, JobId};
 use std::pin::pin;
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub(crate) async fn submit(
     link: &Link,
     job: &Job,
     plan: &JobPlan,
+    start: Start,
     stop: &Interrupt,
 ) -> Result<JobId> {
     let advice = "the job has not started; submit it again once an AM leads";
@@ -37,7 +39,7 @@ pub(crate) async fn submit(
         if std::mem::replace(&mut retried, true) {
             client.upload(&job.blobs).await?;
         }
-        client.submit(token, plan).await
+        client.submit(token, plan, start.clone()).await
     }));
     // Not interruptible: the job could start without this command learning its id.
     tokio::select! {
@@ -82,6 +84,10 @@ pub(crate) async fn attend(link: &Link, job: JobId, stop: &Interrupt) -> Result<
 async fn cancel_when_asked(link: &Link, job: JobId, stop: &Interrupt) -> Result {
     stop.requested().await;
     terminal::note("Cancelling the job. Press Ctrl-C again to exit without waiting.");
+    cancel(link, job).await
+}
+
+pub(crate) async fn cancel(link: &Link, job: JobId) -> Result {
     let advice = format!("once an AM leads, run `heddle cancel {job}`");
     link.persist(&advice, async |client| match client.cancel(job).await {
         Err(failure) if failure.code == Code::TOO_LATE => {
@@ -89,6 +95,17 @@ async fn cancel_when_asked(link: &Link, job: JobId, stop: &Interrupt) -> Result 
             Ok(())
         }
         other => Ok(other?),
+    })
+    .await
+}
+
+/// Returns false if it is too late, since the job is ending anyway.
+pub(crate) async fn suspend(link: &Link, job: JobId) -> Result<bool> {
+    link.persist("run this again", async |client| {
+        match client.order(StreamRequest::Suspend(job)).await {
+            Err(failure) if failure.code == Code::TOO_LATE => Ok(false),
+            other => Ok(other.map(|()| true)?),
+        }
     })
     .await
 }
@@ -108,7 +125,7 @@ pub(crate) async fn logs(
     .await
 }
 
-/// Prints the summary of a job that has ended, and fails unless it succeeded.
+/// Prints the summary of a job that has ended or is suspended, and fails if the job has.
 pub(crate) fn conclude(status: &JobStatus, format: Format) -> Result {
     let printed =
         if format.json { terminal::json(status) } else { terminal::result(&show::job(status)) };
@@ -117,7 +134,7 @@ pub(crate) fn conclude(status: &JobStatus, format: Format) -> Result {
 
 pub(crate) fn verdict(status: &JobStatus) -> Result {
     match (status.state, &status.failure) {
-        (State::Succeeded, _) => Ok(()),
+        (State::Succeeded | State::Suspended, _) => Ok(()),
         (_, Some(failure)) => Err(Error::new(Exit::Failed, show::failure(failure))),
         (state, None) => Err(Error::new(Exit::Failed, format!("the job is {}", state.name()))),
     }

@@ -1,20 +1,28 @@
 //! A cluster inside this process: the real AM and workers, on loopback, with throwaway identities.
 
 use crate::args::Capacity;
-use crate::error::Result;
+use crate::error::{Error, Exit, Result};
 use crate::link::Link;
 use futures::future::{join_all, select_all};
 use heddle_am::{Am, AmConfig, StoreLocation};
 use heddle_net::{Authority, Role};
 use heddle_proto::Failure;
 use heddle_sandbox::Sandbox;
-use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES, Worker, WorkerConfig, default_buffer_bytes};
-use std::net::{Ipv4Addr, SocketAddr};
+use heddle_worker::{
+    DEFAULT_STATE_BYTES, MAX_SLOTS, MIN_BUFFER_BYTES, Worker, WorkerConfig, default_buffer_bytes,
+};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
 /// Connections inside the process time out too, if it is suspended.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+
+const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+/// How long a run waits for the one before it, if that crashed.
+const LEASE: Duration = Duration::from_secs(1);
+/// A run that goes on from a failed one is a new job. The old ones hold the older checkpoints.
+const RETAINED_JOBS: usize = 5;
 
 pub(crate) struct LocalCluster {
     authority: Authority,
@@ -23,47 +31,60 @@ pub(crate) struct LocalCluster {
 }
 
 impl LocalCluster {
-    pub(crate) async fn start(
-        workers: u32,
-        capacity: Capacity,
-        scratch: &Path,
-        sandbox: &Sandbox,
-    ) -> Result<Self> {
-        let listen = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    /// With no workers yet. `store` is a folder that no other process uses.
+    pub(crate) async fn start(store: Option<&Path>, scratch: &Path) -> Result<Self> {
         let authority = Authority::generate()?;
-        let identity = authority.issue(Role::Am, "am")?;
-        let am = Am::start(AmConfig::new(identity, listen, StoreLocation::Memory)).await?;
+        let config = AmConfig::new(authority.issue(Role::Am, "am")?, LISTEN, StoreLocation::Memory);
+        let am = Am::start(match store {
+            None => AmConfig { scratch: Some(scratch.into()), ..config },
+            Some(folder) => {
+                let store = StoreLocation::Folder(folder.into());
+                AmConfig { store, lease: LEASE, retain_jobs: RETAINED_JOBS, ..config }
+            }
+        });
+        let am = am.await?;
         // Workers that found a standby would pause before they tried again.
         tokio::select! {
             () = am.leading() => {}
             failure = am.failed() => return Err(failure.into()),
         }
-
-        let identity = authority.issue(Role::Worker, "worker")?;
-        let mut cluster = Self { authority, am, workers: Vec::new() };
-        for index in 0..workers {
-            let config = WorkerConfig {
-                identity: identity.clone(),
-                ams: vec![cluster.am.local_addr().to_string()],
-                listen,
-                advertise: None,
-                host: None,
-                dir: scratch.join(format!("worker-{index}")),
-                slots: capacity.slots_among(workers),
-                buffer_bytes: capacity.buffer_bytes_among(workers),
-                sandbox: sandbox.clone(),
-            };
-            cluster.workers.push(Worker::start(config).await?);
-        }
-        Ok(cluster)
+        Ok(Self { authority, am, workers: Vec::new() })
     }
 
     /// Returns once every worker has joined, since a job's parallelism depends on the slots.
-    pub(crate) async fn connect(&self) -> Result<Link> {
-        let identity = self.authority.issue(Role::Admin, "admin")?;
+    pub(crate) async fn add_workers(
+        &mut self,
+        count: u32,
+        capacity: Capacity,
+        scratch: &Path,
+        sandbox: &Sandbox,
+    ) -> Result {
+        let identity = self.authority.issue(Role::Worker, "worker")?;
+        for index in 0..count {
+            let config = WorkerConfig {
+                identity: identity.clone(),
+                ams: vec![self.am.local_addr().to_string()],
+                listen: LISTEN,
+                advertise: None,
+                host: None,
+                dir: scratch.join(format!("worker-{index}")),
+                slots: capacity.slots_among(count),
+                buffer_bytes: capacity.buffer_bytes_among(count),
+                state_bytes: capacity.state_bytes(),
+                sandbox: sandbox.clone(),
+            };
+            self.workers.push(Worker::start(config).await?);
+        }
+        tokio::select! {
+            _ = join_all(self.workers.iter().map(Worker::joined)) => Ok(()),
+            failure = self.failed() => Err(Error::new(Exit::Failed, failure)),
+        }
+    }
+
+    pub(crate) fn connect(&self) -> impl Future<Output = Result<Link>> + use<> {
+        let identity = self.authority.issue(Role::Admin, "admin");
         let address = vec![self.am.local_addr().to_string()];
-        let joined = join_all(self.workers.iter().map(Worker::joined));
-        tokio::join!(Link::connect(&identity, address, RECONNECT_TIMEOUT), joined).0
+        async { Link::connect(&identity?, address, RECONNECT_TIMEOUT).await }
     }
 
     /// Waits for a part of the cluster to break down.
@@ -82,6 +103,25 @@ impl LocalCluster {
 }
 
 impl Capacity {
+    /// Raises the default until the `workers` have the slots that a job `needs` at once.
+    pub(crate) fn fitted(self, workers: u32, needs: u32) -> Result<Self> {
+        let least = needs.div_ceil(workers);
+        match self.slots {
+            Some(slots) if slots < least => Err(Error::usage(format!(
+                "the job needs {needs} slots at once, for tasks that run together\n  \
+                 fix: give --slots {least} or more, or lower its `parallelism`"
+            ))),
+            _ => Ok(Self {
+                slots: Some(self.slots_among(workers).max(least).min(MAX_SLOTS)),
+                ..self
+            }),
+        }
+    }
+
+    pub(crate) fn state_bytes(self) -> u64 {
+        self.state_memory.unwrap_or(DEFAULT_STATE_BYTES)
+    }
+
     /// For each of the `workers` that share this machine.
     pub(crate) fn slots_among(self, workers: u32) -> u32 {
         let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);

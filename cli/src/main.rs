@@ -16,6 +16,7 @@ mod sandbox;
 mod scratch;
 mod seen;
 mod show;
+mod state_folder;
 mod terminal;
 
 use args::{Cli, ClusterCommand, Command};
@@ -53,7 +54,7 @@ fn execute(command: Command) -> Result {
 }
 
 async fn dispatch(command: Command) -> Result {
-    use commands::{check, query, run, serve, submit};
+    use commands::{check, query, run, serve, stream, submit};
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Check(args) => check::check(args).await,
@@ -67,6 +68,10 @@ async fn dispatch(command: Command) -> Result {
         Command::Wait { job, patience } => query::wait(job, patience).await,
         Command::Cancel(args) => query::cancel(args).await,
         Command::Restart(args) => query::restart(args).await,
+        Command::Suspend(args) => stream::suspend(args).await,
+        Command::Resume(args) => stream::resume(args).await,
+        Command::Savepoint(command) => stream::savepoint(command).await,
+        Command::State(command) => stream::state(command).await,
         Command::Delete { ids, client } => query::delete(&ids, client).await,
         Command::Attempts(args) => query::attempts(args).await,
         Command::Logs { job, follow, patience } => query::logs(job, follow, patience).await,

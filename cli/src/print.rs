@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 const READ_BYTES: usize = 256 << 10;
 
 /// Writes the committed files in name order. A pipe or file gets their exact bytes.
-pub(crate) fn committed(folder: &Path) -> Result {
+/// With `remove`, each is then deleted, so that a later call writes only what is new.
+pub(crate) fn committed(folder: &Path, remove: bool) -> Result {
     let mut stdout = io::stdout().lock();
     let escaping = stdout.is_terminal();
-    let mut pending = vec![folder.to_owned()];
+    let mut pending = Vec::from_iter(folder.exists().then(|| folder.to_owned()));
     while let Some(path) = pending.pop() {
         let failed = |error| Error::from(unreadable(&path, &error));
         if path.is_dir() {
@@ -23,6 +24,9 @@ pub(crate) fn committed(folder: &Path) -> Result {
         let mut file = BufReader::with_capacity(READ_BYTES, File::open(&path).map_err(failed)?);
         while let Some(piece) = next_piece(&mut file, escaping).map_err(failed)? {
             stdout.write_all(&piece).map_err(stdout_error)?;
+        }
+        if remove {
+            fs::remove_file(&path).map_err(failed)?;
         }
     }
     stdout.flush().map_err(stdout_error)

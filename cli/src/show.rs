@@ -4,10 +4,12 @@ mod attempts;
 pub(crate) mod plan;
 mod policy;
 pub(crate) mod progress;
+mod stream;
 mod table;
 mod words;
 
 pub(crate) use attempts::attempts;
+pub(crate) use stream::savepoints;
 pub(crate) use words::setting_ms;
 
 use crate::terminal::{escape, hanging};
@@ -43,7 +45,7 @@ pub(crate) fn job(job: &JobStatus) -> String {
         ("TIME", Right),
     ];
     let counters: Vec<_> = job.vertices.iter().flat_map(counter_rows).collect();
-    let committed = job.outputs.iter().filter(|output| output.committed);
+    let committed = job.outputs.iter().filter(|output| output.committed || job.stream.is_some());
     let committed: Vec<_> = committed.map(|it| format!("Output: {}", escape(&it.path))).collect();
 
     let heading = [headline(job)].into_iter().chain(remarks(job)).collect::<Vec<_>>().join("\n");
@@ -51,6 +53,8 @@ pub(crate) fn job(job: &JobStatus) -> String {
     if !counters.is_empty() {
         parts.push(table([("VERTEX", Left), ("COUNTER", Left), ("VALUE", Right)], counters));
     }
+    parts.extend(stream::accumulators(&job.vertices));
+    parts.extend(job.stream.as_ref().and_then(stream::checkpoints));
     // The job's own failure is told apart, and says all there is to say about a lone cause.
     let is_told =
         |cause: &Cause| job.failure.as_ref().is_some_and(|it| it.message == cause.failure.message);
@@ -68,6 +72,7 @@ fn remarks(job: &JobStatus) -> impl Iterator<Item = String> {
     let blacklisted: Vec<_> = job.blacklisted.iter().map(ToString::to_string).collect();
     [
         (job.priority != 0).then(|| format!("Priority: {}", job.priority)),
+        job.stream.as_ref().map(stream::summary),
         (job.restarts > 0).then(|| format!("Restarts: {}", words::count(job.restarts))),
         (!blacklisted.is_empty())
             .then(|| format!("Blacklisted workers: {}", blacklisted.join(", "))),
@@ -111,10 +116,13 @@ fn counter_rows(vertex: &VertexStatus) -> impl Iterator<Item = [String; 3]> {
         ("(speculative attempts)", vertex.speculative_attempts.into(), words::count),
         ("(from other workers)", metrics.remote_bytes, format_size),
         ("(spilled to disk)", metrics.spilled_bytes, format_size),
+        ("(held up by consumers)", metrics.blocked_ms, words::duration),
     ];
+    let watermark = metrics.watermark.map(|time| ("(watermark)", stream::event_time(time)));
     let own = own.into_iter().filter(|(_, amount, _)| *amount > 0);
     (metrics.counters.iter().map(|(name, amount)| (name.as_str(), words::count(*amount))))
         .chain(own.map(|(name, amount, as_text)| (name, as_text(amount))))
+        .chain(watermark)
         .map(|(name, amount)| [vertex.name.clone(), name.into(), amount])
 }
 

@@ -14,6 +14,7 @@ mod plan;
 mod policy;
 mod source;
 mod spec;
+mod stream;
 mod suggest;
 mod vertex;
 

@@ -11,8 +11,8 @@ const GLOB_CHARACTERS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
 
 pub(crate) fn check(spec: &JobSpec, job_file: &Path) -> Result<(), Problem> {
     let inputs: Vec<_> = (spec.vertices.iter())
-        .filter_map(|vertex| vertex.input.as_ref()?.path.as_ref())
-        .map(Selection::new)
+        .filter_map(|vertex| vertex.input.as_ref())
+        .filter_map(|input| Some(Selection::new(input.path.as_ref()?, input.source.follow)))
         .collect();
     let parts = parts_of_job(spec, job_file);
     let mut earlier: Vec<&Path> = Vec::new();
@@ -30,6 +30,9 @@ pub(crate) fn check(spec: &JobSpec, job_file: &Path) -> Result<(), Problem> {
         earlier.push(folder);
         if let Some(input) = inputs.iter().find(|input| holds(folder, &input.root)) {
             return refuse("would replace the input", &input.root);
+        }
+        if let Some(input) = inputs.iter().find(|input| input.followed && input.may_reach(folder)) {
+            return refuse("would be read back as part of the followed input", &input.root);
         }
         if !output.overwrite {
             continue;
@@ -66,17 +69,18 @@ fn parts_of_job(spec: &JobSpec, job_file: &Path) -> Vec<(&'static str, PathBuf)>
 struct Selection<'a> {
     root: PathBuf,
     patterns: Vec<&'a str>,
+    followed: bool,
 }
 
 impl<'a> Selection<'a> {
-    fn new(path: &'a InputPath) -> Self {
+    fn new(path: &'a InputPath, followed: bool) -> Self {
         let (base, written) = (Path::new(&path.base), path.written.as_str());
         let glob = written.find(GLOB_CHARACTERS).filter(|_| !base.join(written).exists());
         let root_len =
             glob.map_or(written.len(), |glob| written[..glob].rfind('/').map_or(0, |at| at + 1));
         let (root, patterns) = written.split_at(root_len);
         let patterns = patterns.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        Self { root: real(&base.join(root)), patterns }
+        Self { root: real(&base.join(root)), patterns, followed }
     }
 
     /// Whether a file in `folder` might be selected. In doubt it is.

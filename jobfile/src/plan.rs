@@ -48,7 +48,7 @@ pub(crate) fn build(
     for vertex in &spec.vertices {
         let (processor, offer) = resolved.find(&vertex.processor, "processor")?;
         let grouped = offer.traits.iter().any(|it| it == "grouped");
-        edges.extend(edges_into(vertex, grouped, &ids)?);
+        edges.extend(edges_into(vertex, grouped, spec.stream.is_some(), &ids)?);
         let input = vertex.input.as_ref().map(|input| resolved.input(input, options.limit, &ids));
         let manager = vertex.manager.as_ref().map(|manager| resolved.find(manager, "manager"));
         vertices.push(VertexPlan {
@@ -65,7 +65,7 @@ pub(crate) fn build(
         });
     }
     let plan = JobPlan {
-        stream: None,
+        stream: spec.stream,
         name: spec.name.clone(),
         vertices,
         edges,
@@ -75,13 +75,38 @@ pub(crate) fn build(
         sync: !options.no_sync,
         policy: spec.policy,
     };
-    plan.check().map_err(|failure| Problem::from_failure(failure, None))?;
+    plan.check().map_err(|failure| {
+        // The plan's own checks name the vertex, if they concern one.
+        let named =
+            |it: &&VertexSpec| failure.message.contains(&format!("vertex `{}`", it.name.value));
+        let span = spec.vertices.iter().find(named).map(|vertex| vertex.name.span.clone());
+        Problem::from_failure(failure, span)
+    })?;
+    let gangs = plan.gangs();
+    for (_, vertex) in (0..).zip(&spec.vertices).filter(|&(id, _)| gangs.of(id).checkpointed) {
+        check_streams(&vertex.processor, resolved)?;
+    }
     Ok(plan)
+}
+
+fn check_streams(processor: &UseSpec, resolved: &Resolved) -> Result<(), Problem> {
+    let (_, offer) = resolved.find(processor, "processor")?;
+    if offer.traits.iter().any(|it| it == "streaming") {
+        return Ok(());
+    }
+    let message = format!(
+        "{} cannot be checkpointed, so a failure would lose what it holds",
+        quoted(&offer.name)
+    );
+    Err(Problem::new(processor.span.clone(), message).help(
+        "in a streaming job, use one that is offered for streams: in Rust, a `StreamProcessor`",
+    ))
 }
 
 fn edges_into(
     vertex: &VertexSpec,
     grouped: bool,
+    is_streaming: bool,
     ids: &BTreeMap<&str, VertexId>,
 ) -> Result<Vec<EdgePlan>, Problem> {
     let mut edges: Vec<EdgePlan> = Vec::new();
@@ -103,13 +128,20 @@ fn edges_into(
         if grouped && edge.sorted.is_none() {
             check_whole_groups(vertex, edge)?;
         }
+        if sorted && edge.pipelined == Some(true) {
+            return Err((edge.from)
+                .problem(
+                    "this edge is sorted, which takes all its records, so it cannot be pipelined",
+                )
+                .help("remove `pipelined`, or use a processor that needs no sorted groups"));
+        }
         edges.push(EdgePlan {
             from: ids[edge.from.value.as_str()],
             to: ids[vertex.name.value.as_str()],
             name: edge.name.as_ref().map(|name| name.value.clone()),
             route: edge.route,
             sorted,
-            pipelined: false,
+            pipelined: edge.pipelined.unwrap_or(is_streaming && !sorted),
         });
     }
     Ok(edges)
@@ -156,7 +188,7 @@ impl Resolved {
             format: input.format,
             limit,
             after,
-            source: Default::default(),
+            source: input.source,
         })
     }
 
@@ -167,14 +199,8 @@ impl Resolved {
                 .problem("an output of `-` works only with `heddle run`")
                 .help("name a folder that the workers can reach")
         })?;
-        let OutputSpec { format, overwrite, .. } = *output;
-        Ok(OutputPlan {
-            committer,
-            path: path.clone(),
-            format,
-            overwrite,
-            rolling: Default::default(),
-        })
+        let OutputSpec { format, overwrite, rolling, .. } = *output;
+        Ok(OutputPlan { committer, path: path.clone(), format, overwrite, rolling })
     }
 
     fn find(&self, wanted: &UseSpec, kind: &str) -> Result<(PluginUse, &Offer), Problem> {

@@ -54,9 +54,7 @@ pub(crate) fn of_vertex(table: &Table, speculation: bool) -> Result<VertexPolicy
     let policy = VertexPolicy {
         speculation: table.optional("speculation", Node::flag)?.unwrap_or(speculation),
         slow_start: table.optional("slow_start", read_slow_start)?.unwrap_or(default.slow_start),
-        task_bytes: table.optional("task_bytes", |node| {
-            node.parse("a size such as \"256MiB\"", |text| parse_size(text).ok())
-        })?,
+        task_bytes: table.optional("task_bytes", size)?,
         stall_timeout_ms: stall_timeout_ms.unwrap_or(default.stall_timeout_ms),
     };
     policy.check().map_err(|problem| table.blame(problem))?;
@@ -127,7 +125,11 @@ fn read_slow_start(node: &Node) -> Result<SlowStart, Problem> {
     Ok(SlowStart { min, max: max.unwrap_or(default.max.max(min)) })
 }
 
-fn whole_number(node: &Node) -> Result<u32, Problem> {
+pub(crate) fn size(node: &Node) -> Result<u64, Problem> {
+    node.parse("a size such as \"256MiB\"", |text| parse_size(text).ok())
+}
+
+pub(crate) fn whole_number(node: &Node) -> Result<u32, Problem> {
     node.parse("a whole number, 0 or more", |text| text.parse().ok())
 }
 

@@ -7,9 +7,9 @@ use crate::paths::Bases;
 use crate::source::Source;
 use crate::suggest::suggest;
 use crate::vertex::{OutputSpec, UseSpec, VertexReader, VertexSpec};
-use crate::{Options, PluginSource, STOCK, graph, overlap, policy};
+use crate::{Options, PluginSource, STOCK, graph, overlap, policy, stream};
 use heddle_proto::limits::{NAME_BYTES, VERTICES};
-use heddle_proto::plan::{CommitMode, JobPolicy};
+use heddle_proto::plan::{CommitMode, JobPolicy, StreamPolicy};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use toml::Spanned;
@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
     "plugins",
     "files",
     "commit",
+    "stream",
     "vertex",
     "priority",
     "failover",
@@ -39,6 +40,7 @@ pub(crate) struct JobSpec {
     pub(crate) side_files: BTreeMap<String, At<PathBuf>>,
     pub(crate) commit: CommitMode,
     pub(crate) policy: JobPolicy,
+    pub(crate) stream: Option<StreamPolicy>,
     /// Producers come before their consumers.
     pub(crate) vertices: Vec<VertexSpec>,
     pub(crate) outputs: Vec<OutputSpec>,
@@ -62,7 +64,9 @@ impl JobSpec {
         let side_files = read_side_files(&root, &bases)?;
         let policy = policy::of_job(&root)?;
         let speculation = root.optional("speculation", Node::flag)?.unwrap_or_default();
-        let mut reader = VertexReader::new(&bases, options.overwrite, speculation);
+        let stream = root.optional("stream", stream::of_job)?;
+        let mut reader =
+            VertexReader::new(&bases, options.overwrite, speculation, stream.is_some());
         let vertices = (vertex_nodes(&root)?.iter())
             .map(|node| reader.read(node))
             .collect::<Result<_, _>>()?;
@@ -73,6 +77,7 @@ impl JobSpec {
             side_files,
             commit: commit.unwrap_or(CommitMode::Job),
             policy,
+            stream,
             vertices: graph::in_order(vertices)?,
             outputs: reader.into_outputs(),
         };

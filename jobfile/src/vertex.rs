@@ -3,10 +3,11 @@
 use crate::error::{At, Problem, Span, quoted};
 use crate::node::{Node, Table, check_name};
 use crate::paths::Bases;
-use crate::{STOCK, policy};
+use crate::{STOCK, policy, stream};
 use heddle_proto::limits::{PORTS, TASKS_PER_VERTEX, VERTICES};
 use heddle_proto::plan::{
-    Format, GuestLimits, InputPath, OutputId, Route, VertexPlan, VertexPolicy,
+    Format, GuestLimits, InputPath, OutputId, Rolling, Route, SourcePolicy, VertexPlan,
+    VertexPolicy,
 };
 use heddle_proto::units::{parse_duration, parse_size};
 
@@ -27,12 +28,33 @@ const VERTEX_KEYS: &[&str] = &[
     "stall_timeout",
     "manager",
 ];
-const INPUT_KEYS: &[&str] =
-    &["path", "format", "initializer", "after", "config", "memory", "call_timeout"];
+const INPUT_KEYS: &[&str] = &[
+    "path",
+    "format",
+    "initializer",
+    "after",
+    "config",
+    "memory",
+    "call_timeout",
+    "follow",
+    "discover_every",
+    "skip_missing",
+    "max_delay",
+    "idle_after",
+];
 const MANAGER_KEYS: &[&str] = &["name", "config", "memory", "call_timeout"];
-const EDGE_KEYS: &[&str] = &["route", "sorted", "name"];
-const OUTPUT_KEYS: &[&str] =
-    &["path", "format", "committer", "config", "overwrite", "memory", "call_timeout"];
+const EDGE_KEYS: &[&str] = &["route", "sorted", "pipelined", "name"];
+const OUTPUT_KEYS: &[&str] = &[
+    "path",
+    "format",
+    "committer",
+    "config",
+    "overwrite",
+    "memory",
+    "call_timeout",
+    "roll_size",
+    "roll_after",
+];
 
 /// The stock plugin's initializer and committer.
 const STOCK_FILES: &str = "files";
@@ -68,6 +90,7 @@ pub(crate) struct InputSpec {
     pub(crate) format: Format,
     /// The vertices that the initializer waits for.
     pub(crate) after: Vec<At<String>>,
+    pub(crate) source: SourcePolicy,
     pub(crate) span: Span,
 }
 
@@ -77,6 +100,7 @@ pub(crate) struct EdgeSpec {
     pub(crate) name: Option<At<String>>,
     pub(crate) route: Route,
     pub(crate) sorted: Option<bool>,
+    pub(crate) pipelined: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -86,6 +110,7 @@ pub(crate) struct OutputSpec {
     pub(crate) path: At<Option<String>>,
     pub(crate) format: Format,
     pub(crate) overwrite: bool,
+    pub(crate) rolling: Rolling,
 }
 
 /// Reads vertices one by one, and gathers their outputs, which they may share.
@@ -94,12 +119,18 @@ pub(crate) struct VertexReader<'a> {
     overwrite_all: bool,
     /// For the vertices that do not say.
     speculation: bool,
+    is_streaming: bool,
     outputs: Vec<OutputSpec>,
 }
 
 impl<'a> VertexReader<'a> {
-    pub(crate) fn new(bases: &'a Bases<'a>, overwrite_all: bool, speculation: bool) -> Self {
-        Self { bases, overwrite_all, speculation, outputs: Vec::new() }
+    pub(crate) fn new(
+        bases: &'a Bases<'a>,
+        overwrite_all: bool,
+        speculation: bool,
+        is_streaming: bool,
+    ) -> Self {
+        Self { bases, overwrite_all, speculation, is_streaming, outputs: Vec::new() }
     }
 
     pub(crate) fn into_outputs(self) -> Vec<OutputSpec> {
@@ -144,6 +175,7 @@ impl<'a> VertexReader<'a> {
             path: table.optional("path", |node| self.bases.input(node))?,
             format: read_format(&table)?,
             after: table.optional("after", read_after)?.unwrap_or_default(),
+            source: stream::of_input(&table, self.is_streaming)?,
             span: node.key_span.clone(),
         })
     }
@@ -158,6 +190,7 @@ impl<'a> VertexReader<'a> {
             path: path.at(self.bases.output(path)?),
             format: read_format(&table)?,
             overwrite: self.overwrite_all || overwrite == Some(true),
+            rolling: stream::of_output(&table, self.is_streaming)?,
         };
         match self.outputs.iter().position(|known| known.path.value == output.path.value) {
             Some(index) if self.outputs[index].is_written_like(&output) => Ok(index as OutputId),
@@ -186,7 +219,8 @@ impl VertexSpec {
 impl OutputSpec {
     fn is_written_like(&self, other: &Self) -> bool {
         let (mine, theirs) = (&self.committer, &other.committer);
-        (self.format, self.overwrite) == (other.format, other.overwrite)
+        (self.format, self.overwrite, self.rolling)
+            == (other.format, other.overwrite, other.rolling)
             && (&mine.plugin, &mine.offer) == (&theirs.plugin, &theirs.offer)
             && (&mine.config, mine.limits) == (&theirs.config, theirs.limits)
     }
@@ -243,7 +277,8 @@ fn read_edge(node: &Node) -> Result<EdgeSpec, Problem> {
     let name = table.optional("name", |node| {
         node.text().and_then(|name| check_name(&name, &node.span()).map(|()| node.at(name)))
     })?;
-    Ok(EdgeSpec { from: node.name()?, name, route, sorted })
+    let pipelined = table.optional("pipelined", Node::flag)?;
+    Ok(EdgeSpec { from: node.name()?, name, route, sorted, pipelined })
 }
 
 fn read_format(table: &Table) -> Result<Format, Problem> {

@@ -1,10 +1,12 @@
 //! An authenticated connection, and how it ends.
 
-use crate::{NetError, Receiver, Role, Sender, hello};
+use crate::{NetError, Receiver, Role, Sender, hello, transport};
 use rustls::pki_types::CertificateDer;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
+
+const MAX_LASTING_STREAMS: usize = 1 << 20;
 
 /// A connection to another member of the cluster. It closes when its last clone and the last of
 /// its streams are dropped; bytes that have not arrived by then are lost.
@@ -80,6 +82,12 @@ impl Connection {
     /// Opens a stream, which the peer sees once something is sent. Waits while 1,024 are open.
     pub async fn open(&self) -> Result<(Sender, Receiver), NetError> {
         self.wrap(self.quic().open_bi().await)
+    }
+
+    /// Lets the peer open as many streams as usual, beside this many that may never end.
+    pub fn make_room_beside(&self, lasting: usize) {
+        let lasting = lasting.min(MAX_LASTING_STREAMS) as u32;
+        self.quic().set_max_concurrent_bi_streams((transport::MAX_STREAMS + lasting).into());
     }
 
     /// Waits for the peer to open a stream. Cancel-safe.

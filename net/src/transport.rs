@@ -28,7 +28,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// Quinn hands the kernel ten packets at once, and drops them all if they pass 64 KiB together.
 const MAX_PACKET_BYTES: u16 = 6500;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
-const MAX_STREAMS: u32 = 1024;
+pub(crate) const MAX_STREAMS: u32 = 1024;
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 const SEND_WINDOW_BYTES: u64 = 16 << 20;
 

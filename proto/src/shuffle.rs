@@ -1,10 +1,55 @@
-//! How one worker fetches edge data from another. Each fetch has a stream of its own.
+//! How one worker fetches edge data from another. Each fetch has a stream of its own, and so has each
+//! channel of a pipelined edge.
 
 use crate::control::KeyRange;
 use crate::plan::EdgeId;
-use crate::{AttemptId, Failure, Fence};
+use crate::stream::Barrier;
+use crate::{AttemptId, Failure, Fence, JobId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
+
+/// What a consumer opens a stream with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ask {
+    /// Answered by [`Fetched`].
+    Fetch(Fetch),
+    /// Answered by [`Piped`], as far as the consumer's [`Credit`] allows. `instance` is that of the
+    /// worker that the AM named.
+    Pipe { instance: u64, id: PipeId },
+}
+
+/// The channel from one task to another, in one start of their region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PipeId {
+    pub job: JobId,
+    pub fence: Fence,
+    pub deployment: u64,
+    pub edge: EdgeId,
+    pub from: u32,
+    pub to: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Piped {
+    /// Followed by so many raw bytes: a block of records, then one of their times, if any.
+    Records([u32; 2]),
+    Signal(Signal),
+}
+
+/// What travels between the records of a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Signal {
+    Watermark(i64),
+    /// The producer no longer holds the watermark back, until it is `Active` again.
+    Idle,
+    Active,
+    Barrier(Barrier),
+    End,
+}
+
+/// The consumer has found room for this much more, counted as it lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credit(pub u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fetch {

@@ -13,10 +13,10 @@ mod checkpoint;
 mod request;
 
 pub use checkpoint::{
-    Checkpoint, CheckpointId, SavedSplit, StoredFile, TaskSnapshot, VertexState, key_groups_of,
-    owner_of,
+    Checkpoint, CheckpointId, SavedSource, SavedSplit, StoredFile, TaskSnapshot, VertexState,
+    key_groups_of, owner_of,
 };
-pub use request::{Origin, Rescale, StreamRequest, StreamResponse};
+pub use request::{Origin, Rescale, StreamRequest, StreamResponse, check_savepoint_name};
 
 use crate::control::{Location, StagedFile};
 use crate::plan::OutputId;
@@ -42,9 +42,10 @@ pub struct Deployment {
 pub struct Restore {
     /// The folder of the job's checkpoint files, as workers reach it.
     pub folder: Arc<str>,
-    /// Absent for a fresh start. A restored task reads no blocking input.
+    /// The job's latest.
     pub checkpoint: Option<CheckpointId>,
-    /// How many tasks the vertex had then: 0 if it is new since.
+    /// How many tasks the vertex had then: 0 if the task starts afresh. A restored task reads no
+    /// blocking input.
     pub tasks: u32,
     /// The task's own snapshot if the number of tasks is unchanged, and else all of them in order.
     /// Their `splits` and `staged` are left out. If all have `finished`, the task runs no plugin: it
@@ -129,5 +130,14 @@ impl StreamCall {
             | Self::Prepare { output, .. }
             | Self::Commit { output, .. } => output,
         }
+    }
+}
+
+/// Joins two answers to [`ToStream::ReadState`], from tasks that each hold some tables of the key.
+pub fn merge_shown_state(one: String, other: String) -> String {
+    match (one.strip_suffix('}'), other.strip_prefix('{')) {
+        (Some(start), Some(end)) if start != "{" && end != "}" => format!("{start},{end}"),
+        _ if one == "{}" => other,
+        _ => one,
     }
 }

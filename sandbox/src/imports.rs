@@ -2,8 +2,10 @@
 
 pub(crate) mod events;
 mod host;
+mod keyed;
 pub(crate) mod splits;
 pub(crate) mod storage;
+pub(crate) mod streams;
 pub(crate) mod task;
 pub(crate) mod vertex;
 
@@ -25,6 +27,9 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     splits::define(linker.instance(&interface("splits"))?)?;
     events::define(linker.instance(&interface("events"))?)?;
     vertex::define(linker.instance(&interface("vertex"))?)?;
+    streams::define(linker.instance(&interface("streams"))?)?;
+    keyed::define_state(linker.instance(&interface("state"))?)?;
+    keyed::define_timers(linker.instance(&interface("timers"))?)?;
     Ok(linker)
 }
 

@@ -18,12 +18,13 @@ mod wire;
 pub use calls::CommitStep;
 pub use compile::compile_main;
 pub use imports::storage::Storage;
-pub use imports::task::TaskHost;
+pub use imports::streams::{SavedStates, StreamContext, processing_time};
+pub use imports::task::{Emitted, TaskHost};
 pub use log::LogSink;
 pub use plugin::Plugin;
 pub use processor::Processor;
 pub use state::{Context, SideFiles};
-pub use wire::{Entry, Event, Offer, Port, Source, StagedFile, TaskCounts};
+pub use wire::{Entry, Event, Offer, Port, Reading, Source, StagedFile, TaskCounts};
 
 use cache::Cache;
 use heddle_proto::{BlobHash, Code, Failure};

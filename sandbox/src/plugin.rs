@@ -8,6 +8,7 @@ use crate::wire::Offer;
 use heddle_proto::Failure;
 use heddle_proto::plan::GuestLimits;
 use std::sync::Arc;
+use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre, Linker};
 
 const PACKAGE: &str = "heddle:plugin/";
@@ -15,7 +16,10 @@ const VERSION: &str = "1.0.0";
 const OFFERS: usize = 10_000;
 
 #[derive(Clone)]
-pub struct Plugin(InstancePre<State>);
+pub struct Plugin {
+    pre: InstancePre<State>,
+    offers: Arc<OnceCell<Vec<Offer>>>,
+}
 
 /// The full name of one of the contract's interfaces.
 pub(crate) fn interface(name: &str) -> String {
@@ -41,7 +45,8 @@ impl Plugin {
             ))
             .fix(rebuild));
         }
-        linker.instantiate_pre(component).map(Self).map_err(|error| {
+        let linked = linker.instantiate_pre(component);
+        linked.map(|pre| Self { pre, offers: Arc::default() }).map_err(|error| {
             let cause = format!("{error:#}");
             bad_plugin(format!(
                 "it needs something that version {VERSION} of the plugin interface lacks \
@@ -53,15 +58,23 @@ impl Plugin {
     }
 
     pub(crate) fn pre(&self) -> &InstancePre<State> {
-        &self.0
+        &self.pre
     }
 
     pub(crate) fn export(&self, kind: &str, name: &'static str) -> Result<Export, Failure> {
-        let component = self.0.component();
+        let component = self.pre.component();
         let index = (component.get_export_index(None, &*interface(kind)))
             .and_then(|exports| component.get_export_index(Some(&exports), name))
             .ok_or_else(|| bad_plugin(format!("the plugin does not export `{kind}.{name}`")))?;
         Ok(Export { name, index })
+    }
+
+    /// Of the processor with this name.
+    pub async fn traits(&self, processor: &str) -> Result<&[String], Failure> {
+        let offers = self.offers.get_or_try_init(|| self.describe()).await?;
+        let named =
+            offers.iter().find(|offer| offer.kind == "processor" && offer.name == processor);
+        Ok(named.map_or(&[], |offer| &offer.traits))
     }
 
     pub(crate) async fn describe(&self) -> Result<Vec<Offer>, Failure> {

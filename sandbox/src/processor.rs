@@ -1,13 +1,15 @@
 //! Drives the `processor` interface.
 
+mod streaming;
+
 use crate::instance::{Export, Instance};
 use crate::state::{Context, State};
 use crate::wire::{LentBatch, LentGroups, LentSide};
 use crate::{Plugin, TaskHost};
 use heddle_proto::Failure;
 use heddle_proto::batch::{Batch, Groups};
+use heddle_proto::status::{Level, Metrics};
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 /// An open processor whose calls to the `task` interface go to an `H`.
@@ -18,6 +20,7 @@ pub struct Processor<H> {
     process_groups: Export,
     end_input: Export,
     close: Export,
+    streaming: streaming::Exports,
     host: PhantomData<H>,
 }
 
@@ -36,6 +39,7 @@ impl<H: TaskHost> Processor<H> {
             process_groups: export("process-groups")?,
             end_input: export("end-input")?,
             close: export("close")?,
+            streaming: streaming::Exports::of(plugin),
             instance: Instance::new(plugin, state).await?,
             host: PhantomData,
         };
@@ -48,8 +52,19 @@ impl<H: TaskHost> Processor<H> {
         host.downcast_mut().expect("`open` stored an `H`")
     }
 
-    pub fn counters(&mut self) -> &BTreeMap<String, i64> {
-        &self.instance.state().counters
+    /// Only the guest's counters and accumulators.
+    pub fn metrics(&mut self) -> Metrics {
+        let State { counters, accumulators, .. } = self.instance.state();
+        Metrics {
+            counters: counters.clone(),
+            accumulators: accumulators.clone(),
+            ..Metrics::default()
+        }
+    }
+
+    /// Adds a line to the task's log, beside the guest's own.
+    pub fn log(&mut self, level: Level, message: &str) {
+        self.instance.state().log.line(level, message);
     }
 
     pub fn take_events(&mut self) -> Vec<Vec<u8>> {
@@ -57,8 +72,7 @@ impl<H: TaskHost> Processor<H> {
     }
 
     pub async fn process(&mut self, input: u32, records: Batch<'_>) -> Result<(), Failure> {
-        let records = LentBatch { keys: records.keys().into(), values: records.values().into() };
-        self.instance.try_call(&self.process, (input, records)).await
+        self.instance.try_call(&self.process, (input, LentBatch::from(records))).await
     }
 
     pub async fn process_groups(&mut self, groups: &Groups) -> Result<(), Failure> {

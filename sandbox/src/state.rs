@@ -6,7 +6,7 @@ use crate::imports::vertex::Managed;
 use crate::log::{Log, LogSink, Printed};
 use crate::{Event, Storage, TaskHost};
 use heddle_proto::plan::GuestLimits;
-use heddle_proto::status::Level;
+use heddle_proto::status::{Accumulator, Level};
 use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure};
 use std::collections::BTreeMap;
@@ -38,6 +38,7 @@ pub(crate) struct State {
     pub context: Context,
     pub log: Arc<Log>,
     pub counters: BTreeMap<String, i64>,
+    pub accumulators: BTreeMap<String, Accumulator>,
     pub sent: Sent,
     pub received: Vec<Event>,
     pub panic: Option<String>,
@@ -71,6 +72,7 @@ impl State {
             context,
             log,
             counters: BTreeMap::new(),
+            accumulators: BTreeMap::new(),
             sent: Sent::default(),
             received: Vec::new(),
             panic: None,

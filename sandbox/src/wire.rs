@@ -78,6 +78,33 @@ pub struct TaskCounts {
     pub succeeded: u32,
 }
 
+/// What came of one read of a plugin's own source.
+#[derive(Clone, Debug, ComponentType, Lift)]
+#[component(record)]
+pub struct Reading {
+    pub position: Vec<u8>,
+    pub done: bool,
+    #[component(name = "wait-ms")]
+    pub wait_ms: u32,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct Entries {
+    subkeys: OwnedColumn,
+    values: OwnedColumn,
+    #[component(name = "expires-at")]
+    expires_at: Vec<i64>,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct Due {
+    keys: OwnedColumn,
+    tags: OwnedColumn,
+    times: Vec<i64>,
+}
+
 #[derive(ComponentType, Lower)]
 #[component(record)]
 pub(crate) struct HostColumn<Data, Ends> {
@@ -93,8 +120,8 @@ pub(crate) type OwnedColumn = HostColumn<Vec<u8>, Vec<u32>>;
 #[derive(ComponentType, Lower)]
 #[component(record)]
 pub(crate) struct LentBatch<'a> {
-    pub keys: LentColumn<'a>,
-    pub values: LentColumn<'a>,
+    keys: LentColumn<'a>,
+    values: LentColumn<'a>,
 }
 
 #[derive(ComponentType, Lower)]
@@ -141,15 +168,39 @@ impl<'a, Data: From<&'a [u8]>, Ends: From<&'a [u32]>> From<Column<'a>> for HostC
     }
 }
 
+impl<'a> From<Batch<'a>> for LentBatch<'a> {
+    fn from(records: Batch<'a>) -> Self {
+        Self { keys: records.keys().into(), values: records.values().into() }
+    }
+}
+
+impl From<heddle_state::Entries> for Entries {
+    fn from(heddle_state::Entries { subkeys, values, expires_at }: heddle_state::Entries) -> Self {
+        Self { subkeys: subkeys.view().into(), values: values.view().into(), expires_at }
+    }
+}
+
+impl From<heddle_state::Due> for Due {
+    fn from(heddle_state::Due { keys, tags, times }: heddle_state::Due) -> Self {
+        Self { keys: keys.view().into(), tags: tags.view().into(), times }
+    }
+}
+
+impl GuestColumn {
+    pub(crate) fn check<'a>(
+        &self,
+        store: &'a StoreContextMut<'_, State>,
+    ) -> Result<Column<'a>, Malformed> {
+        let (data, ends) = (self.data.as_le_slice(store), self.ends.as_le_slice(store));
+        Column::new(Encoding::from_code(self.encoding)?, self.len as usize, data, ends)
+    }
+}
+
 impl GuestBatch {
     pub(crate) fn check<'a>(
         &self,
         store: &'a StoreContextMut<'_, State>,
     ) -> Result<Batch<'a>, Malformed> {
-        let column = |column: &GuestColumn| {
-            let (data, ends) = (column.data.as_le_slice(store), column.ends.as_le_slice(store));
-            Column::new(Encoding::from_code(column.encoding)?, column.len as usize, data, ends)
-        };
-        Batch::new(column(&self.keys)?, column(&self.values)?)
+        Batch::new(self.keys.check(store)?, self.values.check(store)?)
     }
 }

@@ -3,10 +3,11 @@
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, unknown_job};
+use crate::machine::{JobEvent, check_fit, unknown_job};
 use crate::run::Opening;
 use crate::{Config, Effect, Fact, Receipt, RequestId, limits};
 use heddle_proto::plan::JobPlan;
+use heddle_proto::stream::Checkpoint;
 use heddle_proto::{Code, Failure, JobId};
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -21,10 +22,11 @@ pub(crate) enum AdmissionEvent {
         job: JobId,
         token: u128,
         plan: Arc<JobPlan>,
+        /// The checkpoint to start from, and whether state that does not fit may be dropped.
+        origin: Option<(Arc<Checkpoint>, bool)>,
     },
     /// The submission could not be recorded, so the job never was.
     Rejected(JobId),
-    Unsupported(RequestId),
     /// At this time.
     Ended(JobId, u64),
     Delete(JobId, RequestId),
@@ -79,19 +81,18 @@ impl Admission {
 
     pub(crate) fn handle(&mut self, event: AdmissionEvent, now_ms: u64, out: &mut Outbox) {
         match event {
-            AdmissionEvent::Submit { request, job, token, plan } => {
+            AdmissionEvent::Submit { request, job, token, plan, origin } => {
                 if let Some(&earlier) = self.tokens.get(&token) {
                     return out.tell(Event::job(earlier, JobEvent::Resubmit(request)));
                 }
-                if let Err(refusal) = self.check(job, &plan) {
+                if let Err(refusal) =
+                    self.check(job, &plan).and_then(|()| check_origin(&plan, &origin))
+                {
                     return out.reply(request, Err(refusal));
                 }
                 self.enter(job, token, Some(&plan));
-                let first = JobEvent::Submit { request, token };
+                let first = JobEvent::Submit { request, token, origin: origin.map(|(it, _)| it) };
                 out.tell(Event::Open(Box::new(Opening { job, token, at_ms: now_ms, plan, first })));
-            }
-            AdmissionEvent::Unsupported(request) => {
-                out.reply(request, Err(Failure::new(Code::WRONG_STATE, "this AM cannot stream")));
             }
             AdmissionEvent::Rejected(job) => self.remove(job),
             AdmissionEvent::Ended(job, at_ms) => self.retire(job, at_ms, out),
@@ -206,5 +207,17 @@ impl Admission {
             self.tokens.remove(&token);
             ended_at_ms.and_then(|at_ms| self.ended.remove(&(at_ms, order)));
         }
+    }
+}
+
+fn check_origin(plan: &JobPlan, origin: &Option<(Arc<Checkpoint>, bool)>) -> Result<(), Failure> {
+    match origin {
+        Some(_) if plan.stream.is_none() => {
+            let refusal =
+                Failure::new(Code::BAD_JOB, "only a streaming job starts from a checkpoint");
+            Err(refusal.fix("add a `[stream]` table to the job file").fatal())
+        }
+        Some((checkpoint, false)) => check_fit(plan, checkpoint),
+        Some((_, true)) | None => Ok(()),
     }
 }

@@ -168,8 +168,6 @@ pub enum Effect {
     StartTimer { after_ms: u64, timer: Timer },
     /// The job's status now shows it ended, and its output paths are free.
     JobEnded(JobId),
-    /// The job's status now shows it suspended.
-    JobSuspended(JobId),
     /// The job is no longer known, so its logs, facts and checkpoint folder may be deleted.
     JobForgotten(JobId),
     /// The answer to [`Input::Save`], in place of a reply. The checkpoint's output is committed. Its
@@ -221,6 +219,10 @@ pub(crate) enum Subject {
     Decision(Option<OutputId>),
     Commit,
     Restart,
+    /// That a suspension begins or ends.
+    Suspension,
+    Number,
+    Checkpoint,
     Release {
         vertex: VertexId,
         edge: EdgeId,
@@ -249,10 +251,24 @@ pub(crate) enum Purpose {
         version: u32,
     },
     /// For the global failover to this version.
-    Resume(u32),
+    DelayOver(u32),
     GiveUpKill(AttemptId),
     Relax(AttemptId),
     Announce(VertexId),
+    /// These four name the time that they were set for.
+    RegionDelay {
+        vertex: VertexId,
+        task: u32,
+        at_ms: u64,
+    },
+    Discover {
+        vertex: VertexId,
+        at_ms: u64,
+    },
+    CheckpointDue(u64),
+    CheckpointOverdue(u64),
+    /// For the request for slots with this number.
+    Regroup(u64),
     Reattach,
     SlotTimeout,
     Inspect,

@@ -6,7 +6,7 @@ use crate::route::{Router, events_of};
 use crate::{Config, Effect, Fact, Input, Lane, Lanes, Ledger, Turn, progress};
 use heddle_proto::JobId;
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{AttemptStatus, JobStatus, Transition, WorkerStatus};
+use heddle_proto::status::{AttemptStatus, JobStatus, State, Transition, WorkerStatus};
 use heddle_proto::stream::Checkpoint;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -100,9 +100,10 @@ impl Core {
         let mut status = {
             let state = self.state(self.router.lane_of_job(job));
             reports.retain(|(attempt, _)| state.jobs.is_running(*attempt));
-            state.jobs.status(job)?
+            let reported: Vec<_> = reports.iter().map(|(attempt, _)| attempt.task).collect();
+            state.jobs.status(job, &reported)?
         };
-        if !status.state.has_ended() {
+        if !status.state.has_ended() && status.state != State::Suspended {
             progress::add_to(&mut status, &reports);
             if let Some(what) = self.state(Lane::CENTRAL).scheduler.waiting_for(job) {
                 status.waiting_for = Some(what.to_owned());

@@ -2,14 +2,17 @@
 
 use crate::admission::AdmissionEvent;
 use crate::api::Purpose;
-use crate::machine::{AttemptEvent, CallEvent, JobEvent, OutputEvent, TaskEvent, VertexEvent};
+use crate::machine::{
+    AttemptEvent, CallEvent, JobEvent, OutputEvent, RegionEvent, TaskEvent, VertexEvent,
+};
 use crate::progress::{ProgressEvent, Sighting};
 use crate::run::Opening;
 use crate::scheduler::{Contact, SchedulerEvent};
 use crate::{Effect, RequestId, Timer};
 use heddle_proto::control::ToWorker;
-use heddle_proto::plan::OutputId;
+use heddle_proto::plan::{JobPlan, OutputId};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
+use std::sync::Arc;
 
 pub(crate) enum Event {
     Admission(AdmissionEvent),
@@ -39,6 +42,9 @@ pub(crate) enum InJob {
     },
     Output(OutputId, OutputEvent),
     Call(CallEvent),
+    Regions(RegionEvent),
+    /// Replaces the machines of a suspended streaming job with those for this plan.
+    Replan(Arc<JobPlan>),
     WorkerLost(WorkerId),
     /// A worker has joined with edge data from an earlier registration.
     WorkerBack(Contact),
@@ -105,6 +111,8 @@ impl InJob {
             Self::Attempt { event, .. } => event.into(),
             Self::Output(_, event) => event.into(),
             Self::Call(event) => event.into(),
+            Self::Regions(event) => event.into(),
+            Self::Replan(_) => "replan",
             Self::WorkerLost(_) => "worker-lost",
             Self::WorkerBack(_) => "worker-back",
             Self::Blacklisted(_) => "blacklisted",

@@ -3,15 +3,15 @@
 use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, cancel_after_end, has_ended, unknown_job};
+use crate::machine::{JobEvent, cancel_after_end, has_ended, save_latest, unknown_job};
 use crate::run::{Opening, Run};
 use crate::scheduler::SchedulerEvent;
-use crate::{Config, Effect, Fact, RequestId, Warning};
+use crate::{Config, Effect, Fact, RequestId, Sweep, Warning};
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
-use heddle_proto::stream::Checkpoint;
-use heddle_proto::{AttemptId, JobId};
+use heddle_proto::stream::{Checkpoint, CheckpointId};
+use heddle_proto::{AttemptId, JobId, TaskId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -76,7 +76,7 @@ impl Jobs {
 
     pub(crate) fn checkpoints(&self, job: JobId) -> Option<Vec<Arc<Checkpoint>>> {
         match self.live.get(&job) {
-            Some(_) => Some(Vec::new()),
+            Some(run) => Some(run.checkpoints()),
             None => Some(self.ended.get(&job)?.checkpoints.clone()),
         }
     }
@@ -108,6 +108,9 @@ impl Jobs {
             if let Err(failure) = result {
                 let failure = failure.within("recording the job's end");
                 out.effects.push(Effect::Warn(Warning::Job { job, failure }));
+            } else if archive.status.stream.is_some() {
+                let (retained, up_to) = (archive.checkpoints.clone(), CheckpointId::MAX);
+                out.effects.push(Effect::Sweep(Sweep { job, retained, spared: Vec::new(), up_to }));
             }
             // Until now a later AM could have needed the workers' data.
             run.close_on_workers(out);
@@ -132,17 +135,24 @@ impl Jobs {
             out.reply(*request, state.and_then(|state| cancel_after_end(job, state)));
         } else if let InJob::Job(JobEvent::Resubmit(request)) = event {
             out.reply(*request, state.map(|_| job));
-        } else if let InJob::Job(JobEvent::Restart(request)) = event {
+        } else if let InJob::Job(JobEvent::Restart(request) | JobEvent::Suspend(request)) = event {
             out.reply(*request, state.and_then(|state| Err(has_ended(job, state))));
+        } else if let InJob::Job(JobEvent::Resume(resumption)) = event {
+            out.reply(resumption.request, state.and_then(|state| Err(has_ended(job, state))));
+        } else if let InJob::Job(JobEvent::Save(request)) = *event {
+            match self.ended.get(&job) {
+                Some(archive) => out.effects.push(save_latest(request, job, &archive.checkpoints)),
+                None => out.reply(request, Err(unknown_job(job))),
+            }
         } else if let InJob::WorkerBack(contact) = event {
             out.send(contact.worker, ToWorker::CloseJob(job));
             out.tell(Event::Scheduler(SchedulerEvent::CloseJob(job)));
         }
     }
 
-    pub(crate) fn status(&self, job: JobId) -> Option<JobStatus> {
+    pub(crate) fn status(&self, job: JobId, reported: &[TaskId]) -> Option<JobStatus> {
         match self.live.get(&job) {
-            Some(run) => run.status(),
+            Some(run) => run.status(reported),
             None => Some(self.ended.get(&job)?.status.clone()),
         }
     }

@@ -33,6 +33,17 @@ pub const COMMIT_DELAYS_MS: [u64; 10] =
 pub const FATAL_COMMIT_REPEATS: usize = 3;
 /// How long an abort waits for a worker, a kill for its answer, and a job in error for its attempts.
 pub const CLEANUP_PATIENCE_MS: u64 = 30_000;
+/// A followed input fails its job when this many listings of it have failed in a row.
+pub const FAILED_LISTINGS: u32 = 10;
+/// A job with no restart strategy fails when failed checkpoints have failed it over this many times
+/// with none completed in between.
+pub const CHECKPOINT_FAILOVERS: u32 = 3;
+/// The longest wait, after a failed checkpoint, before one that something waits for.
+pub const CHECKPOINT_RETRY_MS: u64 = 1_000;
+/// How long checkpointed regions keep their slots while another of their job finds none.
+pub const REGROUP_MS: u64 = 10_000;
+/// Checkpoints that a job's status shows.
+pub const CHECKPOINTS_SHOWN: usize = 20;
 /// Distinct causes of failed attempts that a job's status shows.
 pub const CAUSES: usize = 16;
 

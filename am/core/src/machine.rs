@@ -11,20 +11,25 @@
 mod attempt;
 mod calls;
 mod context;
+mod dealing;
 mod job;
 mod layout;
 mod links;
 mod output;
+mod regions;
+mod stream;
 mod task;
 mod vertex;
 
 pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState};
 pub(crate) use calls::{CallEvent, Calls};
 pub(crate) use context::{Context, Detail};
-pub(crate) use job::{Job, JobEvent, cancel_after_end, has_ended, unknown_job};
+pub(crate) use job::{Job, JobEvent, Resumption, cancel_after_end, has_ended, unknown_job};
 pub(crate) use layout::Layout;
 pub(crate) use links::Links;
 pub(crate) use output::{Output, OutputEvent};
+pub(crate) use regions::{RegionEvent, Regions};
+pub(crate) use stream::{Coordinator, StreamEvent, check_fit, save_latest};
 pub(crate) use task::{Task, TaskEvent};
 pub(crate) use vertex::{Neighbours, Vertex, VertexEvent};
 

@@ -3,11 +3,15 @@
 use crate::admission::AdmissionEvent;
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob};
-use crate::machine::{AttemptEvent, CallEvent, JobEvent, OutputEvent, TaskEvent, VertexEvent};
+use crate::machine::{
+    AttemptEvent, CallEvent, JobEvent, OutputEvent, RegionEvent, Resumption, StreamEvent,
+    TaskEvent, VertexEvent,
+};
 use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Input, Lane, Receipt, Timer};
 use heddle_proto::control::{FromWorker, Report};
+use heddle_proto::stream::FromStream;
 use heddle_proto::{AttemptId, Failure, JobId, WorkerId};
 use std::collections::BTreeSet;
 
@@ -47,12 +51,18 @@ impl Router {
 pub(crate) fn events_of(input: Input) -> Vec<Event> {
     vec![match input {
         Input::Submit { request, job, token, plan } => {
-            Event::Admission(AdmissionEvent::Submit { request, job, token, plan })
+            Event::Admission(AdmissionEvent::Submit { request, job, token, plan, origin: None })
         }
-        Input::SubmitFrom { request, .. }
-        | Input::Suspend { request, .. }
-        | Input::Resume { request, .. }
-        | Input::Save { request, .. } => Event::Admission(AdmissionEvent::Unsupported(request)),
+        Input::SubmitFrom { request, job, token, plan, checkpoint, drop_state } => {
+            let origin = Some((checkpoint, drop_state));
+            Event::Admission(AdmissionEvent::Submit { request, job, token, plan, origin })
+        }
+        Input::Suspend { request, job } => Event::job(job, JobEvent::Suspend(request)),
+        Input::Resume { request, job, plan, rescale, drop_state } => {
+            let resumption = Resumption { request, plan, rescale, drop_state };
+            Event::job(job, JobEvent::Resume(Box::new(resumption)))
+        }
+        Input::Save { request, job } => Event::job(job, JobEvent::Save(request)),
         Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
         Input::Restart { request, job } => Event::job(job, JobEvent::Restart(request)),
         Input::Delete { request, job } => Event::Admission(AdmissionEvent::Delete(job, request)),
@@ -74,7 +84,14 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
         Purpose::RepeatCommit(output) => InJob::Output(output, OutputEvent::Repeat),
         Purpose::GiveUpCall(number) => InJob::Call(CallEvent::GiveUp(number)),
         Purpose::Abandon => InJob::Job(JobEvent::Abandon),
-        Purpose::Resume(version) => InJob::Job(JobEvent::Resume(version)),
+        Purpose::DelayOver(version) => InJob::Job(JobEvent::DelayOver(version)),
+        Purpose::RegionDelay { vertex, task, at_ms } => {
+            InJob::Regions(RegionEvent::DelayOver { vertex, task, at_ms })
+        }
+        Purpose::Regroup(number) => InJob::Regions(RegionEvent::Regroup(number)),
+        Purpose::Discover { vertex, at_ms } => InJob::Vertex(vertex, VertexEvent::Discover(at_ms)),
+        Purpose::CheckpointDue(at_ms) => return streamed(job, StreamEvent::Due(at_ms)),
+        Purpose::CheckpointOverdue(at_ms) => return streamed(job, StreamEvent::Overdue(at_ms)),
         Purpose::Reattach => InJob::Job(JobEvent::ReattachmentOver),
         Purpose::Announce(vertex) => InJob::Vertex(vertex, VertexEvent::Announce),
         Purpose::Retry { attempt: AttemptId { task, number }, version } => {
@@ -90,6 +107,10 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
     Event::Job(job, event)
 }
 
+fn streamed(job: JobId, event: StreamEvent) -> Event {
+    Event::job(job, JobEvent::Stream(event))
+}
+
 fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>) -> Event {
     match subject {
         Subject::Submission => Event::job(job, JobEvent::SubmissionRecorded(result)),
@@ -97,6 +118,9 @@ fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>
         Subject::Decision(output) => Event::job(job, JobEvent::DecisionRecorded(output, result)),
         Subject::Commit => Event::job(job, JobEvent::CommitRecorded(result)),
         Subject::Restart => Event::job(job, JobEvent::RestartRecorded(result)),
+        Subject::Suspension => Event::job(job, JobEvent::SuspensionRecorded(result)),
+        Subject::Number => streamed(job, StreamEvent::Numbered(result)),
+        Subject::Checkpoint => streamed(job, StreamEvent::Recorded(result)),
         Subject::Release { vertex, edge, number } => {
             let event = VertexEvent::ReleaseRecorded { edge, number, durable: result.is_ok() };
             Event::Job(job, InJob::Vertex(vertex, event))
@@ -116,9 +140,18 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
             let event = CallEvent::Ended { number: id.number, worker, result: Box::new(result) };
             vec![Event::Job(id.job, InJob::Call(event))]
         }
-        FromWorker::Logs { .. } | FromWorker::Stream(_) | FromWorker::Heartbeat { .. } => {
-            Vec::new()
+        FromWorker::Stream(FromStream::Ready(id)) => {
+            vec![Event::attempt(id, AttemptEvent::Ready(worker))]
         }
+        FromWorker::Stream(FromStream::Answer { attempt, checkpoint, result }) => {
+            vec![Event::attempt(
+                attempt,
+                AttemptEvent::Answered(worker, checkpoint, Box::new(result)),
+            )]
+        }
+        FromWorker::Logs { .. }
+        | FromWorker::Stream(FromStream::State { .. })
+        | FromWorker::Heartbeat { .. } => Vec::new(),
     }
 }
 

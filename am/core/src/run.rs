@@ -13,7 +13,8 @@ use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Ending, Receipt, Warning, limits};
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{State, Transition};
+use heddle_proto::status::{AttemptStatus, State, Transition};
+use heddle_proto::stream::Checkpoint;
 use heddle_proto::{AttemptId, Code, Failure, JobId};
 use history::{Entity, Entry, History};
 use machines::{Machines, Step};
@@ -42,6 +43,8 @@ pub(crate) struct Run {
     tasks_left: u32,
     machines: Machines,
     history: History,
+    /// From before the job was last resumed.
+    former_attempts: Vec<AttemptStatus>,
     events_handled: u64,
 }
 
@@ -62,6 +65,7 @@ impl Run {
             layout,
             tasks_left: limits::TASKS_PER_JOB,
             history: History::new(config.transitions),
+            former_attempts: Vec::new(),
             events_handled: 0,
         }
     }
@@ -80,6 +84,9 @@ impl Run {
                 out.tell(Event::Scheduler(SchedulerEvent::CloseJob(self.id)));
             }
             return;
+        }
+        if let InJob::Replan(plan) = event {
+            return self.replan(plan, out);
         }
         self.events_handled += 1;
         let (id, name) = (self.events_handled, event.name());
@@ -117,6 +124,22 @@ impl Run {
         }
     }
 
+    fn replan(&mut self, plan: Arc<JobPlan>, out: &mut Outbox) {
+        self.former_attempts = self.attempts();
+        let excess = self.former_attempts.len().saturating_sub(self.config.attempts / 2);
+        self.former_attempts.drain(..excess);
+        self.history.freeze(&self.layout.plan);
+        (self.layout, self.tasks_left) = (Layout::new(plan), limits::TASKS_PER_JOB);
+        self.links.reopen(&self.layout, out);
+        self.machines.replan(&self.layout);
+        out.tell(Event::Scheduler(SchedulerEvent::CloseJob(self.id)));
+        out.tell(Event::job(self.id, JobEvent::Replan));
+    }
+
+    pub(crate) fn checkpoints(&self) -> Vec<Arc<Checkpoint>> {
+        self.machines.job.stream().map(|stream| stream.retained().to_vec()).unwrap_or_default()
+    }
+
     pub(crate) fn plan(&self) -> Arc<JobPlan> {
         self.layout.plan.clone()
     }
@@ -139,12 +162,12 @@ impl Run {
 
     /// Absent until the job has ended.
     pub(crate) fn archive(&self) -> Option<Archive> {
-        let status = self.status_as(self.machines.job.state()?, Some(self.ended_at_ms?));
+        let status = self.status_as(self.machines.job.state()?, Some(self.ended_at_ms?), &[]);
         Some(Archive {
             status,
             transitions: self.transitions(),
             attempts: self.attempts(),
-            checkpoints: Vec::new(),
+            checkpoints: self.checkpoints(),
         })
     }
 

@@ -2,9 +2,11 @@
 //!
 //! A free slot goes to the job with the highest priority, and among equals to the one that holds
 //! the fewest. Within the job it goes to an attempt that prefers it, if there is one. Only retries
-//! and copies let a free slot pass.
+//! and copies let a free slot pass. A region's slots are granted all at once, and free slots are
+//! kept for it while the rest are sure to come.
 
 mod demand;
+mod groups;
 mod queue;
 mod workers;
 
@@ -13,6 +15,8 @@ use crate::event::{Envelope, Event, InJob, Outbox};
 use crate::limits;
 use crate::machine::{AttemptEvent, CallEvent, JobEvent};
 use demand::{Demand, Turn};
+pub(crate) use groups::Group;
+use groups::Prospect;
 use heddle_proto::control::{Location, WorkerInfo};
 use heddle_proto::plan::JobPolicy;
 use heddle_proto::status::WorkerStatus;
@@ -39,6 +43,9 @@ pub(crate) enum SchedulerEvent {
         places: Box<[Place]>,
     },
     Withdraw(AttemptId),
+    /// Under this number.
+    RequestGroup(JobId, u64, Group),
+    WithdrawGroup(JobId, u64),
     /// The retry has waited long enough for another worker.
     Relax(AttemptId),
     Release(JobId, WorkerId),
@@ -83,6 +90,8 @@ pub(crate) struct Scheduler {
     turns: BTreeSet<Turn>,
     grants: u64,
     match_queued: bool,
+    /// The free slots are being kept for a group.
+    is_saving: bool,
     now_ms: u64,
 }
 
@@ -110,7 +119,10 @@ impl Scheduler {
             SchedulerEvent::WorkerJoined(worker, info) => self.welcome(worker, &info, out),
             SchedulerEvent::WorkerLost(worker) => self.lose(worker, out),
             SchedulerEvent::OpenJob(job, policy) => {
-                self.edit(job, out, |demand| (demand.policy, demand.wants_size) = (*policy, true));
+                self.edit(job, out, |demand| {
+                    (demand.policy, demand.wants_size) = (*policy, true);
+                    (demand.starved_since_ms, demand.is_endless) = (None, false);
+                });
                 self.serve_waiting(job, out);
             }
             SchedulerEvent::PlaceCall(CallId { job, number }, avoid) => {
@@ -126,6 +138,12 @@ impl Scheduler {
             }
             SchedulerEvent::Withdraw(attempt) => {
                 self.edit(attempt.task.job, out, |demand| demand.queue.withdraw(attempt));
+            }
+            SchedulerEvent::RequestGroup(job, number, group) => {
+                self.edit(job, out, |demand| demand.groups.insert(number, (group, cause)));
+            }
+            SchedulerEvent::WithdrawGroup(job, number) => {
+                self.edit(job, out, |demand| demand.groups.remove(&number));
             }
             SchedulerEvent::Relax(attempt) => {
                 self.jobs
@@ -160,16 +178,25 @@ impl Scheduler {
         self.workers.statuses()
     }
 
-    pub(crate) fn waiting_for(&self, job: JobId) -> Option<&'static str> {
-        let demand = self.jobs.get(&job).filter(|demand| demand.is_starved())?;
+    pub(crate) fn waiting_for(&self, job: JobId) -> Option<String> {
+        let demand = self.jobs.get(&job)?;
         if self.workers.is_empty() {
-            Some("a worker to join")
-        } else if !self.workers.has_free_slot() {
-            Some("a free slot")
-        } else {
-            let is_stuck = demand.choose(&self.workers).is_none();
-            is_stuck.then_some("a free slot on a worker where it has not failed")
+            return demand.is_starved().then(|| "a worker to join".to_owned());
         }
+        if let shortage @ Some(_) = self.shortage(demand) {
+            return shortage;
+        }
+        if !demand.is_starved() {
+            return None;
+        }
+        Some(match demand.groups.values().next() {
+            Some((group, _)) if group.slots > 1 => format!("{} free slots at once", group.slots),
+            None if self.workers.has_free_slot() && demand.choose(&self.workers).is_none() => {
+                "a free slot on a worker where it has not failed".to_owned()
+            }
+            None if self.workers.has_free_slot() && !self.is_saving => return None,
+            Some(_) | None => "a free slot".to_owned(),
+        })
     }
 
     /// Changes a job's demand, and with it the job's place in line and its patience.
@@ -205,7 +232,8 @@ impl Scheduler {
         demand.timer_runs = false;
         let wait = demand.starved_since_ms.zip(demand.policy.slot_timeout_ms);
         if wait.is_some_and(|(since_ms, timeout_ms)| self.now_ms >= since_ms + timeout_ms) {
-            out.tell(Event::job(job, JobEvent::SlotsTimedOut));
+            let shortage = self.shortage(&self.jobs[&job]).map(String::into_boxed_str);
+            out.tell(Event::job(job, JobEvent::SlotsTimedOut(shortage)));
         } else {
             self.edit(job, out, |_| ());
         }
@@ -255,11 +283,15 @@ impl Scheduler {
     /// A grant only moves its job back in line, so one that can use no free slot is passed once.
     fn grant_all(&mut self, out: &mut Outbox) {
         let mut passed = Bound::Unbounded;
+        self.is_saving = false;
         while self.workers.has_free_slot()
             && let Some(&turn) = self.turns.range((passed, Bound::Unbounded)).next()
         {
-            if self.grant_one(turn.3, out).is_none() {
-                passed = Bound::Excluded(turn);
+            match self.grant_group(turn.3, out) {
+                Prospect::Granted => {}
+                Prospect::InTime => return self.is_saving = true,
+                Prospect::Remote if self.grant_one(turn.3, out).is_some() => {}
+                Prospect::Remote => passed = Bound::Excluded(turn),
             }
         }
     }
@@ -269,9 +301,7 @@ impl Scheduler {
         self.grants += 1;
         let grant = self.grants;
         let (attempt, cause) = self.edit(job, out, |demand| {
-            *demand.held.entry(worker).or_default() += 1;
-            demand.total_held += 1;
-            demand.last_grant = grant;
+            demand.hold(worker, grant);
             demand.queue.take(rank)
         })?;
         let contact = self.workers.occupy(worker, job);

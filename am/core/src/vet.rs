@@ -5,9 +5,11 @@ use crate::machine::Layout;
 use heddle_proto::control::{Call, CallOutput, Produced, Progress, StagedFile};
 use heddle_proto::limits::{
     ATTEMPT_EVENT_BYTES, COUNTERS, EVENT_OVERHEAD_BYTES, LOG_LINE_BYTES, MANAGER_STATE_BYTES,
-    NAME_BYTES, PREPARED_BYTES, TASKS_PER_VERTEX,
+    NAME_BYTES, POSITION_BYTES, PREPARED_BYTES, STREAM_SPLITS, TASKS_PER_VERTEX,
 };
+use heddle_proto::plan::OutputId;
 use heddle_proto::status::Metrics;
+use heddle_proto::stream::{SavedSplit, StoredFile, StreamCall, TaskSnapshot};
 use heddle_proto::{Code, Failure, TaskId};
 
 /// Leaves room for the host's words around a plugin's longest message.
@@ -65,9 +67,48 @@ pub(crate) fn produced(
         let most = limits::STAGED_FILES_PER_ATTEMPT;
         return Err(malformed(&format!("more than {most} staged files for one attempt")));
     }
+    match (&mut produced.last, layout.is_checkpointed(task.vertex)) {
+        (None, false) => {}
+        (Some(last), true) if last.finished && produced.staged.is_empty() => {
+            snapshot(last, task, layout)?;
+        }
+        _ => return Err(malformed("a task's end that does not suit its kind of vertex")),
+    }
+    staged(produced.staged.iter().map(|(output, file)| (output, file)), task, layout)
+}
+
+/// A snapshot that makes no sense declines its checkpoint.
+pub(crate) fn answer(
+    result: Result<Box<TaskSnapshot>, Failure>,
+    task: TaskId,
+    layout: &Layout,
+) -> Result<Box<TaskSnapshot>, Failure> {
+    let mut answer = result.map_err(failure)?;
+    snapshot(&mut answer, task, layout)?;
+    Ok(answer)
+}
+
+fn snapshot(snapshot: &mut TaskSnapshot, task: TaskId, layout: &Layout) -> Result<(), Failure> {
+    trim_counters(&mut snapshot.metrics);
+    if snapshot.files.iter().any(|file| StoredFile::checkpoint_in(&file.name).is_none()) {
+        return Err(malformed("a checkpoint's file that is not named for a checkpoint"));
+    }
+    let is_long =
+        |it: &SavedSplit| it.position.as_ref().is_some_and(|at| at.len() > POSITION_BYTES);
+    if snapshot.splits.len() > STREAM_SPLITS || snapshot.splits.iter().any(is_long) {
+        return Err(malformed("too many splits, or too long a position in one"));
+    }
+    staged(snapshot.staged.iter().map(|(_, output, file)| (output, file)), task, layout)
+}
+
+fn staged<'a>(
+    files: impl Iterator<Item = (&'a OutputId, &'a StagedFile)>,
+    task: TaskId,
+    layout: &Layout,
+) -> Result<(), Failure> {
     let sinks = &layout.plan.vertex(task.vertex).sinks;
     let mut seen = std::collections::BTreeSet::new();
-    for (output, file) in &produced.staged {
+    for (output, file) in files {
         let own = (file.vertex, file.task) == (task.vertex, task.index);
         if !own || !sinks.iter().any(|sink| sink.output == *output) {
             return Err(malformed("a staged file of another task or output"));
@@ -90,7 +131,8 @@ pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput,
             matches!(call, Call::Initialize { .. }) && tasks.len() <= TASKS_PER_VERTEX as usize
         }
         CallOutput::Prepared(bytes) => {
-            matches!(call, Call::Prepare { .. }) && bytes.len() <= PREPARED_BYTES
+            matches!(call, Call::Prepare { .. } | Call::Stream(StreamCall::Prepare { .. }))
+                && bytes.len() <= PREPARED_BYTES
         }
         CallOutput::Managed(orders) => {
             matches!(call, Call::Manage { .. }) && orders.state.len() <= MANAGER_STATE_BYTES
@@ -99,7 +141,13 @@ pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput,
             let is_file = |files: &[_], &position: &u32| (position as usize) < files.len();
             matches!(call, Call::Recover { files, .. } if positions.iter().all(|it| is_file(files, it)))
         }
-        CallOutput::Done => matches!(call, Call::Setup(_) | Call::Commit { .. } | Call::Abort(_)),
+        CallOutput::Done => matches!(
+            call,
+            Call::Setup(_)
+                | Call::Commit { .. }
+                | Call::Abort(_)
+                | Call::Stream(StreamCall::Setup { .. } | StreamCall::Commit { .. })
+        ),
     };
     if fits { Ok(output) } else { Err(malformed("an answer of the wrong kind or size")) }
 }

@@ -9,6 +9,7 @@ use heddle_net::{Endpoint, Identity, MAX_PATIENCE, Role};
 use heddle_proto::{Code, Failure};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -25,6 +26,8 @@ pub struct AmConfig {
     pub identity: Identity,
     pub listen: SocketAddr,
     pub store: StoreLocation,
+    /// For the checkpoint files of a store that is no folder. It must exist, and be absolute.
+    pub scratch: Option<PathBuf>,
     /// How many threads handle jobs' events. 1 suits all but very busy clusters.
     pub lanes: usize,
     /// A worker that is silent for this long is lost. From 100 ms to 10 minutes.
@@ -138,6 +141,7 @@ impl AmConfig {
             identity,
             listen,
             store,
+            scratch: None,
             lanes: 1,
             heartbeat_timeout: Self::HEARTBEAT_TIMEOUT,
             lease: Self::LEASE,

@@ -29,6 +29,8 @@ impl Jobs {
             let entry = Unfinished { blobs: plan.blobs(), ..Unfinished::default() };
             self.unfinished.lock().insert(*job, entry);
             self.logs.lock().open(*job);
+        } else if let Fact::Resumed { job, plan: Some(plan) } = fact {
+            self.unfinished.lock().entry(*job).and_modify(|entry| entry.blobs = plan.blobs());
         }
     }
 
@@ -74,9 +76,11 @@ impl<'a> FromIterator<&'a Fact> for Jobs {
             if matches!(fact, Fact::Submitted { .. } | Fact::Ended { .. }) {
                 jobs.logs.lock().open_after_restart(fact.job());
             }
-            if let Fact::Decided { job, .. } | Fact::Stopping { job, .. } = fact
-                && let Some(entry) = jobs.unfinished.lock().get_mut(job)
-            {
+            let is_finishing = match fact {
+                Fact::Checkpointed { taken, .. } => !taken.decisions.is_empty(),
+                other => matches!(other, Fact::Decided { .. } | Fact::Stopping { .. }),
+            };
+            if is_finishing && let Some(entry) = jobs.unfinished.lock().get_mut(&fact.job()) {
                 entry.was_finishing = true;
             }
         }

@@ -10,8 +10,10 @@ use crate::requests::random;
 use crate::shell::{Reign, Shell};
 use crate::store::Store;
 use crate::takeover::{self, LEASE_FILE, Tenure};
-use heddle_am_core::{Config, Core, Input};
+use crate::vault::{Files, Vault};
+use heddle_am_core::{Config, Core, Fact, Input};
 use heddle_proto::{Code, Failure};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -81,7 +83,9 @@ async fn lead(
     reign: Reign,
     office: &Office,
 ) -> Result<(), Failure> {
+    let root = store.folder().map(Path::to_owned).or_else(|| config.scratch.clone());
     let settings = Config {
+        checkpoints: root.as_deref().map(Files::checkpoints_in).unwrap_or_default(),
         epoch: reign.epoch,
         job_lanes: config.lanes,
         ended_jobs: config.retain_jobs,
@@ -92,14 +96,17 @@ async fn lead(
     };
     let (facts, halt) = (journal.facts(), office.halt.clone());
     let jobs = facts.iter().collect();
+    let known = facts.iter().map(Fact::job).collect();
     let recovering =
         tokio::task::spawn_blocking(|| Engine::new(halt, || Core::new(settings, facts)));
     let engine = recovering.await.unwrap_or_else(panicked)?;
     let blobs = Blobs::open(store.clone()).await?;
     reign.lease.held().await;
 
+    let vault = Vault::start(root);
+    vault.tidy(move |files| files.remove_strays(&known));
     let (writes, queued) = mpsc::unbounded_channel();
-    let shell = Arc::new(Shell::new(engine, reign, store, blobs, jobs, writes));
+    let shell = Arc::new(Shell::new(engine, reign, store, blobs, jobs, vault, writes));
     let _lanes = StopOnDrop(&shell.engine);
     shell.start_lanes()?;
     tokio::spawn(shell.clone().sweep_blobs());

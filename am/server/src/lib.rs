@@ -17,7 +17,9 @@ mod requests;
 mod sealed;
 mod shell;
 mod store;
+mod streams;
 mod takeover;
+mod vault;
 mod workers;
 
 pub use am::{Am, AmConfig};

@@ -3,14 +3,13 @@
 use crate::am::Office;
 use crate::journal::History;
 use crate::shell::Shell;
-use crate::{access, workers};
+use crate::{access, streams, workers};
 use heddle_am_core::{Core, Input, RequestId};
 use heddle_net::{Connection, NetError, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
-use heddle_proto::plan::JobPlan;
 use heddle_proto::status::JobStatus;
-use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure, JobId};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
@@ -19,8 +18,6 @@ pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often a job that is being followed is looked at. Its end is told without delay.
 const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
 const ROWS_PER_MESSAGE: usize = 500;
-/// Well below a frame, because the plan travels on inside other messages.
-const MAX_PLAN_BYTES: usize = 16 << 20;
 
 pub(crate) async fn serve(
     office: &Office,
@@ -31,7 +28,7 @@ pub(crate) async fn serve(
     let answering = async {
         let Some(request) = patiently(receiver.recv()).await? else { return Ok(()) };
         access::check(peer.peer_role(), &request)?;
-        let shell = &*office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))?;
+        let shell = &office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))?;
         let lease = &shell.reign.lease;
         let lapse = async {
             lease.lapsed_for(lease.length()).await;
@@ -81,7 +78,7 @@ pub(crate) async fn patiently<T>(
 }
 
 struct Exchange<'a> {
-    shell: &'a Shell,
+    shell: &'a Arc<Shell>,
     peer: &'a Connection,
     sender: &'a mut Sender,
     receiver: &'a mut Receiver,
@@ -102,7 +99,7 @@ impl Exchange<'_> {
                 Response::Done
             }
             Request::Submit { token, plan } => {
-                Response::Submitted(self.submit(token, *plan).await?)
+                Response::Submitted(streams::submit(shell, token, *plan, None).await?)
             }
             Request::Jobs => Response::Jobs(shell.engine.with_core(|core| core.jobs())?),
             Request::Workers => Response::Workers(shell.engine.with_core(|core| core.workers())?),
@@ -112,9 +109,7 @@ impl Exchange<'_> {
             Request::Restart(job) => self.order(|request| Input::Restart { request, job }).await?,
             Request::Delete(job) => self.order(|request| Input::Delete { request, job }).await?,
             Request::Logs { job, follow } => return self.logs(job, follow).await,
-            Request::Stream(_) => {
-                return Err(Failure::new(Code::WRONG_STATE, "this AM runs no streaming jobs"));
-            }
+            Request::Stream(request) => streams::answer(shell, request).await?,
             Request::Events(job) => {
                 let rows = self.history(job, Core::transitions, |all| all.transitions).await?;
                 self.send_rows(rows, Response::Events).await?
@@ -129,22 +124,6 @@ impl Exchange<'_> {
 
     async fn order(&self, input: impl FnOnce(RequestId) -> Input) -> Result<Response, Failure> {
         self.shell.ask(input).await.map(|_| Response::Done)
-    }
-
-    async fn submit(&self, token: u128, plan: JobPlan) -> Result<JobId, Failure> {
-        let size = postcard::experimental::serialized_size(&plan).unwrap_or(usize::MAX);
-        if size > MAX_PLAN_BYTES {
-            let problem = format!("the job's plan is over {}", format_size(MAX_PLAN_BYTES as u64));
-            let fix = "move large `config` values to side files";
-            return Err(Failure::new(Code::LIMIT, problem).fix(fix).fatal());
-        }
-        plan.check()?;
-        if let Some(hash) = self.shell.blobs.touch(plan.blobs()).first() {
-            let problem = format!("the plugin or side file {hash} has not been uploaded");
-            return Err(Failure::new(Code::BAD_JOB, problem).fix("submit the job again"));
-        }
-        let job = JobId(random()?);
-        self.shell.ask(|request| Input::Submit { request, job, token, plan: plan.into() }).await
     }
 
     async fn watch(&mut self, job: JobId) -> Result<(), Failure> {
@@ -233,7 +212,7 @@ pub(crate) fn random() -> Result<u64, Failure> {
     })
 }
 
-fn unknown(job: JobId) -> Failure {
+pub(crate) fn unknown(job: JobId) -> Failure {
     Failure::new(Code::UNKNOWN_JOB, format!("there is no job {job}"))
         .fix("`heddle jobs` lists the jobs that the AM knows")
         .fatal()

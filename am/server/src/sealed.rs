@@ -53,21 +53,26 @@ pub(crate) fn decode<T: DeserializeOwned>(magic: Magic, file: &[u8]) -> Result<T
 }
 
 impl Problem {
-    pub(crate) fn explain(self, store: &Store, path: &Path) -> Failure {
-        const RESTORE: &str = "restore the store from a backup, or start with an empty one";
-        let (cause, fix) = match self {
-            Self::Missing => ("it is missing from the journal".into(), RESTORE),
-            Self::Damaged => ("it is damaged".into(), RESTORE),
-            Self::Unexpected => ("it does not hold what its name says".into(), RESTORE),
-            Self::Misnumbered(number) => (format!("it holds segment {number}"), RESTORE),
-            Self::Version { layout, facts } => (
-                format!(
-                    "it has format version {layout}.{facts}, and this release reads \
-                     {LAYOUT_VERSION}.{JOURNAL_VERSION}"
-                ),
-                "run the release of Heddle that wrote it, or start with an empty store",
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Missing => "it is missing from the journal".into(),
+            Self::Damaged => "it is damaged".into(),
+            Self::Unexpected => "it does not hold what its name says".into(),
+            Self::Misnumbered(number) => format!("it holds segment {number}"),
+            Self::Version { layout, facts } => format!(
+                "it has format version {layout}.{facts}, and this release reads \
+                 {LAYOUT_VERSION}.{JOURNAL_VERSION}"
             ),
+        }
+    }
+
+    pub(crate) fn explain(self, store: &Store, path: &Path) -> Failure {
+        let fix = match self {
+            Self::Version { .. } => {
+                "run the release of Heddle that wrote it, or start with an empty store"
+            }
+            _ => "restore the store from a backup, or start with an empty one",
         };
-        store.cannot("read", path, cause).fix(fix).fatal()
+        store.cannot("read", path, self.cause()).fix(fix).fatal()
     }
 }

@@ -6,8 +6,10 @@ use crate::jobs::Jobs;
 use crate::journal::Write;
 use crate::lease::Lease;
 use crate::store::Store;
+use crate::vault::Vault;
 use crate::workers::Workers;
 use heddle_am_core::{Effect, Fact, Input, Receipt, RequestId};
+use heddle_proto::status::SavepointStatus;
 use heddle_proto::{Code, Failure, JobId};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -24,6 +26,13 @@ const BLOB_RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 type Reply = Result<JobId, Failure>;
 
+/// A request that the core has yet to answer. Its client may have hung up.
+enum Waiting {
+    Reply(oneshot::Sender<Reply>),
+    /// For a savepoint with this name.
+    Save(String, oneshot::Sender<Result<SavepointStatus, Failure>>),
+}
+
 pub(crate) struct Shell {
     pub(crate) engine: Engine,
     pub(crate) reign: Reign,
@@ -31,9 +40,10 @@ pub(crate) struct Shell {
     pub(crate) blobs: Blobs,
     pub(crate) jobs: Jobs,
     pub(crate) workers: Workers,
+    pub(crate) vault: Vault,
     /// Bounded by the work in hand: jobs wait for their writes, and a lapsed lease stops launches.
     journal: mpsc::UnboundedSender<Write>,
-    replies: Mutex<HashMap<RequestId, oneshot::Sender<Reply>>>,
+    replies: Mutex<HashMap<RequestId, Waiting>>,
     next_request: AtomicU64,
     runtime: Handle,
 }
@@ -54,6 +64,7 @@ impl Shell {
         store: Store,
         blobs: Blobs,
         jobs: Jobs,
+        vault: Vault,
         journal: mpsc::UnboundedSender<Write>,
     ) -> Self {
         Self {
@@ -63,6 +74,7 @@ impl Shell {
             blobs,
             jobs,
             workers: Workers::default(),
+            vault,
             journal,
             replies: Mutex::default(),
             next_request: AtomicU64::new(0),
@@ -98,9 +110,22 @@ impl Shell {
 
     /// Gives the core a request and waits for its reply.
     pub(crate) async fn ask(&self, input: impl FnOnce(RequestId) -> Input) -> Reply {
+        self.wait_for(Waiting::Reply, input).await
+    }
+
+    pub(crate) async fn save(&self, job: JobId, name: String) -> Result<SavepointStatus, Failure> {
+        self.wait_for(|reply| Waiting::Save(name, reply), |request| Input::Save { request, job })
+            .await
+    }
+
+    async fn wait_for<T>(
+        &self,
+        waiting: impl FnOnce(oneshot::Sender<Result<T, Failure>>) -> Waiting,
+        input: impl FnOnce(RequestId) -> Input,
+    ) -> Result<T, Failure> {
         let request = RequestId(self.next_request.fetch_add(1, Ordering::Relaxed));
         let (sender, reply) = oneshot::channel();
-        self.replies.lock().insert(request, sender);
+        self.replies.lock().insert(request, waiting(sender));
         self.engine.push_when_ready(input(request)).await;
         reply.await.unwrap_or_else(|_| Err(Failure::new(Code::UNREACHABLE, "the AM is stopping")))
     }
@@ -123,11 +148,19 @@ impl Shell {
             Effect::Send { worker, message } => self.workers.send(worker, message),
             Effect::Journal { fact, receipt } => self.record(fact, receipt),
             Effect::Reply { request, result } => {
-                if let Some(waiting) = self.replies.lock().remove(&request) {
-                    // The client may have hung up.
-                    let _ = waiting.send(result);
+                match (self.replies.lock().remove(&request), result) {
+                    (Some(Waiting::Reply(reply)), result) => _ = reply.send(result),
+                    (Some(Waiting::Save(_, reply)), Err(refusal)) => _ = reply.send(Err(refusal)),
+                    _ => {}
                 }
             }
+            Effect::Save { request, job, checkpoint } => {
+                if let Some(Waiting::Save(name, reply)) = self.replies.lock().remove(&request) {
+                    let saving = self.vault.run(move |files| files.save(&name, job, &checkpoint));
+                    self.runtime.spawn(async { _ = reply.send(saving.await) });
+                }
+            }
+            Effect::Sweep(sweep) => self.vault.sweep(sweep),
             Effect::StartTimer { after_ms, timer } => {
                 let shell = self.clone();
                 self.runtime.spawn(async move {
@@ -145,8 +178,8 @@ impl Shell {
             Effect::JobForgotten(job) => {
                 self.jobs.forget(job);
                 self.write(Write::Forget(job));
+                self.vault.tidy(move |files| files.remove_job(job));
             }
-            Effect::JobSuspended(_) | Effect::Save { .. } | Effect::Sweep(_) => {}
             Effect::Warn(warning) => tracing::warn!("{warning}"),
         }
     }

@@ -51,12 +51,14 @@ impl Store {
             StoreLocation::Objects(objects) => (objects.clone(), objects.to_string(), None),
             StoreLocation::Folder(folder) => {
                 let root = folder.display().to_string();
-                let (files, id) = open_folder(folder).map_err(|cause| {
+                let opening =
+                    std::path::absolute(folder).and_then(|path| Ok((open_folder(&path)?, path)));
+                let ((files, id), path) = opening.map_err(|cause| {
                     Failure::new(Code::STORE, format!("cannot use {root} as a store: {cause}"))
                         .fix("give a folder that the AM may write to")
                         .fatal()
                 })?;
-                (files, root, Some(Arc::new(Folder { path: folder.clone(), id })))
+                (files, root, Some(Arc::new(Folder { path, id })))
             }
         };
         Ok(Self { objects, root: root.into(), folder, last_warning: Arc::default() })
@@ -166,6 +168,11 @@ impl Store {
         Failure::new(Code::STORE, format!("cannot {verb} {}/{path}: {cause}", self.root))
     }
 
+    /// Absolute, since workers are told of it.
+    pub(crate) fn folder(&self) -> Option<&std::path::Path> {
+        self.folder.as_ref().map(|folder| folder.path.as_path())
+    }
+
     pub(crate) fn root(&self) -> &str {
         &self.root
     }
@@ -173,6 +180,7 @@ impl Store {
 
 /// Also returns the store's id.
 fn open_folder(folder: &std::path::Path) -> std::io::Result<(Arc<dyn ObjectStore>, Vec<u8>)> {
+    folder.to_str().ok_or_else(|| std::io::Error::other("its path is not valid UTF-8"))?;
     std::fs::create_dir_all(folder)?;
     let marker = folder.join(MARKER);
     if !marker.try_exists()? {

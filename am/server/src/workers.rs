@@ -7,11 +7,12 @@ use heddle_am_core::limits::SLOTS_PER_WORKER;
 use heddle_net::{Connection, NetError, Receiver, Sender};
 use heddle_proto::client::Response;
 use heddle_proto::control::{FromWorker, Outcome, Report, ToWorker, WorkerInfo};
+use heddle_proto::stream::FromStream;
 use heddle_proto::{Code, Failure, WorkerId};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -31,6 +32,23 @@ const TICKS_PER_TIMEOUT: u32 = 10;
 pub(crate) struct Workers {
     outboxes: RwLock<HashMap<WorkerId, mpsc::Sender<ToWorker>>>,
     last_id: AtomicU32,
+    queries: Mutex<HashMap<u64, mpsc::UnboundedSender<StateAnswer>>>,
+    last_query: AtomicU64,
+}
+
+type StateAnswer = (WorkerId, Result<Option<String>, Failure>);
+
+/// Takes workers' answers to one question about state, until it is dropped.
+pub(crate) struct Query<'a> {
+    workers: &'a Workers,
+    pub(crate) number: u64,
+    pub(crate) answers: mpsc::UnboundedReceiver<StateAnswer>,
+}
+
+impl Drop for Query<'_> {
+    fn drop(&mut self) {
+        self.workers.queries.lock().remove(&self.number);
+    }
 }
 
 enum Parting {
@@ -40,6 +58,13 @@ enum Parting {
 }
 
 impl Workers {
+    pub(crate) fn begin_query(&self) -> Query<'_> {
+        let number = self.last_query.fetch_add(1, Ordering::Relaxed);
+        let (sender, answers) = mpsc::unbounded_channel();
+        self.queries.lock().insert(number, sender);
+        Query { workers: self, number, answers }
+    }
+
     /// Never waits. The message is dropped if the worker is gone.
     pub(crate) fn send(&self, worker: WorkerId, message: ToWorker) {
         let refused = |outbox: &mpsc::Sender<_>| outbox.try_send(message).is_err();
@@ -76,6 +101,7 @@ pub(crate) async fn serve(
         parting = read(shell, worker, receiver, &mut heard) => parting,
     };
     workers.outboxes.write().remove(&worker);
+    workers.queries.lock().values().for_each(|query| _ = query.send((worker, Ok(None))));
     let has_left = matches!(parting, Ok(Parting::Left)) || peer.was_closed_by_peer();
     if !has_left {
         peer.close();
@@ -141,6 +167,9 @@ async fn read(
                 shell.workers.send(worker, ToWorker::HeartbeatAnswer { sent_ms });
             }
             Some(FromWorker::Logs { job, lines }) => shell.jobs.append_log(job, lines),
+            Some(FromWorker::Stream(FromStream::State { query, result })) => {
+                shell.workers.queries.lock().get(&query).map(|query| query.send((worker, result)));
+            }
             Some(message) => {
                 shell.engine.push_when_ready(Input::FromWorker { worker, message }).await;
             }

@@ -153,7 +153,7 @@ impl World {
                     "the end of job {job} showed before it was durable"
                 );
             }
-            Effect::JobSuspended(_) | Effect::Save { .. } | Effect::Sweep(_) => {}
+            Effect::Save { .. } | Effect::Sweep(_) => {}
             Effect::Warn(warning) => {
                 note!(self, "am{am} warns: {warning}");
                 let is_fault = matches!(&warning, Warning::Job { failure, .. } if failure.code == Code::INTERNAL);

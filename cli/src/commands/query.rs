@@ -105,7 +105,11 @@ pub(crate) async fn events(JobRef { id, client: args }: JobRef) -> Result {
     .await
 }
 
-fn print<T: Serialize>(value: &T, format: Format, as_text: impl Fn(&T) -> String) -> Result {
+pub(super) fn print<T: Serialize>(
+    value: &T,
+    format: Format,
+    as_text: impl Fn(&T) -> String,
+) -> Result {
     if format.json { terminal::json(value) } else { terminal::result(&as_text(value)) }
 }
 

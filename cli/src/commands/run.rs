@@ -1,6 +1,6 @@
 //! `heddle run`.
 
-use crate::args::RunArgs;
+use crate::args::{Capacity, RunArgs};
 use crate::claim::Claim;
 use crate::error::{Error, Exit, Result};
 use crate::interrupt::Interrupt;
@@ -8,12 +8,29 @@ use crate::job::{self, Job};
 use crate::link::Link;
 use crate::local::LocalCluster;
 use crate::scratch::Scratch;
+use crate::state_folder::StateFolder;
 use crate::{follow, print, sandbox, show, terminal};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{JobStatus, Level, LogLine};
-use heddle_proto::{Code, Failure};
+use heddle_proto::{Code, Failure, JobId};
+use heddle_sandbox::Sandbox;
 use std::env;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// No worker will join, so tasks that run together and find too few slots never will.
+const SLOT_TIMEOUT_MS: u64 = 30_000;
+/// How often a streaming job's output of `-` is looked at.
+const PRINT_PERIOD: Duration = Duration::from_millis(50);
+
+struct Run {
+    job: Job,
+    plan: JobPlan,
+    state: Option<StateFolder>,
+    stop: Interrupt,
+    /// The folder that stands in for an output of `-`, in a job that commits as it goes.
+    streamed: Option<PathBuf>,
+}
 
 pub(crate) async fn run(args: RunArgs) -> Result {
     let file = job::read_file(args.job, args.commit, args.limit)?;
@@ -21,6 +38,11 @@ pub(crate) async fn run(args: RunArgs) -> Result {
     if prints && args.format.json {
         return Err(Error::usage(
             "--json and an output of `-` would both write to stdout\n  fix: leave one of them out",
+        ));
+    }
+    if prints && args.state.is_some() {
+        return Err(Error::usage(
+            "--state cannot keep track of an output of `-`\n  fix: write to a folder",
         ));
     }
     let stop = Interrupt::listen()?;
@@ -34,15 +56,20 @@ pub(crate) async fn run(args: RunArgs) -> Result {
     let mut plan = job.plan(Some(&stdout_folder))?;
     // What is deleted in a moment is not worth syncing.
     plan.sync &= plan.outputs.iter().any(|output| output.path != stdout_folder);
+    if plan.stream.is_some() || plan.edges.iter().any(|edge| edge.pipelined) {
+        plan.policy.slot_timeout_ms.get_or_insert(SLOT_TIMEOUT_MS);
+    }
+    let capacity = args.capacity.fitted(args.workers, plan.slots_needed())?;
+    let open = |path| StateFolder::open(path, args.from, args.drop_state, &plan);
+    let state = args.state.as_deref().map(open).transpose()?;
     let outputs = plan.outputs.iter().filter(|output| output.path != stdout_folder);
     let claim = Claim::take(outputs.map(|output| Path::new(&output.path)), plan.sync)?;
 
-    let cluster =
-        LocalCluster::start(args.workers, args.capacity, scratch.path(), &sandbox).await?;
-    let ended = tokio::select! {
-        ended = run_on(&cluster, &job, plan, &stop) => ended,
-        failure = cluster.failed() => Err(Error::new(Exit::Failed, failure)),
-    };
+    let streamed = (prints && plan.stream.is_some()).then(|| stdout_folder.clone().into());
+    let run = Run { job, plan, state, stop, streamed };
+    let store = run.state.as_ref().map(StateFolder::path);
+    let mut cluster = LocalCluster::start(store, scratch.path()).await?;
+    let ended = run.on(&mut cluster, args.workers, capacity, scratch.path(), &sandbox).await;
     cluster.stop().await;
     drop(claim);
     let mut status = ended?;
@@ -51,41 +78,104 @@ pub(crate) async fn run(args: RunArgs) -> Result {
         return follow::conclude(&status, args.format);
     }
     status.outputs.retain(|output| output.path != stdout_folder);
-    if follow::verdict(&status).is_ok() {
-        stop.unless_requested(print_output(stdout_folder.into())).await?;
+    if run.streamed.is_some() {
+        print_output(stdout_folder.into(), true).await?;
+    } else if follow::verdict(&status).is_ok() {
+        run.stop.unless_requested(print_output(stdout_folder.into(), false)).await?;
     }
     terminal::note(&show::job(&status));
     follow::verdict(&status)
 }
 
-async fn run_on(
-    cluster: &LocalCluster,
-    job: &Job,
-    plan: JobPlan,
-    stop: &Interrupt,
-) -> Result<JobStatus> {
-    let link = stop.unless_requested(cluster.connect()).await?;
-    let ended = run_with(&link, job, &plan, stop).await;
-    link.close().await;
-    ended
-}
+impl Run {
+    async fn on(
+        &self,
+        cluster: &mut LocalCluster,
+        workers: u32,
+        capacity: Capacity,
+        scratch: &Path,
+        sandbox: &Sandbox,
+    ) -> Result<JobStatus> {
+        let connecting = cluster.connect();
+        let halting = async {
+            let link = connecting.await?;
+            if let Some(state) = &self.state {
+                state.halt_latest(&link, &self.plan).await?;
+            }
+            Ok(link)
+        };
+        let starting = async {
+            tokio::try_join!(halting, cluster.add_workers(workers, capacity, scratch, sandbox))
+        };
+        let (link, ()) = self.stop.unless_requested(starting).await?;
+        let ended = tokio::select! {
+            ended = self.with(&link) => ended,
+            failure = cluster.failed() => Err(Error::new(Exit::Failed, failure)),
+        };
+        link.close().await;
+        ended
+    }
 
-async fn run_with(link: &Link, job: &Job, plan: &JobPlan, stop: &Interrupt) -> Result<JobStatus> {
-    let id = follow::submit(link, job, plan, stop).await?;
-    let show_debug = tracing::enabled!(tracing::Level::DEBUG);
-    let logs = follow::logs(link, id, true, |lines| {
-        let shown = |line: &&LogLine| show_debug || line.level > Level::Debug;
-        let lines: Vec<_> = lines.iter().filter(shown).map(show::brief_log_line).collect();
-        if !lines.is_empty() {
-            terminal::note(&lines.join("\n"));
+    async fn with(&self, link: &Link) -> Result<JobStatus> {
+        let Self { job, plan, stop, .. } = self;
+        let id = match &self.state {
+            Some(state) => state.go_on(link, job, plan, stop).await?,
+            None => follow::submit(link, job, plan, None, stop).await?,
+        };
+        let show_debug = tracing::enabled!(tracing::Level::DEBUG);
+        let logs = follow::logs(link, id, true, |lines| {
+            let shown = |line: &&LogLine| show_debug || line.level > Level::Debug;
+            let lines: Vec<_> = lines.iter().filter(shown).map(show::brief_log_line).collect();
+            if !lines.is_empty() {
+                terminal::note(&lines.join("\n"));
+            }
+            Ok(())
+        });
+        if self.state.is_none() && plan.stream.is_none() {
+            return Ok(tokio::try_join!(follow::attend(link, id, stop), logs)?.0);
         }
-        Ok(())
-    });
-    Ok(tokio::try_join!(follow::attend(link, id, stop), logs)?.0)
+        let ending =
+            async { tokio::try_join!(follow::watch(link, id), logs).map(|(status, ())| status) };
+        tokio::select! {
+            status = self.printing(ending) => status,
+            Some(status) = async { self.stop_when_asked(link, id).await.transpose() } => status,
+        }
+    }
+
+    /// Returns the job if it is left suspended, and will therefore not end.
+    async fn stop_when_asked(&self, link: &Link, id: JobId) -> Result<Option<JobStatus>> {
+        self.stop.requested().await;
+        let doing = if self.state.is_some() {
+            "Suspending the job"
+        } else {
+            "Committing what is done, and stopping"
+        };
+        terminal::note(&format!("{doing}. Press Ctrl-C again to exit without waiting."));
+        if !follow::suspend(link, id).await? {
+            return Ok(None);
+        }
+        if self.state.is_none() {
+            return follow::cancel(link, id).await.map(|()| None);
+        }
+        terminal::note("Run the same command again to go on.");
+        link.persist("run this again", async |client| Ok(Some(client.status(id).await?))).await
+    }
+
+    /// Prints what is committed until `ending` is over. It never stops in the middle of a file.
+    async fn printing(&self, ending: impl Future<Output = Result<JobStatus>>) -> Result<JobStatus> {
+        let Some(folder) = &self.streamed else { return ending.await };
+        let mut ending = std::pin::pin!(ending);
+        loop {
+            match tokio::time::timeout(PRINT_PERIOD, &mut ending).await {
+                Ok(status) => return status,
+                Err(_) => print_output(folder.clone(), true).await?,
+            }
+        }
+    }
 }
 
 /// On a thread of its own, so that Ctrl-C works while the reader is not reading.
-async fn print_output(folder: PathBuf) -> Result {
-    let printed = tokio::task::spawn_blocking(move || print::committed(&folder)).await;
+async fn print_output(folder: PathBuf, remove: bool) -> Result {
+    let printed = tokio::task::spawn_blocking(move || print::committed(&folder, remove)).await;
     printed.map_err(|error| Failure::new(Code::INTERNAL, error.to_string()))?
 }

@@ -25,6 +25,7 @@ pub(crate) async fn am(args: AmArgs) -> Result {
         identity: load_identity(&args.identity, Role::Am)?,
         listen: args.listen,
         store: StoreLocation::Folder(args.store),
+        scratch: None,
         lanes: args.lanes,
         heartbeat_timeout: args.heartbeat_timeout.unwrap_or(AmConfig::HEARTBEAT_TIMEOUT),
         lease: args.lease.unwrap_or(AmConfig::LEASE),
@@ -61,6 +62,7 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
         dir: args.dir,
         slots: args.capacity.slots_among(1),
         buffer_bytes: args.capacity.buffer_bytes_among(1),
+        state_bytes: args.capacity.state_bytes(),
         sandbox: sandbox::open()?,
     };
     let worker = Worker::start(config).await.map_err(broke_down)?;

@@ -13,11 +13,12 @@ pub(crate) async fn submit(args: SubmitArgs) -> Result {
     let mut job = stop.unless_requested(Job::gather(file, &sandbox::open()?)).await?;
     let mut plan = job.plan(None)?;
     plan.policy.priority = args.priority.unwrap_or(plan.policy.priority);
+    let origin = args.from.map(|origin| (origin, args.drop_state));
     let format = args.client.format;
     let link = Link::open(&args.client, args.patience.reconnect_timeout);
     let link = stop.unless_requested(link).await?;
     let submitting = async {
-        let id = follow::submit(&link, &job, &plan, &stop).await?;
+        let id = follow::submit(&link, &job, &plan, origin, &stop).await?;
         match (args.detach, format.json) {
             (true, true) => {
                 let advice = format!("the job was submitted, and its id is {id}");

@@ -1,31 +1,34 @@
 //! A plan, as `heddle check` prints it.
 
-use super::policy;
+use super::{policy, stream};
 use crate::terminal::escape;
 use heddle_proto::VertexId;
 use heddle_proto::plan::{
-    CommitMode, EdgePlan, InputPath, InputPlan, JobPlan, PluginUse, Route, SinkPlan, VertexPlan,
+    CommitMode, EdgePlan, Gang, InputPath, InputPlan, JobPlan, PluginUse, Route, SinkPlan,
+    VertexPlan,
 };
 use heddle_proto::units::format_size;
 use serde_json::{Value, json};
 use std::path::Path;
 
 pub(crate) fn as_text(plan: &JobPlan) -> String {
-    let mut lines = vec![format!("Job {}", plan.name)];
+    let (mut lines, gangs) = (vec![format!("Job {}", plan.name)], plan.gangs());
     if plan.commit == CommitMode::Vertex {
         lines.push("  each output commits as soon as its vertices succeed".into());
     }
+    lines.extend(plan.stream.as_ref().map(stream::policy_line));
     lines.extend(policy::job_lines(&plan.policy));
     lines.extend(plan.side_files.keys().map(|name| format!("  side file {name}")));
     for (id, vertex) in (0..).zip(&plan.vertices) {
         lines.push(String::new());
         lines.push(format!("Vertex {}", vertex.name));
         lines.push(format!("  runs    {}", use_text(&vertex.processor)));
-        lines.push(format!("  tasks   {}", tasks_text(plan, id, vertex)));
+        lines.push(format!("  tasks   {}", tasks_text(plan, id, gangs.of(id))));
         lines.extend(vertex.manager.iter().map(|it| format!("  manager {}", use_text(it))));
         lines.extend(policy::vertex_lines(&vertex.policy));
         if let Some(input) = &vertex.input {
             lines.push(input_text(input));
+            lines.extend(gangs.of(id).checkpointed.then(|| stream::source_line(&input.source)));
             lines.extend(after(plan, input).map(|name| format!("  after   {name}")));
         }
         lines.extend(plan.edges_into(id).map(|(_, edge)| edge_text(plan, edge)));
@@ -41,9 +44,12 @@ fn use_text(plugin: &PluginUse) -> String {
     }
 }
 
-fn tasks_text(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> String {
+fn tasks_text(plan: &JobPlan, id: VertexId, gang: &Gang) -> String {
+    let vertex = plan.vertex(id);
+    // A region has its size before its input is listed.
+    let decider = vertex.input.as_ref().filter(|_| !gang.checkpointed && gang.vertices.len() == 1);
     let forward = plan.edges_into(id).find(|(_, edge)| edge.route == Route::Forward);
-    let most = match (&vertex.input, vertex.parallelism, forward) {
+    let most = match (decider, vertex.parallelism, forward) {
         (Some(_), Some(tasks), _) => {
             format!("as its initializer decides, which is asked for {tasks}")
         }
@@ -73,7 +79,13 @@ fn input_text(input: &InputPlan) -> String {
 }
 
 fn edge_text(plan: &JobPlan, edge: &EdgePlan) -> String {
-    let sorted = if edge.sorted { ", sorted" } else { "" };
+    let sorted = if edge.sorted {
+        ", sorted"
+    } else if edge.pipelined {
+        ", pipelined"
+    } else {
+        ""
+    };
     let name = edge.name.as_ref().map(|name| format!(" as {name}")).unwrap_or_default();
     format!("  from    {} ({}{sorted}){name}", plan.vertex(edge.from).name, edge.route.name())
 }
@@ -83,7 +95,8 @@ fn sink_text(plan: &JobPlan, sink: &SinkPlan) -> String {
     let (format, committer) = (output.format.name(), use_text(&output.committer));
     let overwrite = if output.overwrite { ", overwrite" } else { "" };
     let name = if sink.name == "output" { String::new() } else { format!(" as {}", sink.name) };
-    format!("  writes  {} ({format}, {committer}{overwrite}){name}", output.path)
+    let rolling = stream::rolling_text(output.rolling);
+    format!("  writes  {} ({format}, {committer}{overwrite}{rolling}){name}", output.path)
 }
 
 /// Uses the job file's own keys. The plan's serde form is for the wire, and free to change.
@@ -92,6 +105,13 @@ pub(crate) fn as_json(plan: &JobPlan) -> Value {
     json!({
         "name": plan.name,
         "commit": match plan.commit { CommitMode::Job => "job", CommitMode::Vertex => "vertex" },
+        "stream": plan.stream.map(|stream| json!({
+            "interval_ms": stream.interval_ms,
+            "timeout_ms": stream.timeout_ms,
+            "tolerated_failures": stream.tolerated_failures,
+            "retain": stream.retained,
+            "key_groups": stream.key_groups,
+        })),
         "priority": plan.policy.priority,
         "failover": policy::failover_name(plan.policy.failover),
         "restart": plan.policy.restart.map(policy::restart_json),
@@ -113,6 +133,11 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
             "initializer": reference(&input.initializer),
             "config": config_json(&input.initializer),
             "after": Vec::from_iter(after(plan, input)),
+            "follow": input.source.follow,
+            "discover_every_ms": input.source.discover_ms,
+            "skip_missing": input.source.skip_missing,
+            "max_delay_ms": input.source.max_delay_ms,
+            "idle_after_ms": input.source.idle_ms,
         })
     });
     let edges = plan.edges_into(id).map(|(_, edge)| {
@@ -121,6 +146,7 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
             "name": plan.input_name(edge),
             "route": edge.route.name(),
             "sorted": edge.sorted,
+            "pipelined": edge.pipelined,
         })
     });
     let outputs = vertex.sinks.iter().map(|sink| {
@@ -132,6 +158,8 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
             "committer": reference(&output.committer),
             "config": config_json(&output.committer),
             "overwrite": output.overwrite,
+            "roll_size_bytes": output.rolling.bytes,
+            "roll_after_ms": output.rolling.age_ms,
         })
     });
     let manager = (vertex.manager.as_ref())

@@ -34,6 +34,20 @@ impl Gangs {
 }
 
 impl JobPlan {
+    /// How many slots must be free at once, as far as the plan says.
+    pub fn slots_needed(&self) -> u32 {
+        let (mut checkpointed, mut widest) = (0u32, 1);
+        for gang in self.gangs().all {
+            let tasks = gang.vertices.iter().filter_map(|&id| self.vertex(id).parallelism).max();
+            if gang.checkpointed {
+                checkpointed = checkpointed.saturating_add(tasks.unwrap_or(1));
+            } else if !gang.pointwise {
+                widest = widest.max(tasks.unwrap_or(1));
+            }
+        }
+        checkpointed.max(widest)
+    }
+
     /// The plan's edges and `after` lists must name vertices that exist.
     pub fn gangs(&self) -> Gangs {
         let blocking = self.edges.iter().filter(|edge| !edge.pipelined);

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct StreamStatus {
     pub completed_checkpoints: u64,
     pub failed_checkpoints: u64,
+    /// The checkpoint whose output is being committed. In a job that has ended, that was cut short.
+    pub committing: Option<CheckpointId>,
     /// The checkpoint that tasks were last restored from.
     pub restored_from: Option<CheckpointId>,
     /// The checkpoints whose files are kept, oldest first.
@@ -21,7 +23,7 @@ pub struct CheckpointStatus {
     pub id: CheckpointId,
     pub state: CheckpointState,
     pub started_at_ms: u64,
-    /// Until every task had answered, or it was given up. Absent while it is pending.
+    /// Until it was durable, or given up. Absent while it is pending.
     pub duration_ms: Option<u64>,
     /// What it wrote to the store.
     pub written_bytes: u64,

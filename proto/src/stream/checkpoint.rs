@@ -20,13 +20,14 @@ pub struct Checkpoint {
     pub key_groups: u32,
     /// Each checkpointed vertex.
     pub vertices: Vec<VertexState>,
-    /// The paths of the job's outputs.
+    /// The paths of the outputs that it, or a checkpoint before it, has committed to.
     pub outputs: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VertexState {
     pub name: String,
+    pub source: Option<SavedSource>,
     /// Their `staged` are left out.
     pub tasks: Vec<Arc<TaskSnapshot>>,
     /// Splits that were found, but that no task had been given yet.
@@ -34,6 +35,13 @@ pub struct VertexState {
     /// The [names](Split::name) of splits that tasks finished earlier. A name is forgotten once the
     /// initializer no longer lists it.
     pub read: BTreeSet<String>,
+}
+
+/// A vertex's own input. Its splits mean nothing for another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedSource {
+    pub path: Option<String>,
+    pub followed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

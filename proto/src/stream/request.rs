@@ -2,6 +2,7 @@
 
 use super::CheckpointId;
 use crate::JobId;
+use crate::limits::NAME_BYTES;
 use crate::plan::JobPlan;
 use crate::status::SavepointStatus;
 use serde::{Deserialize, Serialize};
@@ -49,4 +50,19 @@ pub enum StreamResponse {
     Savepoints(Vec<SavepointStatus>),
     /// A JSON object with a field for each table that has the key.
     State(String),
+}
+
+/// A name must do as that of a folder, and not read as a job's id.
+pub fn check_savepoint_name(name: &str) -> Result<(), String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
+    if !is_plain || name.starts_with(['.', '-']) || !(1..=NAME_BYTES).contains(&name.len()) {
+        return Err(format!(
+            "a savepoint's name is 1 to {NAME_BYTES} ASCII letters, digits, `_`, `-` and `.`, and starts \
+             with none of the last two"
+        ));
+    }
+    match name.parse::<JobId>() {
+        Ok(_) => Err("a savepoint's name cannot look like a job's id".to_owned()),
+        Err(_) => Ok(()),
+    }
 }

@@ -33,6 +33,18 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
         }
         Ok(())
     })?;
+    host.func_wrap("observe", |mut store, (name, numbers): (String, Vec<i64>)| {
+        let accumulators = &mut store.data_mut().accumulators;
+        if name.len() > limits::NAME_BYTES {
+            return Err(invalid("the plugin named an accumulator with more than 128 bytes"));
+        }
+        let accumulator = accumulators.entry(name).or_default();
+        numbers.into_iter().for_each(|number| accumulator.observe(number));
+        if accumulators.len() > limits::ACCUMULATORS {
+            return Err(invalid("the plugin made more than 64 accumulators"));
+        }
+        Ok(())
+    })?;
     host.func_wrap("side-file-size", |store, (name,): (String,)| {
         let path = store.data().context.side_files.get(&name);
         Ok((path.map(|path| path.metadata()).transpose()?.map(|metadata| metadata.len()),))

@@ -1,11 +1,13 @@
 //! The `task` interface.
 
 use super::invalid;
+use super::streams::StreamContext;
 use crate::state::State;
 use crate::wire::{GuestBatch, OwnedColumn, Port};
 use heddle_proto::batch::{Batch, Column};
 use heddle_proto::{Failure, limits};
 use std::any::Any;
+use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use wasmtime::StoreContextMut;
@@ -15,60 +17,88 @@ use wasmtime::component::{LinkerInstance, WasmList};
 pub trait TaskHost: Any + Send {
     fn inputs(&self) -> &[Port];
     fn outputs(&self) -> &[Port];
-    /// `partitions` is given by `emit-to`, with one entry for each record.
-    fn emit(
-        &mut self,
-        output: u32,
-        records: Batch<'_>,
-        partitions: Option<&[u32]>,
-    ) -> Result<(), Failure>;
+    fn emit(&mut self, output: u32, emitted: Emitted<'_>) -> Result<(), Failure>;
+    /// If the guest has emitted too far ahead of its consumers, what it must wait for.
+    fn overdrawn(&mut self) -> Option<Pin<Box<dyn Future<Output = ()> + Send + '_>>>;
     fn more_values(&mut self, input: u32) -> Result<Column<'_>, Failure>;
+    fn stream(&mut self) -> &mut StreamContext;
 }
 
+/// `partitions` and `times` have one entry for each record.
+#[derive(Clone, Copy)]
+pub struct Emitted<'a> {
+    pub records: Batch<'a>,
+    pub partitions: Option<&'a [u32]>,
+    pub times: Option<&'a [i64]>,
+}
+
+type Store<'a> = StoreContextMut<'a, State>;
+
 pub(super) fn define(mut task: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
-    task.func_wrap("inputs", |store, ()| serve(store, |host, _| Ok((host.inputs().to_vec(),))))?;
-    task.func_wrap("outputs", |store, ()| serve(store, |host, _| Ok((host.outputs().to_vec(),))))?;
-    task.func_wrap("emit", |store, (output, records)| emit(store, output, &records, None))?;
-    task.func_wrap("emit-to", |store, (output, records, partitions)| {
-        emit(store, output, &records, Some(partitions))
+    task.func_wrap("inputs", |mut store, ()| {
+        serve(&mut store, |host, _| Ok((host.inputs().to_vec(),)))
     })?;
-    task.func_wrap("more-values", |store, (input,): (u32,)| {
-        serve(store, |host, _| {
-            Ok((OwnedColumn::from(host.more_values(input).map_err(wasmtime::Error::new)?),))
-        })
+    task.func_wrap("outputs", |mut store, ()| {
+        serve(&mut store, |host, _| Ok((host.outputs().to_vec(),)))
+    })?;
+    task.func_wrap_async("emit", |store, (output, records)| {
+        Box::new(emit(store, output, records, None, None))
+    })?;
+    task.func_wrap_async("emit-to", |store, (output, records, partitions)| {
+        Box::new(emit(store, output, records, Some(partitions), None))
+    })?;
+    task.func_wrap("more-values", |mut store, (input,): (u32,)| {
+        serve(&mut store, |host, _| Ok((OwnedColumn::from(host.more_values(input)?),)))
     })
 }
 
-fn emit(
-    store: StoreContextMut<'_, State>,
+pub(super) async fn emit(
+    mut store: Store<'_>,
     output: u32,
-    records: &GuestBatch,
+    records: GuestBatch,
     partitions: Option<WasmList<u32>>,
+    times: Option<WasmList<i64>>,
 ) -> wasmtime::Result<()> {
-    serve(store, |host, store| {
+    serve(&mut store, |host, store| {
         let malformed = |cause| invalid(format!("the plugin emitted a malformed batch: {cause}"));
         let records = records.check(store).map_err(|cause| malformed(cause.to_string()))?;
         if records.keys().size() + records.values().size() + records.len() > limits::BATCH_BYTES {
             return Err(malformed("it is over the limit of 256 MiB".into()));
         }
         let partitions = partitions.map(|partitions| partitions.as_le_slice(store));
-        if let Some(count) = partitions.map(<[u32]>::len).filter(|&count| count != records.len()) {
-            return Err(malformed(format!("{} records have {count} partitions", records.len())));
+        let times = times.map(|times| times.as_le_slice(store));
+        let counts = [(partitions.map(<[_]>::len), "partitions"), (times.map(<[_]>::len), "times")];
+        for (count, what) in counts {
+            if let Some(count) = count.filter(|&count| count != records.len()) {
+                return Err(malformed(format!("{} records have {count} {what}", records.len())));
+            }
         }
-        host.emit(output, records, partitions).map_err(wasmtime::Error::new)
-    })
+        Ok(host.emit(output, Emitted { records, partitions, times })?)
+    })?;
+    let State { task, excused_us, .. } = store.data_mut();
+    if let Some(mut room) = task.as_mut().and_then(|host| host.overdrawn()) {
+        // The time limit polls the call before it looks at the clock, so it sees all of the wait.
+        let mut since = Instant::now();
+        std::future::poll_fn(|context| {
+            let before = std::mem::replace(&mut since, Instant::now());
+            excused_us.fetch_add((since - before).as_micros() as u64 + 1, Relaxed);
+            room.as_mut().poll(context)
+        })
+        .await;
+    }
+    Ok(())
 }
 
 /// Takes the host out of the store for a while, so that it can read guest memory in place.
-fn serve<T>(
-    mut store: StoreContextMut<'_, State>,
-    work: impl FnOnce(&mut dyn TaskHost, &StoreContextMut<'_, State>) -> wasmtime::Result<T>,
+pub(super) fn serve<T>(
+    store: &mut Store<'_>,
+    work: impl FnOnce(&mut dyn TaskHost, &Store<'_>) -> wasmtime::Result<T>,
 ) -> wasmtime::Result<T> {
     let Some(mut host) = store.data_mut().task.take() else {
-        return Err(invalid("only a processor can call the `task` interface"));
+        return Err(invalid("only a processor can call the `task` and streaming interfaces"));
     };
     let start = Instant::now();
-    let result = work(&mut *host, &store);
+    let result = work(&mut *host, store);
     let state = store.data_mut();
     state.excused_us.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
     state.task = Some(host);

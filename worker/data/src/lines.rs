@@ -1,8 +1,10 @@
 //! The `lines` format.
 
+mod growing;
 mod reader;
 mod render;
 mod writer;
 
+pub use growing::Fingerprint;
 pub use reader::LineReader;
 pub use writer::LineWriter;

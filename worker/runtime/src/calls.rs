@@ -7,8 +7,12 @@ mod manage;
 
 use crate::job::Job;
 use heddle_proto::control::{Call, CallOutput, FromWorker};
+use heddle_proto::stream::StreamCall;
 use heddle_proto::{CallId, Code, Failure};
+pub(crate) use initialize::fixed_part;
 use std::sync::Arc;
+
+type Facts = Vec<(&'static str, String)>;
 
 pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
     let cancelled = job.closed.child_token();
@@ -26,7 +30,7 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
 }
 
 async fn run(job: &Arc<Job>, call: &Call) -> Result<CallOutput, Failure> {
-    let done = |()| CallOutput::Done;
+    let (done, facts) = (|()| CallOutput::Done, stream_facts(call));
     match call {
         Call::Initialize { vertex, slots, events } => {
             initialize::run(job, *vertex, *slots, events).await.map(CallOutput::Tasks)
@@ -37,14 +41,35 @@ async fn run(job: &Arc<Job>, call: &Call) -> Result<CallOutput, Failure> {
         Call::Recover { output, files } => {
             commit::missing(job, *output, files).map(CallOutput::Missing)
         }
-        Call::Setup(output) => commit::setup(job, *output).await.map(done),
-        Call::Prepare { output, files } => {
-            commit::prepare(job, *output, files).await.map(CallOutput::Prepared)
+        Call::Setup(output) | Call::Stream(StreamCall::Setup { output, .. }) => {
+            commit::setup(job, *output, facts).await.map(done)
         }
-        Call::Commit { output, files, prepared } => {
-            commit::commit(job, *output, files, prepared).await.map(done)
+        Call::Prepare { output, files }
+        | Call::Stream(StreamCall::Prepare { output, files, .. }) => {
+            commit::prepare(job, *output, files, facts).await.map(CallOutput::Prepared)
+        }
+        Call::Commit { output, files, prepared }
+        | Call::Stream(StreamCall::Commit { output, files, prepared, .. }) => {
+            commit::commit(job, *output, files, prepared, facts).await.map(done)
         }
         Call::Abort(output) => commit::abort(job, *output).await.map(done),
-        Call::Stream(_) => Err(Failure::new(Code::PROTOCOL, "this worker runs no streaming job")),
+    }
+}
+
+/// What a committer is told of the checkpoint that it is called for.
+fn stream_facts(call: &Call) -> Facts {
+    match *call {
+        Call::Stream(StreamCall::Setup { continuing, .. }) => {
+            vec![("continuing", continuing.to_string())]
+        }
+        Call::Stream(
+            StreamCall::Prepare { continuing, checkpoint, last, .. }
+            | StreamCall::Commit { continuing, checkpoint, last, .. },
+        ) => vec![
+            ("continuing", continuing.to_string()),
+            ("checkpoint", checkpoint.to_string()),
+            ("last", last.to_string()),
+        ],
+        _ => Vec::new(),
     }
 }

@@ -7,7 +7,8 @@ use crate::{Node, blobs};
 use heddle_proto::control::FromWorker;
 use heddle_proto::plan::{JobPlan, PluginUse};
 use heddle_proto::status::LogLine;
-use heddle_proto::{AttemptId, CallId, Failure, Fence, JobId};
+use heddle_proto::stream::merge_shown_state;
+use heddle_proto::{AttemptId, CallId, Failure, Fence, JobId, VertexId};
 use heddle_sandbox::{Context, Plugin};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -60,6 +61,19 @@ impl Job {
 
     pub(crate) fn ask_progress(&self) {
         self.attempts.lock().values().for_each(AttemptHandle::ask_progress);
+    }
+
+    /// Asks the vertex's attempts on this worker.
+    pub(crate) fn read_state(
+        &self,
+        vertex: VertexId,
+        key: &str,
+    ) -> impl Future<Output = Result<Option<String>, Failure>> + use<> {
+        let attempts = self.attempts.lock();
+        let asked = attempts.iter().filter(|(id, _)| id.task.vertex == vertex);
+        let answers =
+            futures::future::try_join_all(asked.map(|(_, it)| it.read_state(key.to_owned())));
+        async { Ok(answers.await?.into_iter().flatten().reduce(merge_shown_state)) }
     }
 
     /// The folder, below each output's, where attempts write.

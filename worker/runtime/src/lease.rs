@@ -22,6 +22,10 @@ impl Lease {
         Duration::from_millis((self.timeout_ms / 5).clamp(1, 60_000))
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms)
+    }
+
     pub(crate) fn now_ms(&self) -> u64 {
         self.origin.elapsed().as_millis() as u64
     }

@@ -10,6 +10,7 @@ mod joining;
 mod lease;
 pub mod mailbox;
 mod outbox;
+mod pipe;
 mod scratch;
 mod session;
 mod shuffle;
@@ -30,8 +31,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub const MIN_BUFFER_BYTES: u64 = 1 << 20;
+pub const DEFAULT_STATE_BYTES: u64 = 256 << 20;
 pub const MAX_SLOTS: u32 = 4_096;
-/// How many initializer and committer calls run at once. Others wait.
+/// For initializer and committer calls. Each slot has one more, for restores and checkpoints.
 const CALL_THREADS: usize = 32;
 
 pub struct WorkerConfig {
@@ -46,6 +48,8 @@ pub struct WorkerConfig {
     pub dir: PathBuf,
     pub slots: u32,
     pub buffer_bytes: u64,
+    /// Keyed state past this much goes to disk.
+    pub state_bytes: u64,
     pub sandbox: Sandbox,
 }
 
@@ -60,7 +64,9 @@ struct Node {
     config: WorkerConfig,
     endpoint: Endpoint,
     peers: shuffle::Peers,
+    pipes: pipe::Pipes,
     buffers: Arc<Buffers>,
+    state: heddle_state::Store,
     scratch: Scratch,
     network: Handle,
     compute: Handle,
@@ -102,13 +108,15 @@ impl Worker {
         let compute = tokio::runtime::Builder::new_multi_thread()
             // More threads than cores, since tasks block on files.
             .worker_threads((config.slots as usize).min(4 * cores))
-            .max_blocking_threads(CALL_THREADS)
+            .max_blocking_threads(CALL_THREADS + config.slots as usize)
             .thread_name("heddle-task")
             .enable_all()
             .build()
             .map_err(|error| cannot_start(error.to_string()))?;
         let node = Arc::new(Node {
             buffers: Buffers::new(scratch.path().into(), config.buffer_bytes, config.slots),
+            state: heddle_state::Store::new(scratch.path().join("state"), config.state_bytes),
+            pipes: pipe::Pipes::default(),
             config,
             endpoint,
             peers: shuffle::Peers::default(),
@@ -193,8 +201,11 @@ impl WorkerConfig {
         }
         let problem = if !(1..=MAX_SLOTS).contains(&self.slots) {
             format!("a worker has 1 to {MAX_SLOTS} slots")
-        } else if self.buffer_bytes < MIN_BUFFER_BYTES {
-            format!("a worker needs {} of buffer memory or more", format_size(MIN_BUFFER_BYTES))
+        } else if self.buffer_bytes.min(self.state_bytes) < MIN_BUFFER_BYTES {
+            format!(
+                "a worker needs {} or more of buffer memory, and of state memory",
+                format_size(MIN_BUFFER_BYTES)
+            )
         } else if self.ams.is_empty() {
             "a worker needs the address of an AM".into()
         } else {

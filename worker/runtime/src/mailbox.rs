@@ -121,11 +121,20 @@ impl<M: Send + 'static, E: Send + 'static> Mailbox<M, E> {
         Suspension::begin(&self.postbox)
     }
 
+    pub fn is_input_suspended(&self) -> bool {
+        self.postbox.lock().suspension.is_some()
+    }
+
+    /// For mail that changes what input has to do.
+    pub fn resume_input(&mut self) {
+        self.postbox.lock().suspension = None;
+    }
+
     /// Polls a source of input. If it has nothing, input is suspended until it wakes.
     pub fn poll_input<T>(&mut self, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<T> {
         let waker = Waker::from(std::sync::Arc::new(self.suspend_input()));
         let Poll::Ready(input) = poll(&mut Context::from_waker(&waker)) else { return None };
-        self.postbox.lock().suspension = None;
+        self.resume_input();
         Some(input)
     }
 

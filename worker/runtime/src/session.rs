@@ -4,8 +4,10 @@ use crate::job::Job;
 use crate::lease::Lease;
 use crate::outbox::Outbox;
 use crate::{Node, calls, task};
+use futures::future::OptionFuture;
 use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::control::{FromWorker, ToWorker};
+use heddle_proto::stream::{FromStream, ToStream};
 use heddle_proto::{JobId, WorkerId};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -58,6 +60,10 @@ impl Session {
             self.ended.cancel();
         }
         !self.ended.is_cancelled()
+    }
+
+    pub(crate) fn heartbeat_timeout(&self) -> Duration {
+        self.lease.timeout()
     }
 
     async fn receive(self: &Arc<Self>, mut receiver: Receiver) -> String {
@@ -114,7 +120,20 @@ impl Session {
             ToWorker::Call { id, call } => calls::start(jobs.get(&id.job)?.clone(), id, call),
             ToWorker::CancelCall(id) => jobs.get(&id.job)?.calls.lock().get(&id)?.cancel(),
             ToWorker::HeartbeatAnswer { sent_ms } => self.lease.renew(sent_ms),
-            ToWorker::Stream { .. } => {}
+            ToWorker::Stream { job, message: ToStream::ReadState { query, vertex, key } } => {
+                let reading = jobs.get(&job).map(|job| job.read_state(vertex, &key));
+                let outbox = self.outbox.clone();
+                tokio::spawn(async move {
+                    let result = OptionFuture::from(reading).await.unwrap_or(Ok(None));
+                    outbox.post(FromWorker::Stream(FromStream::State { query, result }));
+                });
+            }
+            ToWorker::Stream { job, message: message @ ToStream::Splits { attempt, .. } } => {
+                jobs.get(&job)?.attempt(attempt)?.tell(message);
+            }
+            ToWorker::Stream { job, message } => {
+                jobs.get(&job)?.attempts.lock().values().for_each(|it| it.tell(message.clone()));
+            }
         }
         Some(())
     }

@@ -2,24 +2,35 @@
 
 mod edge;
 mod feed;
+mod finished;
+mod flow;
+mod gate;
+mod outlet;
 mod outputs;
 mod ports;
 mod reporter;
+mod rolling;
 mod sorted;
 mod source;
 
 use crate::job::Job;
 use crate::mailbox::{self, Postbox, Priority};
 use feed::Feeds;
-use heddle_proto::control::{CommitAnswer, FromWorker, Launch, Outcome, Produced, Report};
+use finished::{Finished, has_finished};
+use flow::{Flow, Keeper};
+use gate::Gate;
+use heddle_proto::control::{CommitAnswer, FromWorker, Launch, Outcome, Produced, Report, Split};
+use heddle_proto::plan::PluginUse;
 use heddle_proto::status::Metrics;
-use heddle_proto::{AttemptId, Failure};
-use heddle_sandbox::Processor;
+use heddle_proto::stream::{FromStream, ToStream};
+use heddle_proto::{AttemptId, Code, Failure};
+use heddle_sandbox::{Plugin, Processor, TaskHost, processing_time};
+use outputs::FinishedEdges;
 use ports::Ports;
-use reporter::Reporter;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 const ASK_AGAIN_DELAY: Duration = Duration::from_millis(20);
@@ -29,7 +40,13 @@ type Mailbox = mailbox::Mailbox<Mail, Stop>;
 enum Mail {
     ReportProgress,
     CommitAnswer(CommitAnswer),
+    Stream(ToStream),
+    /// For this key.
+    ReadState(String, oneshot::Sender<StateAnswer>),
 }
+
+/// As in [`FromStream::State`].
+type StateAnswer = Result<Option<String>, Failure>;
 
 /// How an attempt ends if it does not succeed.
 struct Stop(Box<Outcome>);
@@ -49,8 +66,17 @@ struct Attempt {
     handle: AttemptHandle,
     guest: Processor<Ports>,
     feeds: Feeds,
-    asking_to_commit: bool,
+    /// Present for a checkpointed task. It takes over once the feeds have ended.
+    flow: Option<Box<Flow>>,
+    stage: Stage,
     answer: Option<CommitAnswer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Feeding,
+    Flowing,
+    Closed,
 }
 
 impl From<Failure> for Stop {
@@ -74,6 +100,16 @@ impl AttemptHandle {
 
     pub(crate) fn answer(&self, answer: CommitAnswer) {
         let _ = self.postbox.post(Priority::Ordinary, Mail::CommitAnswer(answer));
+    }
+
+    pub(crate) fn tell(&self, message: ToStream) {
+        let _ = self.postbox.post(Priority::Ordinary, Mail::Stream(message));
+    }
+
+    pub(crate) fn read_state(&self, key: String) -> impl Future<Output = StateAnswer> + use<> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.postbox.post(Priority::Background, Mail::ReadState(key, reply));
+        async { answer.await.unwrap_or(Ok(None)) }
     }
 
     pub(crate) fn ask_progress(&self) {
@@ -116,43 +152,114 @@ async fn run(
 ) -> Result<Produced, Stop> {
     let id = launch.attempt;
     let vertex = job.plan.vertex(id.task.vertex);
+    let mut ports = Ports::new(job, &launch)?;
+    let gate = Gate::new(job, &launch, &mailbox)?;
     let facts = vec![
         ("vertex", vertex.name.clone()),
         ("task", id.task.index.to_string()),
         ("parallelism", launch.parallelism.to_string()),
         ("attempt", id.number.to_string()),
+        ("streaming", launch.restore.is_some().to_string()),
     ];
     let source = format!("{}/{}.{}", vertex.name, id.task.index, id.number);
-    let loading = job.load(&vertex.processor, source, facts);
-    let (plugin, context) = Reporter::new(job.clone(), id).wait_for(loading).await?;
-    let ports = Ports::new(job, &launch);
-    let guest = Processor::open(&plugin, &vertex.processor.offer, context, ports).await?;
-    let feeds = Feeds::new(job, &launch);
-    let mut attempt = Attempt {
-        job: job.clone(),
-        id,
-        handle,
-        guest,
-        feeds,
-        asking_to_commit: false,
-        answer: None,
-    };
+    let (plugin, context) =
+        ports.reporter.wait_for(job.load(&vertex.processor, source, facts)).await?;
+    let is_source = check_traits(&plugin, &vertex.processor, &launch).await?;
 
-    mailbox.run(&mut attempt).await?;
-    attempt.guest.close().await?;
-    let finished = attempt.guest.host().outputs.finish(job.plan.sync)?;
-    if !vertex.sinks.is_empty() {
-        attempt.win_commit(&mut mailbox).await?;
+    let (feeds, mut flow) = match &launch.restore {
+        None => (Feeds::for_batch(job, &launch, gate, is_source), None),
+        Some(restore) => {
+            let keeper =
+                Keeper::restore(job, &launch, restore, gate.inlets(), &mut ports, &mut mailbox)
+                    .await?;
+            let input = vertex.input.as_ref().map(|input| (input, is_source));
+            let flow = Flow::new(input, restore, gate, keeper, &mut ports)?;
+            (Feeds::for_stream(job, &launch, restore), Some(Box::new(flow)))
+        }
+    };
+    if let Some(flow) = flow.as_mut().filter(|_| launch.restore.as_ref().is_some_and(has_finished))
+    {
+        let progress_asked = &handle.progress_asked;
+        mailbox.run(&mut Finished { flow, ports: &mut ports, progress_asked }).await?;
+        let edges = ports.finish(job.plan.sync).await?;
+        return conclude(job, id, edges, ports.metrics(), Some(flow), &mut ports).await;
     }
-    mailbox.drain(&mut attempt).await?;
-    let metrics = attempt.metrics(&mailbox);
-    let (edges, staged) = attempt.guest.host().outputs.publish(finished, job, id);
-    Ok(Produced { metrics, edges, staged, events: attempt.guest.take_events(), last: None })
+    let mut guest = Processor::open(&plugin, &vertex.processor.offer, context, ports).await?;
+    guest.host().forget_saved_states();
+    let (job, stage) = (job.clone(), Stage::Feeding);
+    Attempt { job, id, handle, guest, feeds, flow, stage, answer: None }.run(mailbox).await
+}
+
+/// Returns whether the processor reads its own splits.
+async fn check_traits(
+    plugin: &Plugin,
+    processor: &PluginUse,
+    launch: &Launch,
+) -> Result<bool, Failure> {
+    let is_opaque = |split: &Split| matches!(split, Split::Opaque { .. });
+    if launch.restore.is_none() && !launch.splits.iter().any(is_opaque) {
+        return Ok(false);
+    }
+    let traits = plugin.traits(&processor.offer).await?;
+    if launch.restore.is_some() && !traits.iter().any(|it| it == "streaming") {
+        let PluginUse { plugin, offer, .. } = processor;
+        let message = format!("the processor `{plugin}.{offer}` cannot be checkpointed");
+        return Err(Failure::new(Code::BAD_JOB, message)
+            .fix("offer it with the trait `streaming`")
+            .fatal());
+    }
+    Ok(traits.iter().any(|it| it == "source"))
+}
+
+async fn conclude(
+    job: &Job,
+    id: AttemptId,
+    edges: FinishedEdges,
+    metrics: Metrics,
+    flow: Option<&mut Flow>,
+    ports: &mut Ports,
+) -> Result<Produced, Stop> {
+    // A finished task holds nothing back.
+    let metrics = Metrics { watermark: None, ..metrics };
+    let last = match flow {
+        Some(flow) => Some(flow.last_snapshot(metrics.clone(), ports).await?),
+        None => None,
+    };
+    let (edges, staged) = ports.outputs.publish(edges, job, id);
+    Ok(Produced { metrics, edges, staged, events: Vec::new(), last })
 }
 
 impl Attempt {
+    async fn run(mut self, mut mailbox: Mailbox) -> Result<Produced, Stop> {
+        mailbox.run(&mut self).await?;
+        self.stage = Stage::Closed;
+        self.guest.close().await?;
+        let edges = self.guest.host().finish(self.job.plan.sync).await?;
+        if self.flow.is_none() && !self.job.plan.vertex(self.id.task.vertex).sinks.is_empty() {
+            self.win_commit(&mut mailbox).await?;
+        }
+        mailbox.drain(&mut self).await?;
+        let (metrics, events) = (self.metrics(&mailbox), self.guest.take_events());
+        let concluding = conclude(
+            &self.job,
+            self.id,
+            edges,
+            metrics,
+            self.flow.as_deref_mut(),
+            self.guest.host(),
+        );
+        Ok(Produced { events, ..concluding.await? })
+    }
+
+    async fn read_state(&mut self, key: &str) -> Result<StateAnswer, Failure> {
+        if self.stage != Stage::Flowing {
+            return Ok(Ok(None));
+        }
+        self.guest.flush(true).await?;
+        Ok(self.guest.host().stream().state.show(key, processing_time()))
+    }
+
     async fn win_commit(&mut self, mailbox: &mut Mailbox) -> Result<(), Stop> {
-        self.asking_to_commit = true;
         loop {
             self.job.tell_am(FromWorker::MayCommit(self.id));
             while self.answer.is_none() {
@@ -166,14 +273,15 @@ impl Attempt {
     }
 
     fn metrics(&mut self, mailbox: &Mailbox) -> Metrics {
-        let latency = mailbox.latency();
-        Metrics {
+        self.flow.iter_mut().for_each(|flow| flow.gate().count(&mut self.guest.host().read));
+        let (latency, mut metrics) = (mailbox.latency(), Ports::metrics_of(&mut self.guest));
+        metrics.add(&Metrics {
             mails: latency.mails,
             mail_wait_us: latency.total.as_micros() as u64,
             max_mail_wait_us: latency.longest.as_micros() as u64,
-            counters: self.guest.counters().clone(),
-            ..self.guest.host().metrics()
-        }
+            ..Metrics::default()
+        });
+        metrics
     }
 }
 
@@ -183,7 +291,28 @@ impl mailbox::Task for Attempt {
 
     async fn input(&mut self, mailbox: &mut Mailbox) -> Result<(), Stop> {
         self.guest.host().reporter.step();
-        self.feeds.step(&mut self.guest, mailbox).await
+        match &mut self.flow {
+            Some(flow) if self.stage == Stage::Flowing => {
+                flow.step(&mut self.guest, mailbox).await?
+            }
+            _ if self.feeds.step(&mut self.guest, mailbox).await?.is_continue() => {}
+            Some(_) => {
+                self.stage = Stage::Flowing;
+                self.job.tell_am(FromWorker::Stream(FromStream::Ready(self.id)));
+            }
+            None => mailbox.postbox().finish(),
+        }
+        // A consumer that this has woken waits for this very thread, with the records in its cache.
+        if self
+            .guest
+            .host()
+            .outputs
+            .outlets()
+            .fold(false, |sent, outlet| sent | outlet.take_has_sent())
+        {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
     }
 
     async fn mail(&mut self, mail: Mail, mailbox: &mut Mailbox) -> Result<(), Stop> {
@@ -193,9 +322,20 @@ impl mailbox::Task for Attempt {
                 self.handle.progress_asked.store(false, Relaxed);
                 let metrics = self.metrics(mailbox);
                 let ports = self.guest.host();
-                let could_wait = self.asking_to_commit || ports.unlocated.load(Relaxed);
-                let fraction = self.feeds.fraction(ports);
+                let could_wait = self.stage != Stage::Feeding || ports.could_wait();
+                let fraction =
+                    self.flow.as_deref().map_or_else(|| self.feeds.fraction(ports), Flow::fraction);
                 ports.reporter.report(fraction, metrics, could_wait);
+            }
+            Mail::Stream(message) => {
+                if let Some(flow) = &mut self.flow {
+                    flow.hear(message, self.guest.host())?;
+                    mailbox.resume_input();
+                }
+            }
+            Mail::ReadState(key, reply) => {
+                // Whoever asked may have given up.
+                let _ = reply.send(self.read_state(&key).await?);
             }
         }
         Ok(())

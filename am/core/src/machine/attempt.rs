@@ -1,15 +1,16 @@
 //! One try at a task, from its request for a slot to its end.
 
 use super::vertex::Success;
-use super::{Context, Detail, Illegal, TaskEvent, Vertex, VertexEvent};
+use super::{Context, Detail, Illegal, RegionEvent, StreamEvent, TaskEvent, Vertex, VertexEvent};
 use crate::api::Purpose;
 use crate::event::Event;
 use crate::progress::{ProgressEvent, Watch};
 use crate::scheduler::{Claim, Contact, SchedulerEvent};
 use crate::{Mishap, Step, Winner, limits, vet};
-use heddle_proto::control::{CommitAnswer, Outcome, Produced, ToWorker};
+use heddle_proto::control::{CommitAnswer, Launch, Outcome, Produced, ToWorker};
 use heddle_proto::status::AttemptStatus;
-use heddle_proto::{AttemptId, Code, Failure, TaskId, WorkerId};
+use heddle_proto::stream::{CheckpointId, Deployment, Restore, TaskSnapshot};
+use heddle_proto::{AttemptId, Code, Failure, TaskId, VertexId, WorkerId};
 use std::borrow::Cow;
 use std::sync::Arc;
 use strum::{EnumCount, IntoEnumIterator};
@@ -34,6 +35,7 @@ pub(crate) enum AttemptEvent {
     Recover(Earlier),
     Schedule(Claim),
     Granted(Contact),
+    Placed(Box<Placement>),
     /// For this reason.
     Kill(&'static str),
     /// Its worker has not answered the kill.
@@ -46,10 +48,19 @@ pub(crate) enum AttemptEvent {
     },
     MayCommit(WorkerId),
     CommitAnswered(CommitAnswer),
+    Ready(WorkerId),
+    Answered(WorkerId, CheckpointId, Box<Result<Box<TaskSnapshot>, Failure>>),
     Exited(WorkerId, Box<Outcome>),
     WorkerLost,
     /// A consumer could not read this attempt's output.
     Blamed(Box<Complaint>),
+}
+
+/// Where an attempt of a region runs, and what it starts from.
+pub(crate) struct Placement {
+    pub(super) contact: Contact,
+    pub(super) deployment: Option<Arc<Deployment>>,
+    pub(super) restore: Option<Restore>,
 }
 
 /// What the journal says of an attempt.
@@ -163,6 +174,10 @@ impl Attempt {
         let (id, number) = (self.id, self.id.number);
         match (self.state, event) {
             (New, Recover(earlier)) => self.recover(earlier, cx),
+            // Its region asks for the slots.
+            (New, Schedule(_)) if cx.layout.is_ganged(id.task.vertex) => {
+                self.enter(Queued, cx.now_ms)
+            }
             (New, Schedule(claim)) => {
                 let vertex = &vertices[id.task.vertex as usize];
                 let places = match claim {
@@ -173,7 +188,10 @@ impl Attempt {
                 cx.tell_scheduler(SchedulerEvent::Request { attempt: id, claim, places });
                 self.enter(Queued, cx.now_ms);
             }
-            (Queued, Granted(contact)) => self.launch(&contact, vertices, cx),
+            (Queued, Granted(contact)) => {
+                self.launch(Placement { contact, deployment: None, restore: None }, vertices, cx);
+            }
+            (Queued, Placed(placement)) => self.launch(*placement, vertices, cx),
 
             (Queued, Kill(reason)) => {
                 cx.tell_scheduler(SchedulerEvent::Withdraw(id));
@@ -215,6 +233,17 @@ impl Attempt {
             }
             (Stopping, MayCommit(_) | CommitAnswered(_)) => {}
 
+            (Running, Ready(worker)) if Some(worker) == self.worker => {
+                self.tell_stream(StreamEvent::Ready, cx);
+            }
+            (Running, Answered(worker, checkpoint, result)) if Some(worker) == self.worker => {
+                let result = Box::new(vet::answer(*result, id.task, cx.layout));
+                let news =
+                    |vertex, task| StreamEvent::Answered { vertex, task, checkpoint, result };
+                self.tell_stream(news, cx);
+            }
+            (_, Ready(_) | Answered(..)) => {}
+
             (Running, WorkerLost) => self.lose("its worker was lost".into(), cx),
             (Succeeded, WorkerLost) => {
                 let event = VertexEvent::OutputGone { task: id.task.index, attempt: number };
@@ -244,22 +273,26 @@ impl Attempt {
         }
     }
 
-    fn launch(&mut self, contact: &Contact, vertices: &[Vertex], cx: &mut Context) {
+    fn launch(&mut self, placement: Placement, vertices: &[Vertex], cx: &mut Context) {
+        let Placement { contact, deployment, restore } = placement;
         let (id, worker, TaskId { vertex, index, .. }) = (self.id, contact.worker, self.id.task);
-        cx.links.open(contact, cx.out);
+        cx.links.open(&contact, cx.out);
         cx.links.hold(worker, id);
         for &edge in cx.layout.edges_into(vertex) {
-            cx.links.subscribe(worker, cx.layout.plan.edge(edge).from, index, cx.out);
+            let edge = cx.layout.plan.edge(edge);
+            if !edge.pipelined {
+                cx.links.subscribe(worker, edge.from, index, cx.out);
+            }
         }
         let launch = vertices[vertex as usize].launch(id, cx.links.fence(), vertices, cx.layout);
-        cx.send(worker, ToWorker::Launch(Box::new(launch)));
+        cx.send(worker, ToWorker::Launch(Box::new(Launch { deployment, restore, ..launch })));
+        self.tell_stream(|_, _| StreamEvent::Launched(id, worker), cx);
         let started = Step::Started { task: index, attempt: id.number, at_ms: cx.now_ms };
         cx.journal_step(vertex, started);
 
         let policy = cx.layout.plan.vertex(vertex).policy;
-        let (stall_timeout_ms, may_be_copied) =
-            (policy.stall_timeout_ms, policy.speculation && !self.speculative);
-        let watch = Watch { worker, stall_timeout_ms, may_be_copied };
+        let may_be_copied = policy.speculation && !self.speculative && !cx.layout.is_ganged(vertex);
+        let watch = Watch { worker, stall_timeout_ms: policy.stall_timeout_ms, may_be_copied };
         cx.out.tell(Event::Progress(ProgressEvent::Launched(id, watch)));
         cx.detail = Some(Detail::Worker(worker));
         self.worker = Some(worker);
@@ -270,6 +303,7 @@ impl Attempt {
         self.worker.into_iter().for_each(|worker| cx.send(worker, ToWorker::Kill(self.id)));
         cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::GiveUpKill(self.id));
         self.explain(reason.into(), cx);
+        self.tell_stream(StreamEvent::Left, cx);
         self.enter(AttemptState::Stopping, cx.now_ms);
     }
 
@@ -279,13 +313,18 @@ impl Attempt {
             Outcome::Failed(failure) => self.fail(worker, vet::failure(failure), cx),
             // Nobody asked for these, and a task that keeps meeting them must end.
             Outcome::Killed => self.lose("its worker stopped it".into(), cx),
-            Outcome::PeerLost(failure) => self.lose(brief(&failure).into(), cx),
+            Outcome::PeerLost(failure) => self.lose(brief(&vet::failure(failure)).into(), cx),
             Outcome::InputLost { producer, certain, failure } => {
                 let failure = Failure { fatal: false, ..vet::failure(failure) };
                 if !is_input(self.id, producer, all, cx) {
                     return self.fail(worker, failure, cx);
                 }
-                self.explain(format!("its input was lost: {}", brief(&failure)).into(), cx);
+                let reason = format!("its input was lost: {}", brief(&failure)).into();
+                // The producer starts again with it, and so would never hear enough complaints.
+                if cx.layout.share_a_gang(producer.task.vertex, self.id.task.vertex) {
+                    return self.lose(reason, cx);
+                }
+                self.explain(reason, cx);
                 let current = all[producer.task.vertex as usize].location(producer.task.index);
                 if let Some(location) = current.filter(|it| it.attempt == producer.number) {
                     let (by, holder) = (self.id.task, location.worker);
@@ -305,6 +344,9 @@ impl Attempt {
         let Some(location) = cx.links.contact(worker).map(|it| it.location(self.id.number)) else {
             return self.lose("its worker was lost".into(), cx);
         };
+        if let Some(last) = produced.last.take() {
+            self.tell_stream(|vertex, task| StreamEvent::Finished(vertex, task, last), cx);
+        }
         let winner = Winner {
             task: self.id.task.index,
             attempt: self.id.number,
@@ -334,8 +376,14 @@ impl Attempt {
 
     fn end(&mut self, state: AttemptState, news: TaskEvent, cx: &mut Context) {
         if let Some(worker) = self.worker.filter(|_| self.state.has_slot()) {
-            cx.tell_scheduler(SchedulerEvent::Release(cx.job, worker));
+            match cx.layout.is_ganged(self.id.task.vertex) {
+                true => cx.tell_regions(RegionEvent::Vacated(self.id.task)),
+                false => cx.tell_scheduler(SchedulerEvent::Release(cx.job, worker)),
+            }
             cx.out.tell(Event::Progress(ProgressEvent::Ended(self.id)));
+        }
+        if self.is_running() && state != AttemptState::Succeeded {
+            self.tell_stream(StreamEvent::Left, cx);
         }
         self.enter(state, cx.now_ms);
         self.tell_task(news, cx);
@@ -370,6 +418,13 @@ impl Attempt {
     fn explain(&mut self, reason: Cow<'static, str>, cx: &mut Context) {
         cx.note(reason.to_string());
         self.reason = Some(reason);
+    }
+
+    /// Only the attempts of checkpointed vertices are news to the coordinator.
+    fn tell_stream(&self, news: impl FnOnce(VertexId, u32) -> StreamEvent, cx: &mut Context) {
+        if cx.layout.is_checkpointed(self.id.task.vertex) {
+            cx.tell_stream(news(self.id.task.vertex, self.id.task.index));
+        }
     }
 
     fn tell_task(&self, event: TaskEvent, cx: &mut Context) {

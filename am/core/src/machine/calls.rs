@@ -73,6 +73,11 @@ impl Pending {
 }
 
 impl Calls {
+    /// For a job that is closed on its workers, which answer none of them.
+    pub(crate) fn forget_all(&mut self) {
+        self.pending.clear();
+    }
+
     pub(crate) fn handle(&mut self, event: CallEvent, cx: &mut Context) {
         match event {
             CallEvent::Start(call) => {
@@ -112,7 +117,7 @@ impl Calls {
 
     fn place(&mut self, pending: Pending, cx: &mut Context) {
         let number = self.next_number;
-        self.next_number += 1;
+        self.next_number = number.wrapping_add(1);
         // Left-over staging harms no reader, so it is not worth a job that cannot be cancelled.
         if matches!(*pending.call, Call::Abort(_)) {
             cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::GiveUpCall(number));

@@ -1,7 +1,8 @@
 //! What a machine can see and say while it handles an event.
 
 use super::{
-    AttemptEvent, CallEvent, JobEvent, Layout, Links, OutputEvent, TaskEvent, VertexEvent,
+    AttemptEvent, CallEvent, JobEvent, Layout, Links, OutputEvent, RegionEvent, StreamEvent,
+    TaskEvent, VertexEvent,
 };
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob, Outbox};
@@ -51,6 +52,14 @@ impl Context<'_> {
         self.tell(InJob::Output(output, event));
     }
 
+    pub(super) fn tell_regions(&mut self, event: RegionEvent) {
+        self.tell(InJob::Regions(event));
+    }
+
+    pub(super) fn tell_stream(&mut self, event: StreamEvent) {
+        self.tell_job(JobEvent::Stream(event));
+    }
+
     pub(crate) fn tell_calls(&mut self, event: CallEvent) {
         self.tell(InJob::Call(event));
     }
@@ -60,9 +69,8 @@ impl Context<'_> {
     }
 
     /// The review comes after every consequence of the present input, and before the next input.
-    pub(super) fn review_at_rest(&mut self, vertex: VertexId) {
-        let event = Event::Job(self.job, InJob::Vertex(vertex, VertexEvent::Review));
-        self.out.at_rest.push(event.into());
+    pub(super) fn review_at_rest(&mut self, review: InJob) {
+        self.out.at_rest.push(Event::Job(self.job, review).into());
     }
 
     pub(crate) fn attempt(&self, vertex: VertexId, index: u32, number: u32) -> AttemptId {
@@ -109,7 +117,7 @@ impl Context<'_> {
         self.detail = Some(Detail::Text(text));
     }
 
-    fn tell(&mut self, event: InJob) {
+    pub(super) fn tell(&mut self, event: InJob) {
         self.out.tell(Event::Job(self.job, event));
     }
 }

@@ -3,11 +3,15 @@
 mod commits;
 mod failover;
 mod restarts;
+mod streaming;
+mod suspension;
 mod troubles;
 
-use super::{Context, Illegal, Layout, OutputEvent, VertexEvent};
+use super::{
+    Context, Coordinator, Illegal, Layout, OutputEvent, RegionEvent, StreamEvent, VertexEvent,
+};
 use crate::api::{Purpose, Subject};
-use crate::ledger::Past;
+use crate::ledger::{Past, StreamPast};
 use crate::scheduler::SchedulerEvent;
 use crate::{Decision, Ending, Fact, Mishap, RequestId, limits};
 use commits::Commits;
@@ -15,10 +19,13 @@ use failover::{Pause, raise_version};
 use heddle_proto::control::StagedFile;
 use heddle_proto::plan::OutputId;
 use heddle_proto::status;
+use heddle_proto::stream::Checkpoint;
 use heddle_proto::{Code, Failure, JobId, VertexId, WorkerId};
 use restarts::Restarts;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+pub(crate) use suspension::Resumption;
+use suspension::Suspension;
 use troubles::Troubles;
 
 type Recorded = Result<(), Box<Failure>>;
@@ -28,6 +35,8 @@ enum State {
     New,
     /// The submission has gone to the journal.
     Submitting,
+    /// A suspended streaming job has been given new machines, which have not started.
+    Replanned,
     Running,
     /// A global failover is under way.
     Restarting,
@@ -45,36 +54,49 @@ pub(crate) enum JobEvent {
     Submit {
         request: RequestId,
         token: u128,
+        origin: Option<Arc<Checkpoint>>,
     },
     Recover(Box<Past>),
     /// The same submission has been sent again.
     Resubmit(RequestId),
     Cancel(RequestId),
     Restart(RequestId),
+    Suspend(RequestId),
+    Resume(Box<Resumption>),
+    /// The first event of the machine that a resumption makes.
+    Replan,
+    Save(RequestId),
     Stop(Box<Ending>),
     /// Wait no longer for vertices to stop.
     Abandon,
     /// The cluster has this many slots.
     Measured(u32),
-    SlotsTimedOut,
+    /// With what a region lacks, if no waiting could give it that.
+    SlotsTimedOut(Option<Box<str>>),
     /// The delay of the global failover to this version is over.
-    Resume(u32),
+    DelayOver(u32),
     ReattachmentOver,
 
     VertexSucceeded(VertexId, Vec<(OutputId, StagedFile)>),
     /// Some of the vertex's tasks have to run, or to run again.
     VertexReopened(VertexId),
     VertexAtRest,
+    VertexPaused,
     VertexStopped,
     AttemptFailed(Arc<Mishap>, WorkerId),
     OutputReady,
     Prepared(Box<Decision>),
     /// An output has been committed or aborted, or has failed at either.
     OutputSettled,
+    #[strum(serialize = "checkpoint")]
+    Stream(StreamEvent),
+    /// More in a row than the job tolerates, the last for this cause.
+    CheckpointsFailed(Box<Failure>),
 
     SubmissionRecorded(Recorded),
     StopRecorded(Recorded),
     RestartRecorded(Recorded),
+    SuspensionRecorded(Recorded),
     DecisionRecorded(Option<OutputId>, Recorded),
     CommitRecorded(Recorded),
 }
@@ -102,6 +124,13 @@ pub(crate) struct Job {
     pause: Pause,
     restarts: Restarts,
     troubles: Troubles,
+    suspension: Option<Suspension>,
+    /// Present for a streaming job, whose outputs it prepares and commits in place of `commits`.
+    stream: Option<Coordinator>,
+    /// A streaming job has yet to have its outputs set up.
+    owes_setup: bool,
+    /// How many checkpoints had completed, and how often failed ones have failed the job over since.
+    checkpoint_failovers: (u64, u32),
 }
 
 impl Job {
@@ -120,13 +149,21 @@ impl Job {
             pause: Pause::default(),
             restarts: Restarts::default(),
             troubles: Troubles::default(),
+            suspension: None,
+            stream: None,
+            owes_setup: true,
+            checkpoint_failovers: (0, 0),
         }
     }
 
     /// Absent for a job that is not durable.
     pub(crate) fn state(&self) -> Option<status::State> {
+        if let Some(suspension) = &self.suspension {
+            return Some(suspension.state());
+        }
         match self.state {
             State::New | State::Submitting | State::Rejected => None,
+            State::Replanned => Some(status::State::Suspended),
             State::Running => Some(status::State::Running),
             State::Restarting => Some(status::State::Restarting),
             State::Committing => Some(status::State::Committing),
@@ -136,16 +173,16 @@ impl Job {
     }
 
     pub(crate) fn state_name(&self) -> &'static str {
-        match self.state {
-            State::New => "new",
-            State::Submitting => "submitting",
-            State::Running => "running",
-            State::Restarting => "restarting",
-            State::Committing => "committing",
-            State::Stopping => "stopping",
-            State::Ended(state) => state.name(),
-            State::Rejected => "rejected",
+        match self.state() {
+            Some(state) => state.name(),
+            None if self.state == State::New => "new",
+            None if self.is_rejected() => "rejected",
+            None => "submitting",
         }
+    }
+
+    pub(crate) fn stream(&self) -> Option<&Coordinator> {
+        self.stream.as_ref()
     }
 
     pub(crate) fn is_rejected(&self) -> bool {
@@ -175,18 +212,27 @@ impl Job {
         use {JobEvent::*, State::*};
         let job = cx.job;
         match (self.state, event) {
-            (New, Submit { request, token }) => {
+            (New, Submit { request, token, origin }) => {
+                let past = StreamPast::new(origin.clone());
+                let first_id = past.numbered;
+                self.stream = Coordinator::new(cx.layout, past, first_id);
                 let (at_ms, plan) = (cx.submitted_at_ms, cx.layout.plan.clone());
                 cx.journal(
                     Subject::Submission,
-                    Fact::Submitted { job, token, at_ms, plan, origin: None },
+                    Fact::Submitted { job, token, at_ms, plan, origin },
                 );
                 self.waiting.push(request);
                 self.state = Submitting;
             }
             (New, Recover(past)) => self.recover(*past, cx),
             (New | Submitting, Resubmit(request)) => self.waiting.push(request),
-            (New | Submitting | Rejected, Cancel(request) | Restart(request))
+            (New | Submitting | Rejected, Resume(resumption)) => {
+                cx.out.reply(resumption.request, Err(unknown_job(job)));
+            }
+            (
+                New | Submitting | Rejected,
+                Cancel(request) | Restart(request) | Suspend(request) | Save(request),
+            )
             | (Rejected, Resubmit(request)) => cx.out.reply(request, Err(unknown_job(job))),
             (_, Resubmit(request)) => cx.out.reply(request, Ok(job)),
             (Submitting, SubmissionRecorded(result)) => {
@@ -195,8 +241,10 @@ impl Job {
                     self.state = Rejected;
                     return Ok(());
                 }
-                for output in 0..self.outputs_unready as u32 {
-                    cx.tell_output(output, OutputEvent::Setup(Vec::new()));
+                match &mut self.stream {
+                    Some(stream) => stream.begin(cx),
+                    None => (0..self.outputs_unready as u32)
+                        .for_each(|output| cx.tell_output(output, OutputEvent::Setup(Vec::new()))),
                 }
                 self.start(cx);
             }
@@ -204,7 +252,9 @@ impl Job {
             (Running | Restarting, Measured(slots)) => {
                 tell_vertices(|| VertexEvent::Initialize { slots }, cx);
             }
-            (Running | Restarting, SlotsTimedOut) => self.stop(Ending::Failed(no_slots(cx)), cx),
+            (Running | Restarting, SlotsTimedOut(shortage)) if self.suspension.is_none() => {
+                self.stop(Ending::Failed(no_slots(shortage, cx)), cx);
+            }
             (Running | Restarting, ReattachmentOver) => {
                 tell_vertices(|| VertexEvent::ReattachmentOver, cx);
             }
@@ -228,11 +278,21 @@ impl Job {
             }
             (Ended(state), Restart(request)) => cx.out.reply(request, Err(has_ended(job, state))),
             (_, Restart(request)) => self.restart_on_request(request, cx),
+            (_, Suspend(request)) => self.suspend(request, cx),
+            (_, Resume(resumption)) => self.resume(*resumption, cx),
+            (Replanned, Replan) => self.replanned(cx),
+            (_, Save(request)) => self.save(request, cx),
+            (_, VertexPaused) => self.vertex_paused(),
+            (_, SuspensionRecorded(result)) => self.suspension_recorded(result, cx),
+            (_, Stream(event)) => self.stream_event(event, cx),
+            (Running | Restarting | Committing, CheckpointsFailed(failure)) => {
+                self.checkpoints_failed(*failure, cx);
+            }
             (Restarting | Stopping | Ended(_), RestartRecorded(result)) => {
                 self.restart_recorded(result, cx);
             }
             (Restarting, VertexAtRest) => self.pause.busy_vertices -= 1,
-            (Restarting, Resume(version)) if version == cx.links.fence().version => {
+            (Restarting, DelayOver(version)) if version == cx.links.fence().version => {
                 self.pause.delayed = false;
             }
 
@@ -244,7 +304,9 @@ impl Job {
                     self.stop(Ending::Failed(failure), cx);
                 }
             }
-            (Running | Committing | Stopping, OutputSettled) => self.outputs_unsettled -= 1,
+            (Running | Restarting | Committing | Stopping, OutputSettled) => {
+                self.outputs_unsettled -= 1
+            }
             // Recovery repeats a commit that it finds no record of.
             (Running | Committing | Stopping | Ended(_), CommitRecorded(result)) => {
                 if let Err(failure) = result {
@@ -254,10 +316,13 @@ impl Job {
 
             (Ended(state), Cancel(request)) => cx.out.reply(request, cancel_after_end(job, state)),
             (_, Cancel(request)) => self.cancel(request, cx),
-            (Running | Restarting | Committing | Stopping, StopRecorded(result)) => {
+            (Replanned | Running | Restarting | Committing | Stopping, StopRecorded(result)) => {
                 self.stop_recorded(result, cx);
             }
-            (Submitting | Running | Restarting | Committing | Stopping, Stop(ending)) => {
+            (
+                Submitting | Replanned | Running | Restarting | Committing | Stopping,
+                Stop(ending),
+            ) => {
                 self.stop(*ending, cx);
             }
             (Stopping, VertexStopped) => {
@@ -265,11 +330,12 @@ impl Job {
             }
             (Stopping, Abandon) => self.vertices_unstopped = 0,
 
-            (_, Resume(_))
-            | (Committing | Stopping | Ended(_), Measured(_) | SlotsTimedOut | ReattachmentOver)
+            (_, DelayOver(_) | SlotsTimedOut(_))
+            | (Replanned | Committing | Stopping | Ended(_), Measured(_) | ReattachmentOver)
             | (
                 Stopping | Ended(_),
-                OutputReady | VertexSucceeded(..) | VertexReopened(_) | VertexAtRest | Prepared(_),
+                OutputReady | VertexSucceeded(..) | VertexReopened(_) | VertexAtRest | Prepared(_)
+                | CheckpointsFailed(_),
             )
             | (New | Ended(_) | Rejected, Stop(_))
             | (Ended(_), Abandon | VertexStopped | AttemptFailed(..)) => {}
@@ -286,7 +352,10 @@ impl Job {
         }
         // A cancel on its way to the journal holds back every decision.
         let recording_stop = self.stop_record == StopRecord::Writing;
-        if matches!(self.state, State::Running | State::Committing) && !recording_stop {
+        let may_commit = !recording_stop && self.suspension.is_none();
+        if self.stream.is_some() {
+            self.go_on_streaming(cx);
+        } else if matches!(self.state, State::Running | State::Committing) && may_commit {
             let all_succeeded = self.unfinished.is_empty();
             match self.commits.go_on(all_succeeded, cx) {
                 Err(failure) => self.stop(Ending::Failed(failure), cx),
@@ -295,9 +364,17 @@ impl Job {
                 Ok(()) => self.state = State::Ended(status::State::Succeeded),
             }
         }
+        if self.state == State::Stopping && !self.stream.as_ref().is_some_and(Coordinator::is_busy)
+        {
+            self.go_on_stopping(cx);
+        }
+        self.go_on_suspending(cx);
+    }
+
+    fn go_on_stopping(&mut self, cx: &mut Context) {
+        self.commits.halt_undecided(cx);
         // An abort deletes staged files, which a later AM must not count on.
-        let recording_stop = self.stop_record == StopRecord::Writing;
-        if self.state == State::Stopping && self.vertices_unstopped == 0 && !recording_stop {
+        if self.vertices_unstopped == 0 && self.stop_record != StopRecord::Writing {
             self.commits.abort_halted(cx);
             if self.outputs_unsettled == 0 {
                 self.state = State::Ended(match self.ending {
@@ -316,7 +393,7 @@ impl Job {
     }
 
     fn start_vertices_if_ready(&self, cx: &mut Context) {
-        if self.outputs_unready == 0 && self.state == State::Running {
+        if self.outputs_unready == 0 && self.state == State::Running && !self.is_paused() {
             tell_vertices(|| VertexEvent::Start, cx);
         }
     }
@@ -325,7 +402,8 @@ impl Job {
         if self.stop_record == StopRecord::Durable {
             return cx.out.reply(request, Ok(cx.job));
         }
-        if self.state == State::Committing && self.commits.all_decided() {
+        let is_decided = || self.state == State::Committing && self.commits.all_decided();
+        if self.stream.as_ref().map_or_else(is_decided, Coordinator::has_decided_last) {
             let fix = format!("let it finish: `heddle wait {}`", cx.job);
             let refusal = too_late(cx.job, "is already committing its output").fix(fix);
             return cx.out.reply(request, Err(refusal));
@@ -355,12 +433,18 @@ impl Job {
         }
     }
 
-    fn stop(&mut self, ending: Ending, cx: &mut Context) {
+    fn stop(&mut self, mut ending: Ending, cx: &mut Context) {
         if matches!(ending, Ending::Error(_)) {
             cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::Abandon);
         }
         if self.state == State::Stopping {
             return;
+        }
+        if let (Some(stream), Ending::Failed(failure)) = (&self.stream, &mut ending)
+            && failure.code == Code::CHECKPOINT
+            && failure.fatal
+        {
+            stream.advise(cx.job, failure);
         }
         // A cancel that is not yet durable still came first.
         let ending = if self.stop_record == StopRecord::Writing { Ending::Killed } else { ending };
@@ -372,7 +456,8 @@ impl Job {
             cx.explain(&failure);
         }
         tell_vertices(|| VertexEvent::Kill, cx);
-        self.commits.halt_undecided(cx);
+        cx.tell_regions(RegionEvent::Stop);
+        self.stream.iter_mut().for_each(|stream| stream.halt(cx));
     }
 
     fn answer_waiting(&mut self, result: &Recorded, cx: &mut Context) {
@@ -388,9 +473,10 @@ fn tell_vertices(event: impl Fn() -> VertexEvent, cx: &mut Context) {
     }
 }
 
-fn no_slots(cx: &Context) -> Failure {
+fn no_slots(shortage: Option<Box<str>>, cx: &Context) -> Failure {
     let seconds = cx.layout.plan.policy.slot_timeout_ms.unwrap_or(0) as f64 / 1e3;
-    Failure::new(Code::NO_SLOTS, format!("the job was given no slot for {seconds} s"))
+    let need = shortage.map(|shortage| format!(": it needs {shortage}")).unwrap_or_default();
+    Failure::new(Code::NO_SLOTS, format!("the job was given no slot for {seconds} s{need}"))
         .fix("add workers, or raise the job's `priority` or `slot_timeout`")
 }
 

@@ -1,11 +1,13 @@
 //! A plan, with the look-ups that machines make often worked out once.
 
-use heddle_proto::plan::{EdgeId, JobPlan, Route};
+use heddle_proto::limits::STREAM_TASKS;
+use heddle_proto::plan::{EdgeId, Gang, Gangs, JobPlan, Route};
 use heddle_proto::{TaskId, VertexId};
 use std::sync::Arc;
 
 pub(crate) struct Layout {
     pub(crate) plan: Arc<JobPlan>,
+    pub(super) gangs: Gangs,
     into: Vec<Vec<EdgeId>>,
     from: Vec<Vec<EdgeId>>,
     followers: Vec<Vec<VertexId>>,
@@ -26,7 +28,8 @@ impl Layout {
             into[edge.to as usize].push(id);
             from[edge.from as usize].push(id);
         }
-        let mut layout = Self { plan, into, from, followers, needs_a_task: Vec::new() };
+        let gangs = plan.gangs();
+        let mut layout = Self { plan, gangs, into, from, followers, needs_a_task: Vec::new() };
         layout.needs_a_task = layout.find_needy();
         layout
     }
@@ -66,6 +69,66 @@ impl Layout {
     /// divides records among its tasks, or those of a vertex that must have as many.
     pub(super) fn needs_a_task(&self, vertex: VertexId) -> bool {
         self.needs_a_task[vertex as usize]
+    }
+
+    /// Whether its tasks start with their regions, and not one by one.
+    pub(crate) fn is_ganged(&self, vertex: VertexId) -> bool {
+        let gang = self.gangs.of(vertex);
+        gang.checkpointed || gang.vertices.len() > 1
+    }
+
+    pub(crate) fn is_checkpointed(&self, vertex: VertexId) -> bool {
+        self.gangs.of(vertex).checkpointed
+    }
+
+    pub(super) fn checkpointed(&self) -> impl Iterator<Item = VertexId> {
+        (0..self.plan.vertices.len() as u32).filter(|&vertex| self.is_checkpointed(vertex))
+    }
+
+    /// Whether the two start together.
+    pub(super) fn share_a_gang(&self, one: VertexId, other: VertexId) -> bool {
+        self.gangs.index_of(one) == self.gangs.index_of(other)
+    }
+
+    /// The edges out of the vertex that leave no data behind, as bits.
+    pub(super) fn pipelined_edges(&self, vertex: VertexId) -> u64 {
+        let edges = self.edges_from(vertex).iter().filter(|&&edge| self.plan.edge(edge).pipelined);
+        edges.fold(0, |bits, &edge| bits | self.bit(edge))
+    }
+
+    /// Whether its input never ends.
+    pub(super) fn follows(&self, vertex: VertexId) -> bool {
+        self.plan.vertex(vertex).input.as_ref().is_some_and(|input| input.source.follow)
+    }
+
+    /// The most tasks that a ganged vertex may have.
+    pub(super) fn most_tasks(&self, vertex: VertexId) -> u32 {
+        let stream = self.plan.stream.filter(|_| self.is_checkpointed(vertex));
+        stream.map_or(STREAM_TASKS, |stream| stream.key_groups)
+    }
+
+    /// For a vertex that names no parallelism. Checkpointed gangs all run at once, and so share.
+    pub(super) fn default_tasks(&self, vertex: VertexId, slots: u32) -> u32 {
+        if !self.is_ganged(vertex) {
+            return slots;
+        }
+        let (mut left, mut sharers) = (slots, 0);
+        if self.is_checkpointed(vertex) {
+            for gang in self.gangs.all.iter().filter(|gang| gang.checkpointed) {
+                match self.planned_width(gang) {
+                    Some(width) => left = left.saturating_sub(width),
+                    None => sharers += 1,
+                }
+            }
+        }
+        (left / sharers.max(1)).clamp(1, self.most_tasks(vertex))
+    }
+
+    /// Absent if the plan leaves some of its parallelism open.
+    fn planned_width(&self, gang: &Gang) -> Option<u32> {
+        let is_free = |&&vertex: &&VertexId| self.sources(vertex, Route::Forward).next().is_none();
+        let mut free = gang.vertices.iter().filter(is_free);
+        free.try_fold(1, |width, &vertex| Some(self.plan.vertex(vertex).parallelism?.max(width)))
     }
 
     /// As a place in a failure.

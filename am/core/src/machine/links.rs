@@ -27,17 +27,30 @@ pub(crate) struct Links {
     open: BTreeMap<WorkerId, Link>,
     /// By vertex.
     directories: Vec<Directory>,
+    /// Where each task's attempts count from, so that a resumed job uses no number twice.
+    pub(super) first_attempt: u32,
+    /// Higher than the number of every attempt that has been launched.
+    next_attempt: u32,
 }
 
 impl Links {
     pub(crate) fn new(job: JobId, epoch: u64, layout: &Layout) -> Self {
         let plan = layout.plan.clone();
         let directory = |vertex| {
-            let mut edges = layout.edges_from(vertex).iter();
-            Directory::new(edges.all(|&edge| plan.edge(edge).route == Route::Forward))
+            let mut edges = layout.edges_from(vertex).iter().map(|&edge| plan.edge(edge));
+            Directory::new(edges.all(|edge| edge.pipelined || edge.route == Route::Forward))
         };
         let directories = (0..plan.vertices.len() as u32).map(directory).collect();
-        Self { job, fence: Fence { epoch, version: 0 }, plan, open: BTreeMap::new(), directories }
+        let (fence, open) = (Fence { epoch, version: 0 }, BTreeMap::new());
+        Self { job, fence, plan, open, directories, first_attempt: 0, next_attempt: 0 }
+    }
+
+    /// Closes the job on its workers, which are given the new plan when they are next needed.
+    pub(crate) fn reopen(&mut self, layout: &Layout, out: &mut Outbox) {
+        self.close(out);
+        let Self { job, fence, next_attempt, .. } = *self;
+        let afresh = Self::new(job, fence.epoch, layout);
+        *self = Self { fence, first_attempt: next_attempt, next_attempt, ..afresh };
     }
 
     pub(crate) fn fence(&self) -> Fence {
@@ -74,6 +87,7 @@ impl Links {
 
     /// The attempt is to hear if the worker is lost.
     pub(super) fn hold(&mut self, worker: WorkerId, attempt: AttemptId) {
+        self.next_attempt = self.next_attempt.max(attempt.number + 1);
         if let Some(link) = self.open.get_mut(&worker) {
             link.attempts.insert(attempt);
         }

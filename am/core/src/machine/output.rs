@@ -1,12 +1,15 @@
 //! An output: takes its committer through setup, then prepare and commit, or abort.
+//!
+//! A streaming job's output is prepared and committed in rounds, one for each checkpoint.
 
 use super::calls::{CallResult, Owner};
-use super::{CallEvent, Context, Illegal, JobEvent, VertexEvent};
+use super::{CallEvent, Context, Illegal, JobEvent, StreamEvent, VertexEvent};
 use crate::api::{Purpose, Subject};
 use crate::{Decision, Fact, limits};
 use heddle_proto::Failure;
 use heddle_proto::control::{Call, CallOutput, StagedFile};
 use heddle_proto::plan::OutputId;
+use heddle_proto::stream::{CheckpointId, StreamCall};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
@@ -46,6 +49,13 @@ pub(crate) enum OutputEvent {
     Prepare(Vec<StagedFile>),
     /// The decision is durable. Answered by [`JobEvent::OutputSettled`].
     Commit(Box<Decision>),
+    SetupStream {
+        continuing: bool,
+    },
+    /// Answered by [`StreamEvent::Prepared`].
+    PrepareRound(Round, Vec<StagedFile>),
+    /// Answered by [`StreamEvent::Published`].
+    CommitRound(Round, Box<Decision>),
     Repeat,
     /// The job is stopping, though its attempts may still be writing.
     Halt,
@@ -54,6 +64,13 @@ pub(crate) enum OutputEvent {
     CallEnded(CallResult),
     /// The call was cancelled before any worker had it.
     CallWithdrawn,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Round {
+    pub(super) checkpoint: CheckpointId,
+    pub(super) last: bool,
+    pub(super) continuing: bool,
 }
 
 pub(crate) struct Output {
@@ -66,6 +83,8 @@ pub(crate) struct Output {
     commit: Option<Arc<Call>>,
     /// Why the commit that is being repeated last failed.
     setback: Option<String>,
+    /// With the state that it began in, and goes back to.
+    round: Option<(Round, State)>,
 }
 
 impl Output {
@@ -77,11 +96,19 @@ impl Output {
             files: Vec::new(),
             commit: None,
             setback: None,
+            round: None,
         }
     }
 
     pub(crate) fn state_name(&self) -> &'static str {
-        self.state.into()
+        // Routine rounds would crowd everything else out of the job's history.
+        match (self.round, self.state) {
+            (
+                Some((Round { last: false, .. }, resting)),
+                State::Preparing | State::Committing { .. },
+            ) => resting.into(),
+            _ => self.state.into(),
+        }
     }
 
     pub(crate) fn is_committed(&self) -> bool {
@@ -115,6 +142,29 @@ impl Output {
             (Open, Prepare(files)) => {
                 self.files.clone_from(&files);
                 self.call(Preparing, Call::Prepare { output, files }.into(), cx);
+            }
+            (New, SetupStream { continuing }) => {
+                self.call(
+                    SettingUp,
+                    Call::Stream(StreamCall::Setup { output, continuing }).into(),
+                    cx,
+                );
+            }
+            (Open, PrepareRound(round, files)) => {
+                self.files.clone_from(&files);
+                self.round = Some((round, Open));
+                let Round { checkpoint, last, continuing } = round;
+                let call = StreamCall::Prepare { output, continuing, checkpoint, last, files };
+                self.call(Preparing, Call::Stream(call).into(), cx);
+            }
+            (New | Open, CommitRound(round, decision)) => {
+                self.round = Some((round, self.state));
+                let Round { checkpoint, last, continuing } = round;
+                let Decision { files, prepared, .. } = *decision;
+                let call =
+                    StreamCall::Commit { output, continuing, checkpoint, last, files, prepared };
+                let call = self.commit.insert(Call::Stream(call).into()).clone();
+                self.call(Committing { failures: 0 }, call, cx);
             }
             (Preparing, CallEnded(result)) => self.prepared(*result, cx)?,
             (New | Prepared, Commit(decision)) => {
@@ -172,23 +222,28 @@ impl Output {
         result: Result<CallOutput, Failure>,
         cx: &mut Context,
     ) -> Result<(), Illegal> {
-        match result {
-            Ok(CallOutput::Prepared(prepared)) => {
-                let files = std::mem::take(&mut self.files);
-                cx.tell_job(JobEvent::Prepared(Box::new(Decision {
-                    output: self.id,
-                    files,
-                    prepared,
-                })));
-                self.state = State::Prepared;
-            }
+        let files = std::mem::take(&mut self.files);
+        let decision = match result {
+            Ok(CallOutput::Prepared(prepared)) => Ok(Decision { output: self.id, files, prepared }),
             Ok(
                 CallOutput::Tasks(_)
                 | CallOutput::Done
                 | CallOutput::Managed(_)
                 | CallOutput::Missing(_),
             ) => return Err(Illegal),
-            Err(failure) => self.fail_job(State::Halted, "preparing", failure, cx),
+            Err(failure) => Err(failure),
+        };
+        match (self.round.take(), decision) {
+            (Some((_, resting)), decision) => {
+                let decision = decision.map_err(|failure| self.place("preparing", failure, cx));
+                cx.tell_stream(StreamEvent::Prepared(Box::new(decision)));
+                self.state = resting;
+            }
+            (None, Ok(decision)) => {
+                cx.tell_job(JobEvent::Prepared(Box::new(decision)));
+                self.state = State::Prepared;
+            }
+            (None, Err(failure)) => self.fail_job(State::Halted, "preparing", failure, cx),
         }
         Ok(())
     }
@@ -202,6 +257,7 @@ impl Output {
         let is_hopeless =
             failures >= limits::FATAL_COMMIT_REPEATS && result.as_ref().is_err_and(|it| it.fatal);
         match (result, limits::COMMIT_DELAYS_MS.get(failures).filter(|_| !is_hopeless)) {
+            (Ok(_), _) if self.round.is_some() => self.end_round(true, cx),
             (Ok(_), _) => {
                 cx.journal(Subject::Commit, Fact::Committed { job: cx.job, output: self.id });
                 self.settle(State::Committed, cx);
@@ -219,8 +275,21 @@ impl Output {
                         .to_owned()
                 });
                 self.fail_job(State::Failed, "committing", failure, cx);
-                self.settle(State::Failed, cx);
+                match self.round {
+                    Some(_) => self.end_round(false, cx),
+                    None => self.settle(State::Failed, cx),
+                }
             }
+        }
+    }
+
+    fn end_round(&mut self, succeeded: bool, cx: &mut Context) {
+        let Some((round, resting)) = self.round.take() else { return };
+        let settled = round.last || !succeeded;
+        cx.tell_stream(StreamEvent::Published { output: self.id, succeeded, settled });
+        (self.state, self.commit, self.setback) = (resting, None, None);
+        if settled {
+            self.settle(if succeeded { State::Committed } else { State::Failed }, cx);
         }
     }
 

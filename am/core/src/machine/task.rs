@@ -1,6 +1,6 @@
 //! A task: starts attempts, spends the failure budget, and picks the winner.
 
-use super::attempt::{Earlier, Mistake};
+use super::attempt::{Earlier, Mistake, Placement};
 use super::vertex::Success;
 use super::{Attempt, AttemptEvent, Context, End, Illegal, JobEvent, VertexEvent};
 use crate::api::Purpose;
@@ -46,6 +46,10 @@ pub(crate) enum TaskEvent {
         number: u32,
         version: u32,
     },
+    /// Its region has been given slots.
+    Place(Box<Placement>),
+    /// A checkpoint has completed, so its budgets start afresh.
+    Forgive,
     /// This attempt straggles on this worker.
     Speculate(u32, WorkerId),
     MayCommit(u32),
@@ -136,6 +140,11 @@ impl Task {
                 }
             }
             (_, Retry { .. } | Speculate(..)) => {}
+            (Running, Place(placement)) => {
+                let number = *self.live.first().ok_or(Illegal)?;
+                cx.tell_attempt(AttemptId { task: id, number }, AttemptEvent::Placed(placement));
+            }
+            (_, Forgive) => (self.failures, self.losses, self.failed_on) = (0, 0, Vec::new()),
 
             (Running, MayCommit(number)) => {
                 let holds = *self.grant.get_or_insert(number) == number;
@@ -215,6 +224,7 @@ impl Task {
 
     fn schedule(&mut self, id: TaskId, cx: &mut Context) {
         self.on_duty = true;
+        self.attempts = self.attempts.max(cx.links.first_attempt);
         match self.not_before_ms.saturating_sub(cx.now_ms) {
             0 => self.start_attempt(id, self.claim(), cx),
             delay_ms => {
@@ -317,6 +327,8 @@ impl TaskEvent {
             | Self::Fail(_)
             | Self::Delay(_)
             | Self::Retry { .. }
+            | Self::Place(_)
+            | Self::Forgive
             | Self::Speculate(..)
             | Self::MayCommit(_)
             | Self::OutputFailed(_) => None,

@@ -4,7 +4,9 @@
 //! choice waits for the review that follows them, when the whole job is at rest again.
 
 mod bounds;
+mod gang;
 mod lineage;
+mod listing;
 mod manager;
 mod outlets;
 mod results;
@@ -15,12 +17,15 @@ mod view;
 
 use super::calls::{CallResult, Owner};
 use super::{CallEvent, Context, End, Illegal, JobEvent, Layout, TaskEvent};
+use crate::event::InJob;
 use crate::ledger::VertexPast;
 use crate::scheduler::Contact;
 use crate::{Bounds, Winner};
+pub(super) use gang::{Span, Standing};
 use heddle_proto::control::{CallOutput, Location, TaskInput};
 use heddle_proto::plan::EdgeId;
 use heddle_proto::{Failure, VertexId};
+use listing::Listing;
 use manager::Manager;
 use outlets::Outlets;
 use results::Results;
@@ -57,6 +62,9 @@ pub(crate) enum VertexEvent {
     Start,
     /// Discard all work and wait for `Start`. Answered by [`JobEvent::VertexAtRest`].
     Restart,
+    /// End every attempt, keep the winners, and wait for `Start`. Answered by
+    /// [`JobEvent::VertexPaused`].
+    Pause,
     /// Answered by [`JobEvent::VertexStopped`], unless the vertex has already sent that.
     Kill,
     Review,
@@ -69,6 +77,20 @@ pub(crate) enum VertexEvent {
     InputLocated(u32),
     /// Start no more tasks before their input is complete.
     Yield,
+
+    /// These tasks are to have attempts, for which their region finds slots.
+    Deploy(Span),
+    /// Their region must start again.
+    Recall(Span),
+    /// A checkpoint holds the state of this many tasks, if any, and perhaps the input's splits.
+    Saved {
+        tasks: Option<u32>,
+        listed: bool,
+    },
+    /// A checkpoint holds all that the vertex was for, so none of its tasks has to run any more.
+    Retire,
+    /// The time that was set for listing a followed input again.
+    Discover(u64),
 
     TaskSucceeded(Box<Success>),
     /// None of the task's attempts is left. It answers each `Schedule` once.
@@ -123,6 +145,14 @@ pub(crate) struct Vertex {
     outlets: Outlets,
     may_start: bool,
     restarting: bool,
+    paused: bool,
+    /// The job waits to hear that it has paused.
+    pausing: bool,
+    /// How many tasks it has in the checkpoint that it starts from. It then reads no blocking edge.
+    restored: Option<u32>,
+    retired: bool,
+    /// Present for a checkpointed vertex with an input.
+    listing: Option<Listing>,
     /// Its initializer or manager has been called, and has not answered.
     calling: bool,
     review_queued: bool,
@@ -137,6 +167,12 @@ impl<'a> Neighbours<'a> {
         let (before, rest) = all.split_at_mut_checked(id as usize)?;
         let (vertex, after) = rest.split_first_mut()?;
         Some((vertex, Self { before, after }))
+    }
+
+    /// Absent for the vertex that is handling the event.
+    fn get(&self, id: VertexId) -> Option<&'a Vertex> {
+        let after = || self.after.get((id as usize).checked_sub(self.before.len() + 1)?);
+        self.before.get(id as usize).or_else(after)
     }
 
     fn consumer(&self, id: VertexId) -> &'a Vertex {
@@ -161,6 +197,11 @@ impl Vertex {
             outlets: Outlets::new(edges),
             may_start: false,
             restarting: false,
+            paused: false,
+            pausing: false,
+            restored: None,
+            retired: false,
+            listing: Listing::of(id, layout),
             calling: false,
             review_queued: false,
             has_news: false,
@@ -195,7 +236,7 @@ impl Vertex {
                     self.tell_sources(|| DemandChanged(None), cx);
                 }
                 if !std::mem::replace(&mut self.review_queued, true) {
-                    cx.review_at_rest(self.id);
+                    cx.review_at_rest(InJob::Vertex(self.id, Review));
                 }
             }
         }
@@ -213,7 +254,8 @@ impl Vertex {
             Recover(past) => self.recover(*past, others, cx),
             Initialize { slots } => self.slots = Some(slots),
             CallEnded(result) => self.call_ended(*result, cx)?,
-            Start => self.may_start = true,
+            Start => (self.may_start, self.paused) = (true, false),
+            Pause => self.pause(cx),
             Restart => {
                 (self.may_start, self.restarting) = (false, true);
                 self.discard(None, "the job restarted", others, cx);
@@ -226,6 +268,17 @@ impl Vertex {
             }
             Kill => self.stop(End::Killed, cx),
 
+            Deploy(span) => self.tasks_in(span).for_each(|task| self.start_task(task, cx)),
+            Recall(span) => {
+                self.roster.consider(span.unwrap_or(0));
+                self.discard(span, "its region starts again", others, cx);
+            }
+            Saved { tasks, listed } => self.take_saved(tasks, listed, cx),
+            Retire => self.retire(cx),
+            Discover(at_ms) => self.listing.iter_mut().for_each(|listing| listing.wake(at_ms)),
+
+            // Its region sees to pipelined edges.
+            InputChanged(_) if self.restored.is_some() => {}
             InputChanged(task) => {
                 self.roster.be_patient();
                 self.discard(task, "a producer ran again and wrote other data", others, cx);
@@ -251,7 +304,7 @@ impl Vertex {
                 self.refresh(self.results.incomplete(), others, cx);
             }
             ReleaseRecorded { edge, number, durable } => {
-                self.outlets.recorded(edge, number, durable, cx);
+                self.outlets.recorded(self.id, edge, number, durable, cx);
             }
             Announce => cx.links.announce_now(self.id, cx.out),
             Review | TaskStopped => return Err(Illegal),
@@ -262,19 +315,30 @@ impl Vertex {
     fn review(&mut self, others: &Neighbours, cx: &mut Context) {
         self.review_queued = false;
         let sources = Sources::of(self.id, others.before, cx.layout);
-        let sized = self.find_size(sources, cx).and_then(|()| self.consult_manager(sources, cx));
-        if let Err(failure) = sized {
+        if let Err(failure) = self.prepare(sources, cx) {
             return self.fail(failure, cx);
         }
-        self.choose_bounds(sources, cx);
         cx.links.announce_soon(self.id, self.results.is_located(), cx.out);
-        self.direct_tasks(sources, others, cx);
+        if cx.layout.is_ganged(self.id) {
+            self.report_to_regions(cx);
+        } else if !self.retired {
+            self.direct_tasks(sources, others, cx);
+        }
 
         let at_rest = self.roster.is_at_rest();
         if at_rest && std::mem::take(&mut self.restarting) {
             cx.tell_job(JobEvent::VertexAtRest);
         }
-        if at_rest && self.may_start && self.is_done() && self.state != State::Succeeded {
+        if at_rest && std::mem::take(&mut self.pausing) {
+            cx.tell_job(JobEvent::VertexPaused);
+        }
+        // Until its whole gang is done, another's failure can undo its work.
+        let mates = cx.layout.gangs.of(self.id).vertices.iter().filter_map(|&id| others.get(id));
+        let is_done = self.is_done() && mates.clone().all(Self::is_done);
+        if at_rest && self.may_start && is_done && self.state != State::Succeeded {
+            for mate in mates.filter(|mate| mate.state != State::Succeeded) {
+                cx.tell_vertex(mate.id, VertexEvent::Review);
+            }
             self.state = State::Succeeded;
             self.started_at_ms.get_or_insert(cx.now_ms);
             self.ended_at_ms = Some(cx.now_ms);
@@ -291,6 +355,30 @@ impl Vertex {
         }
     }
 
+    /// Works out what its tasks must be told.
+    fn prepare(&mut self, sources: Sources, cx: &mut Context) -> Result<(), Failure> {
+        if !self.retired {
+            self.find_size(sources, cx)?;
+            self.consult_manager(sources, cx)?;
+            self.discover(sources, cx)?;
+            self.choose_bounds(sources, cx);
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, cx: &mut Context) {
+        (self.may_start, self.paused, self.pausing) = (false, true, true);
+        self.recall_all("the job was suspended", cx);
+    }
+
+    fn recall_all(&mut self, reason: &'static str, cx: &mut Context) {
+        for task in 0..self.tasks() {
+            if self.roster.recall(task) {
+                cx.tell_task(self.id, task, TaskEvent::Reset(reason));
+            }
+        }
+    }
+
     fn call_ended(
         &mut self,
         result: Result<CallOutput, Failure>,
@@ -299,7 +387,14 @@ impl Vertex {
         self.calling = false;
         let vertex = cx.layout.plan.vertex(self.id);
         let listing = vertex.input.is_some() && self.parallelism.is_none();
+        let listing = listing || self.listing.is_some();
         let taken = match result {
+            _ if self.retired => Ok(()),
+            Ok(CallOutput::Tasks(inputs)) if self.listing.is_some() => {
+                self.pass_on_listing(inputs, cx);
+                Ok(())
+            }
+            Err(failure) if self.listing.is_some() => self.list_again_after(failure, cx),
             Ok(CallOutput::Tasks(inputs)) => self.take_splits(inputs, cx),
             Ok(CallOutput::Managed(orders)) => self.obey(orders, cx),
             Ok(CallOutput::Prepared(_) | CallOutput::Done | CallOutput::Missing(_)) => {
@@ -357,7 +452,7 @@ impl Vertex {
 
     /// Whether no task has to run, so that the vertex needs none of its input.
     fn is_done(&self) -> bool {
-        self.parallelism == Some(self.results.done())
+        self.retired || self.parallelism == Some(self.results.done())
     }
 
     /// Whether every task has had a winner, even if some of their data is gone.

@@ -34,6 +34,8 @@ pub(super) struct History {
     outline: VecDeque<Entry>,
     /// Of tasks and attempts.
     particulars: VecDeque<Entry>,
+    /// From under earlier plans, whose ids mean nothing now.
+    frozen: Vec<Transition>,
     capacity: usize,
 }
 
@@ -56,7 +58,19 @@ impl Entity {
 
 impl History {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { outline: VecDeque::new(), particulars: VecDeque::new(), capacity }
+        Self {
+            outline: VecDeque::new(),
+            particulars: VecDeque::new(),
+            frozen: Vec::new(),
+            capacity,
+        }
+    }
+
+    /// Before `plan` is replaced.
+    pub(super) fn freeze(&mut self, plan: &JobPlan) {
+        let mut frozen = self.transitions(plan);
+        frozen.drain(..frozen.len().saturating_sub(self.capacity / 2));
+        *self = Self { frozen, ..Self::new(self.capacity) };
     }
 
     pub(super) fn add(&mut self, mut entry: Entry) {
@@ -67,7 +81,7 @@ impl History {
             Entity::Job | Entity::Vertex(_) | Entity::Output(_) => self.outline.push_back(entry),
             Entity::Task(..) | Entity::Attempt(..) => self.particulars.push_back(entry),
         }
-        if self.outline.len() + self.particulars.len() > self.capacity {
+        if self.frozen.len() + self.outline.len() + self.particulars.len() > self.capacity {
             self.particulars.pop_front().or_else(|| self.outline.pop_front());
         }
     }
@@ -88,6 +102,6 @@ impl History {
                 Detail::Text(text) => text.clone(),
             }),
         };
-        entries.into_iter().map(transition).collect()
+        self.frozen.iter().cloned().chain(entries.into_iter().map(transition)).collect()
     }
 }

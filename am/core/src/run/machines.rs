@@ -5,7 +5,7 @@ use super::status::Tally;
 use crate::event::InJob;
 use crate::machine::{
     Attempt, AttemptEvent, AttemptState, CallEvent, Calls, Context, Illegal, Job, Layout,
-    Neighbours, Output, Task, Vertex, VertexEvent,
+    Neighbours, Output, Regions, Task, Vertex, VertexEvent,
 };
 use crate::scheduler::{Contact, SchedulerEvent};
 use heddle_proto::control::ToWorker;
@@ -26,6 +26,7 @@ pub(super) struct Machines {
     pub(super) tasks: Vec<Vec<TaskCell>>,
     pub(super) outputs: Vec<Output>,
     calls: Calls,
+    pub(super) regions: Regions,
     pub(super) tallies: Vec<Tally>,
     /// The latest attempts that no event can change any more.
     pub(super) retired: VecDeque<Attempt>,
@@ -49,10 +50,19 @@ impl Machines {
             tasks: vertices.clone().map(|_| Vec::new()).collect(),
             outputs: (0..layout.plan.outputs.len() as u32).map(Output::new).collect(),
             calls: Calls::default(),
+            regions: Regions::new(layout),
             tallies: vertices.map(|_| Tally::default()).collect(),
             retired: VecDeque::new(),
             attempts_kept,
         }
+    }
+
+    /// For a streaming job that is resumed with the plan in `layout`.
+    pub(super) fn replan(&mut self, layout: &Layout) {
+        let former = std::mem::replace(self, Self::new(layout, self.attempts_kept));
+        (self.job, self.regions) = (former.job.successor(layout), former.regions.successor(layout));
+        self.calls = former.calls;
+        self.calls.forget_all();
     }
 
     pub(super) fn is_running(&self, id: AttemptId) -> bool {
@@ -97,6 +107,9 @@ impl Machines {
                 return Some(Step { entity, from, to: output.state_name(), result });
             }
             InJob::Call(event) => self.calls.handle(event, cx),
+            InJob::Regions(event) => {
+                self.regions.handle(event, &self.vertices, self.job.stream(), cx)
+            }
             InJob::WorkerLost(worker) => {
                 for attempt in cx.links.attempts_on(worker) {
                     cx.tell_attempt(attempt, AttemptEvent::WorkerLost);
@@ -111,7 +124,7 @@ impl Machines {
                 }
             }
             InJob::Inspected(sightings) => self.act_on(sightings, cx),
-            InJob::EndRecorded(_) => {}
+            InJob::Replan(_) | InJob::EndRecorded(_) => {}
         }
         None
     }

@@ -2,6 +2,7 @@
 
 use super::Run;
 use crate::machine::{Attempt, AttemptState, Output, Vertex};
+use heddle_proto::TaskId;
 use heddle_proto::status::{AttemptStatus, JobStatus, OutputStatus, State, VertexStatus};
 
 /// How a vertex's attempts have fared.
@@ -44,9 +45,9 @@ impl Tally {
 }
 
 impl Run {
-    /// Progress and metrics cover finished tasks only.
-    pub(crate) fn status(&self) -> Option<JobStatus> {
-        let mut status = self.status_as(self.shown?, None);
+    /// Progress and metrics leave out the tasks that have `reported`, which are in order.
+    pub(crate) fn status(&self, reported: &[TaskId]) -> Option<JobStatus> {
+        let mut status = self.status_as(self.shown?, None, reported);
         status.waiting_for = match self.machines.outputs.iter().find_map(Output::setback) {
             Some(cause) => Some(format!("another try at its commit, which failed: {cause}")),
             None => self.waiting_for().map(str::to_owned),
@@ -54,7 +55,12 @@ impl Run {
         Some(status)
     }
 
-    pub(super) fn status_as(&self, state: State, ended_at_ms: Option<u64>) -> JobStatus {
+    pub(super) fn status_as(
+        &self,
+        state: State,
+        ended_at_ms: Option<u64>,
+        reported: &[TaskId],
+    ) -> JobStatus {
         let (plan, machines) = (&self.layout.plan, &self.machines);
         let vertices = machines.vertices.iter().zip(&machines.tallies).zip(&plan.vertices);
         let vertices = vertices.map(|((vertex, tally), planned)| VertexStatus {
@@ -64,6 +70,17 @@ impl Run {
             speculative_attempts: tally.copies,
             ..vertex.status(&planned.name)
         });
+        let mut vertices: Vec<_> = vertices.collect();
+        for (vertex, status) in (0..).zip(&mut vertices) {
+            let reported =
+                |index| reported.binary_search(&TaskId { job: self.id, vertex, index }).is_ok();
+            if let Some(stream) = machines.job.stream() {
+                stream.add_saved_metrics(vertex, reported, &mut status.metrics);
+            }
+            if state == State::Suspended && !status.state.has_ended() {
+                status.state = state;
+            }
+        }
         let outputs = machines.outputs.iter().zip(&plan.outputs).map(|(output, planned)| {
             OutputStatus { path: planned.path.clone(), committed: output.is_committed() }
         });
@@ -77,7 +94,7 @@ impl Run {
             ended_at_ms,
             waiting_for: None,
             failure: machines.job.failure(),
-            vertices: vertices.collect(),
+            vertices,
             outputs: outputs.collect(),
             priority: plan.policy.priority,
             version: self.links.fence().version,
@@ -85,7 +102,7 @@ impl Run {
             entered_at_ms,
             causes: machines.job.troubles().causes.clone(),
             blacklisted: machines.job.troubles().blacklisted.clone(),
-            stream: None,
+            stream: machines.job.stream().map(|stream| stream.status(&self.layout)),
         }
     }
 
@@ -99,7 +116,8 @@ impl Run {
             current.filter(|it| it.state().has_slot()).chain(ended).collect();
         attempts.sort_unstable_by_key(|attempt| attempt.id());
         let name = |attempt: &Attempt| &self.layout.plan.vertex(attempt.id().task.vertex).name;
-        attempts.into_iter().map(|attempt| attempt.status(name(attempt))).collect()
+        let attempts = attempts.into_iter().map(|attempt| attempt.status(name(attempt)));
+        self.former_attempts.iter().cloned().chain(attempts).collect()
     }
 
     /// The scheduler knows of the other things that a job can wait for.
@@ -109,7 +127,10 @@ impl Run {
             || tallies.iter().any(|tally| tally.running + tally.queued > 0)
         {
             None
-        } else if job.is_delayed() || tallies.iter().any(|tally| tally.delayed_tasks > 0) {
+        } else if job.is_delayed()
+            || self.machines.regions.is_delayed()
+            || tallies.iter().any(|tally| tally.delayed_tasks > 0)
+        {
             Some("its restart delay to pass")
         } else {
             let awaits = self.machines.vertices.iter().any(Vertex::awaits_a_worker);

@@ -1,5 +1,6 @@
 //! What one job wants of the cluster, and what it holds.
 
+use super::Group;
 use super::queue::{Queue, Rank};
 use super::workers::Workers;
 use heddle_proto::plan::JobPolicy;
@@ -14,6 +15,10 @@ pub(super) type Turn = (Reverse<i32>, u32, u64, JobId);
 pub(super) struct Demand {
     pub(super) policy: JobPolicy,
     pub(super) queue: Queue,
+    /// By number, each with the cause of its request.
+    pub(super) groups: BTreeMap<u64, (Group, Option<u64>)>,
+    /// It has been granted a group that may never end.
+    pub(super) is_endless: bool,
     /// Every worker that the job has been given, with the slots that it holds there.
     pub(super) held: BTreeMap<WorkerId, u32>,
     pub(super) total_held: u32,
@@ -30,12 +35,22 @@ pub(super) struct Demand {
 impl Demand {
     pub(super) fn turn(&self, job: JobId) -> Option<Turn> {
         let turn = (Reverse(self.policy.priority), self.total_held, self.last_grant, job);
-        (!self.queue.is_empty()).then_some(turn)
+        self.wants_slots().then_some(turn)
+    }
+
+    pub(super) fn hold(&mut self, worker: WorkerId, grant: u64) {
+        *self.held.entry(worker).or_default() += 1;
+        self.total_held += 1;
+        self.last_grant = grant;
+    }
+
+    fn wants_slots(&self) -> bool {
+        !self.queue.is_empty() || !self.groups.is_empty()
     }
 
     /// Whether it wants a slot or a worker, and holds nothing.
     pub(super) fn is_starved(&self) -> bool {
-        let wants = !self.queue.is_empty() || self.wants_size || !self.calls.is_empty();
+        let wants = self.wants_slots() || self.wants_size || !self.calls.is_empty();
         wants && self.total_held == 0
     }
 

@@ -59,6 +59,18 @@ impl Workers {
         !self.free.is_empty()
     }
 
+    pub(super) fn has_free_slots(&self, wanted: u32, usable: Usable) -> bool {
+        let mut found = 0;
+        self.free.iter().filter(|&&(_, id)| usable(id)).any(|&(Reverse(free), _)| {
+            found += free;
+            found >= wanted
+        })
+    }
+
+    pub(super) fn slots(&self, usable: Usable) -> u64 {
+        self.all.iter().filter(|&(&id, _)| usable(id)).map(|(_, it)| u64::from(it.slots)).sum()
+    }
+
     /// As a number of tasks that a vertex may have.
     pub(super) fn total_slots(&self) -> u32 {
         self.total_slots.clamp(1, TASKS_PER_VERTEX.into()) as u32

@@ -1,5 +1,6 @@
 //! Reads the lines that start within a range of a file's bytes.
 
+use super::Fingerprint;
 use crate::{BATCH_BYTES, file_version};
 use heddle_proto::batch::{Batch, Column, ColumnBuf, Encoding};
 use heddle_proto::{Code, Failure, limits};
@@ -22,12 +23,34 @@ pub struct LineReader {
     at_file_end: bool,
     /// No line that starts here or later is read.
     end: u64,
+    /// Present if the file may still grow, so that a last line without its end must wait.
+    growing: Option<Fingerprint>,
     lines: ColumnBuf,
 }
 
 impl LineReader {
     /// An empty `version` matches any.
     pub fn open(path: &Path, range: Range<u64>, version: &str) -> Result<Self, Failure> {
+        Self::open_as(path, range, version, None)
+    }
+
+    /// Reads the whole lines from `start` on, of a file that must still hold what was `read`.
+    /// Once [`next`](Self::next) gives nothing, only a new reader sees more.
+    pub fn follow(path: &Path, start: u64, read: Fingerprint) -> Result<Self, Failure> {
+        Self::open_as(path, start..u64::MAX, "", Some(read))
+    }
+
+    /// Of all that has been returned from a followed file.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.growing
+    }
+
+    fn open_as(
+        path: &Path,
+        range: Range<u64>,
+        version: &str,
+        growing: Option<Fingerprint>,
+    ) -> Result<Self, Failure> {
         // Opening a pipe could block for ever.
         if !path.metadata().map_err(unreadable)?.is_file() {
             return Err(Failure::new(Code::INPUT, "the input is not a regular file").fatal());
@@ -37,10 +60,12 @@ impl LineReader {
         if !version.is_empty() {
             check_unchanged(&metadata, version)?;
         }
+        let left = metadata.len().saturating_sub(range.start.saturating_sub(1));
         let mut reader = Self {
             file,
             version: version.to_owned(),
-            buffer: vec![0; metadata.len().clamp(4 << 10, BATCH_BYTES as u64 - 1) as usize + 1],
+            growing,
+            buffer: vec![0; left.clamp(4 << 10, BATCH_BYTES as u64 - 1) as usize + 1],
             offset: range.start.saturating_sub(1),
             taken: 0,
             filled: 0,
@@ -73,9 +98,14 @@ impl LineReader {
                 return Ok(None);
             }
             self.take_lines(most);
-            if self.lines.is_empty() {
+            if self.lines.is_empty() && self.at_file_end {
+                return Ok(None);
+            } else if self.lines.is_empty() {
                 self.fill()?;
             }
+        }
+        if let Some(fingerprint) = &mut self.growing {
+            fingerprint.extend(self.offset, &self.buffer[..self.taken]);
         }
         let batch = Batch::new(Column::unit(self.lines.len()), self.lines.view());
         batch.map(Some).map_err(|_| self.too_long())
@@ -95,7 +125,7 @@ impl LineReader {
                 return;
             }
         }
-        if self.at_file_end && start < text.len() {
+        if self.at_file_end && start < text.len() && self.growing.is_none() {
             self.lines.push_from(text, start..without_cr(start, text.len()));
             start = text.len();
         }
@@ -149,7 +179,8 @@ impl LineReader {
                 Err(error) => return Err(unreadable(error)),
             }
         }
-        Ok(())
+        // After the read, so that what it brought is known to continue the same file.
+        self.growing.map_or(Ok(()), |read| read.check(&self.file))
     }
 
     fn too_long(&self) -> Failure {
@@ -205,7 +236,7 @@ fn check_unchanged(metadata: &Metadata, version: &str) -> Result<(), Failure> {
         .fatal())
 }
 
-fn unreadable(error: io::Error) -> Failure {
+pub(super) fn unreadable(error: io::Error) -> Failure {
     Failure::new(Code::INPUT, format!("cannot read the input file: {error}"))
         .fix("every worker needs to read the input at the same path")
 }

@@ -27,10 +27,31 @@ impl LineWriter {
         self.records
     }
 
+    /// Goes on with a file that already holds these many bytes and records.
+    pub fn resume(path: PathBuf, file: File, size: u64, records: u64) -> Self {
+        Self { path, file: Some(file), text: Vec::new(), size, records }
+    }
+
+    /// Counting what is still buffered.
+    pub fn size(&self) -> u64 {
+        self.size + self.text.len() as u64
+    }
+
     pub fn write(&mut self, records: Batch<'_>) -> Result<(), Failure> {
+        self.write_until(records, 0, u64::MAX).map(drop)
+    }
+
+    /// Writes records from `first` on until the file reaches `size`. Returns the next one's index.
+    pub fn write_until(
+        &mut self,
+        records: Batch<'_>,
+        first: usize,
+        size: u64,
+    ) -> Result<usize, Failure> {
         let (keys, values) = (records.keys(), records.values());
         let separated = keys.encoding() != Encoding::Unit && values.encoding() != Encoding::Unit;
-        for index in 0..records.len() {
+        let mut index = first;
+        while index < records.len() && self.size() < size {
             self.cell(&keys, index)?;
             if separated {
                 self.text.push(b'\t');
@@ -38,11 +59,17 @@ impl LineWriter {
             self.cell(&values, index)?;
             self.text.push(b'\n');
             if self.text.len() >= WRITE_BYTES {
-                self.flush().map_err(|error| self.unwritable(&error))?;
+                self.write_out()?;
             }
+            index += 1;
         }
-        self.records += records.len() as u64;
-        Ok(())
+        self.records += (index - first) as u64;
+        Ok(index)
+    }
+
+    /// Puts what is buffered in the file.
+    pub fn write_out(&mut self) -> Result<(), Failure> {
+        self.flush().map_err(|error| self.unwritable(&error))
     }
 
     /// Returns the file's size, which is 0 if there were no records and so there is no file.
@@ -82,7 +109,7 @@ impl LineWriter {
         Ok(())
     }
 
-    fn unwritable(&self, error: &io::Error) -> Failure {
+    pub fn unwritable(&self, error: &io::Error) -> Failure {
         Failure::new(Code::OUTPUT, format!("cannot write the output: {error}"))
             .within(format!("writing {}", self.path.display()))
             .fix("every worker needs to write the output at the same path, with room to spare")

@@ -1,6 +1,7 @@
 //! Routes what an attempt emits on one edge to its consumers' partitions.
 
 use super::output::{EdgeOutput, Indexed, index_key};
+use super::route::{check_emitted, share_of};
 use super::samples::Sampler;
 use super::sort::SortBuffer;
 use super::{BLOCK_BYTES, Spool};
@@ -85,9 +86,7 @@ impl EdgeWriter {
         let count = self.settings.partitions;
         match (self.settings.route, chosen) {
             (_, Some(chosen)) => self.route(&records, spool, |index, _| chosen[index]),
-            (Route::Hash, None) => self.route(&records, spool, |_, key_hash| {
-                ((u128::from(key_hash) * u128::from(count)) >> 64) as u32
-            }),
+            (Route::Hash, None) => self.route(&records, spool, |_, hash| share_of(hash, count)),
             _ if count == 1 => self.route(&records, spool, |_, _| 0),
             (_, None) => {
                 let first = self.next_in_turn;
@@ -107,27 +106,8 @@ impl EdgeWriter {
     }
 
     fn check(&self, records: Batch<'_>, chosen: Option<&[u32]>) -> Result<(), Failure> {
-        let invalid = |message: String| Err(Failure::new(Code::BROKEN_CONTRACT, message).fatal());
         let EdgeSettings { route, partitions, sorted, .. } = self.settings;
-        if chosen.is_some() != (route == Route::Plugin) {
-            let (did, route) = (if chosen.is_some() { "chose" } else { "chose no" }, route.name());
-            return invalid(format!("the plugin {did} partitions on an edge routed by `{route}`"));
-        }
-        if let Some(bad) = chosen.and_then(|all| all.iter().find(|&&one| one >= partitions)) {
-            return invalid(format!(
-                "the plugin chose partition {bad}, but there are {partitions}"
-            ));
-        }
-        if let Some(before) = self.output.encodings
-            && before != records.encodings()
-            && !records.is_empty()
-        {
-            let names = |(keys, values): Encodings| format!("{}/{}", keys.name(), values.name());
-            let (before, now) = (names(before), names(records.encodings()));
-            return invalid(format!(
-                "the plugin changed an edge's encoding from {before} to {now}"
-            ));
-        }
+        check_emitted((route, partitions), self.output.encodings, records, chosen)?;
         let keys = records.keys();
         if route == Route::Range && keys.encoding() == Encoding::Unit && !records.is_empty() {
             let message = "a `range` edge sorts by key, but these records have no key";

@@ -1,5 +1,6 @@
 //! The steps of the commit protocol, and the folders that the host makes for them.
 
+use super::Facts;
 use super::folder::{Folder, below};
 use crate::job::Job;
 use heddle_proto::control::StagedFile;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 /// In the staging folder: how many folders the job made to reach its output, for `abort` to remove.
 const MADE_FOLDERS: &str = "_made-folders";
 
-pub(super) async fn setup(job: &Arc<Job>, output: OutputId) -> Result<(), Failure> {
+pub(super) async fn setup(job: &Arc<Job>, output: OutputId, facts: Facts) -> Result<(), Failure> {
     let root = Path::new(&job.plan.output(output).path);
     if root.exists() && !root.is_dir() {
         let message = format!("the output {} is a file", root.display());
@@ -26,7 +27,7 @@ pub(super) async fn setup(job: &Arc<Job>, output: OutputId) -> Result<(), Failur
     make_staging(root, &job.staging(), job.plan.sync).map_err(|error| {
         Failure::new(Code::OUTPUT, format!("cannot write to {}: {error}", root.display()))
     })?;
-    call(job, output, CommitStep::Setup).await.map(drop)
+    call(job, output, CommitStep::Setup, facts).await.map(drop)
 }
 
 fn make_staging(root: &Path, staging: &str, sync: bool) -> io::Result<()> {
@@ -68,6 +69,7 @@ pub(super) async fn prepare(
     job: &Arc<Job>,
     output: OutputId,
     files: &[StagedFile],
+    facts: Facts,
 ) -> Result<Vec<u8>, Failure> {
     if job.plan.sync {
         // The decision that follows must not outlive the names of the files that it publishes.
@@ -76,7 +78,7 @@ pub(super) async fn prepare(
             Failure::new(Code::OUTPUT, format!("cannot sync {}: {error}", staging.display()))
         })?;
     }
-    call(job, output, CommitStep::Prepare { files: &for_guest(job, files) }).await
+    call(job, output, CommitStep::Prepare { files: &for_guest(job, files) }, facts).await
 }
 
 pub(super) async fn commit(
@@ -84,8 +86,9 @@ pub(super) async fn commit(
     output: OutputId,
     files: &[StagedFile],
     prepared: &[u8],
+    facts: Facts,
 ) -> Result<(), Failure> {
-    call(job, output, CommitStep::Commit { files: &for_guest(job, files), prepared })
+    call(job, output, CommitStep::Commit { files: &for_guest(job, files), prepared }, facts)
         .await
         .map(drop)
 }
@@ -94,7 +97,7 @@ pub(super) async fn abort(job: &Arc<Job>, output: OutputId) -> Result<(), Failur
     let root = Path::new(&job.plan.output(output).path);
     let staging = root.join(job.staging());
     let made = fs::read_to_string(staging.join(MADE_FOLDERS)).ok();
-    let aborted = call(job, output, CommitStep::Abort).await;
+    let aborted = call(job, output, CommitStep::Abort, Facts::new()).await;
     check_current(job)?;
     // Even a committer that cannot run leaves nothing behind. Only empty folders can go.
     let _ = fs::remove_dir_all(staging);
@@ -103,14 +106,20 @@ pub(super) async fn abort(job: &Arc<Job>, output: OutputId) -> Result<(), Failur
     aborted.map(drop)
 }
 
-async fn call(job: &Arc<Job>, output: OutputId, step: CommitStep<'_>) -> Result<Vec<u8>, Failure> {
+async fn call(
+    job: &Arc<Job>,
+    output: OutputId,
+    step: CommitStep<'_>,
+    mut facts: Facts,
+) -> Result<Vec<u8>, Failure> {
     let output = job.plan.output(output);
-    let facts = vec![
+    facts.extend([
+        ("streaming", job.plan.stream.is_some().to_string()),
         ("path", output.path.clone()),
         ("format", output.format.name().into()),
         ("overwrite", output.overwrite.to_string()),
         ("staging", job.staging()),
-    ];
+    ]);
     let committer = &output.committer;
     let source = format!("committer {}.{}", committer.plugin, committer.offer);
     let (plugin, context) = job.load(committer, source, facts).await?;

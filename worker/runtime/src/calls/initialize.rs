@@ -25,6 +25,7 @@ pub(super) async fn run(
         ("vertex", vertex.name.clone()),
         ("format", input.format.name().into()),
         ("slots", slots.to_string()),
+        ("follow", input.source.follow.to_string()),
     ];
     facts.extend(vertex.parallelism.map(|tasks| ("tasks", tasks.to_string())));
     let mut root = None;
@@ -57,6 +58,19 @@ fn whole(path: &InputPath) -> PathBuf {
     Path::new(&path.base).join(&path.written).components().collect()
 }
 
+/// The folder, or the one file, that all of an input is in.
+pub(crate) fn fixed_part(path: &InputPath) -> PathBuf {
+    let parts = Path::new(&path.written).components();
+    Path::new(&path.base)
+        .join(parts.take_while(is_plain).collect::<PathBuf>())
+        .components()
+        .collect()
+}
+
+fn is_plain(part: &Component) -> bool {
+    !part.as_os_str().to_string_lossy().contains(GLOB)
+}
+
 /// A path that exists is never taken for a glob.
 fn resolve(path: &InputPath) -> Result<(PathBuf, String), Failure> {
     let whole = whole(path);
@@ -78,11 +92,9 @@ fn resolve(path: &InputPath) -> Result<(PathBuf, String), Failure> {
         Ok(_) => Err(problem("is neither a file nor a folder")
             .fix("save the data to a file first, since a task may need to read it again")),
         Err(_) if path.written.contains(GLOB) => {
-            let plain = |part: &Component| !part.as_os_str().to_string_lossy().contains(GLOB);
-            let parts = Path::new(&path.written).components();
-            let folder: PathBuf = parts.clone().take_while(plain).collect();
-            let pattern: PathBuf = parts.skip_while(plain).collect();
-            Ok((Path::new(&path.base).join(folder), pattern.to_string_lossy().into_owned()))
+            let pattern: PathBuf =
+                Path::new(&path.written).components().skip_while(is_plain).collect();
+            Ok((fixed_part(path), pattern.to_string_lossy().into_owned()))
         }
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Err(problem("does not exist")

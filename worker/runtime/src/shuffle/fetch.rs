@@ -6,7 +6,7 @@ use heddle_net::Receiver;
 use heddle_proto::batch::{Encoding, Encodings};
 use heddle_proto::control::{Location, Outcome};
 use heddle_proto::plan::EdgeId;
-use heddle_proto::shuffle::{Fetch, Fetched, Part};
+use heddle_proto::shuffle::{Ask, Fetch, Fetched, Part};
 use heddle_proto::{AttemptId, Code, Failure, TaskId};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -117,7 +117,7 @@ impl Fetcher {
     async fn request(&self, fetch: &Fetch, at: &Location) -> Result<Receiver, Lost> {
         let node = self.job.node();
         let (mut sender, receiver) = node.peers.connect(&node.endpoint, at).await?.open().await?;
-        sender.send(fetch).await?;
+        sender.send(&Ask::Fetch(fetch.clone())).await?;
         sender.finish();
         Ok(receiver)
     }

@@ -16,7 +16,7 @@ pub(crate) struct Peers(Mutex<HashMap<(WorkerId, Arc<str>), Link>>);
 type Link = Arc<OnceCell<Connection>>;
 
 impl Peers {
-    pub(super) async fn connect(
+    pub(crate) async fn connect(
         &self,
         endpoint: &Endpoint,
         to: &Location,

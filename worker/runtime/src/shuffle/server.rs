@@ -1,11 +1,12 @@
 //! Serves this worker's edge data to other workers.
 
-use crate::Node;
+use crate::{Node, pipe};
 use heddle_data::shuffle::{Block, Packer};
 use heddle_net::{Incoming, NetError, Receiver, Role, Sender};
-use heddle_proto::shuffle::{Fetch, Fetched};
+use heddle_proto::shuffle::{Ask, Fetch, Fetched};
 use heddle_proto::{Code, Failure, PROTOCOL_VERSION};
 use std::sync::Arc;
+use tokio::task::JoinSet;
 
 /// How much is read and compressed in one trip to another thread.
 const PACK_BYTES: usize = 1 << 20;
@@ -40,15 +41,25 @@ async fn serve_peer(node: Arc<Node>, incoming: Incoming) -> Result<(), NetError>
         peer.close();
         return Ok(());
     }
+    let mut streams = JoinSet::new();
     loop {
         let (sender, receiver) = peer.accept().await?;
         // A consumer sees a stream that breaks, and reports it.
-        tokio::spawn(serve_fetch(node.clone(), sender, receiver));
+        streams.spawn(serve_stream(node.clone(), sender, receiver));
+        while streams.try_join_next().is_some() {}
+        // The channels of a region stay open, and none can end before all have begun.
+        peer.make_room_beside(streams.len());
     }
 }
 
-async fn serve_fetch(node: Arc<Node>, mut to: Sender, mut from: Receiver) -> Result<(), NetError> {
-    let Some(fetch) = from.recv().await? else { return Ok(()) };
+async fn serve_stream(node: Arc<Node>, mut to: Sender, mut from: Receiver) -> Result<(), NetError> {
+    let fetch = match from.recv().await? {
+        Some(Ask::Fetch(fetch)) => fetch,
+        Some(Ask::Pipe { instance, id }) if instance == node.instance => {
+            return pipe::serve(&node, id, to, from).await;
+        }
+        Some(Ask::Pipe { .. }) | None => return Ok(()),
+    };
     match send_outputs(&node, &fetch, &mut to).await {
         Ok(()) => {}
         Err(Interrupted::Lost(failure)) => to.queue(&Fetched::Lost(failure))?,

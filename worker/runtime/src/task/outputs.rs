@@ -1,27 +1,45 @@
 //! Where an attempt's records go: edges, and files staged for a committer.
 
+use super::outlet::Outlet;
+use super::rolling::{RollingSink, staged_name};
 use crate::job::Job;
 use heddle_data::lines::LineWriter;
 use heddle_data::shuffle::{EdgeOutput, EdgeSettings, EdgeWriter, Spool};
-use heddle_proto::batch::Batch;
 use heddle_proto::control::{EdgeSummary, Launch, StagedFile};
-use heddle_proto::plan::{EdgeId, Format, OutputId};
+use heddle_proto::plan::{EdgeId, EdgePlan, Format, OutputId, Route, SinkPlan};
+use heddle_proto::shuffle::Signal;
 use heddle_proto::status::Metrics;
-use heddle_proto::{AttemptId, Code, Failure, Fence};
-use heddle_sandbox::Port;
+use heddle_proto::{AttemptId, Code, Failure};
+use heddle_sandbox::{Emitted, Port};
 use std::path::{Path, PathBuf};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 /// How many sampled keys a range edge aims to have for each consumer.
 const SAMPLES_PER_CONSUMER: u32 = 64;
 
 pub(super) struct Outputs {
-    /// Those of `edges`, then those of `sinks`.
     ports: Vec<Port>,
-    edges: Vec<(EdgeId, EdgeWriter)>,
+    /// One for each port.
+    targets: Vec<Target>,
+    stored: Vec<(EdgeId, EdgeWriter)>,
+    outlets: Vec<(EdgeId, Outlet)>,
     sinks: Vec<Sink>,
+    pub rolling: Vec<RollingSink>,
     spool: Spool,
     records: u64,
     bytes: u64,
+    blocked: Duration,
+    blocked_since: Option<Instant>,
+}
+
+/// A position in one of the lists of [`Outputs`].
+#[derive(Clone, Copy)]
+enum Target {
+    Stored(usize),
+    Outlet(usize),
+    Sink(usize),
+    Rolling(usize),
 }
 
 /// Its file is deleted on drop, unless it has been published.
@@ -34,43 +52,54 @@ struct Sink {
 
 pub(super) type FinishedEdges = Vec<(EdgeSummary, EdgeOutput)>;
 
+fn append<T>(list: &mut Vec<T>, item: T) -> usize {
+    list.push(item);
+    list.len() - 1
+}
+
 impl Outputs {
-    pub(super) fn new(job: &Job, launch: &Launch) -> Self {
-        let (plan, buffers) = (&job.plan, &job.node().buffers);
-        let AttemptId { task, number } = launch.attempt;
-        let (mut ports, mut edges, mut sinks) = (Vec::new(), Vec::new(), Vec::new());
-        for ((id, edge), &partitions) in plan.edges_from(task.vertex).zip(&launch.consumers) {
-            let (route, sorted) = (edge.route, edge.sorted);
-            let name = plan.output_name(edge).into();
-            ports.push(Port { name, route: route.name().into(), sorted, partitions });
-            let consumers = plan.vertex(edge.to).parallelism.unwrap_or(launch.parallelism.max(32));
-            let samples = SAMPLES_PER_CONSUMER * consumers / launch.parallelism.max(1);
-            let settings = EdgeSettings {
-                route,
-                sorted,
-                partitions: partitions.max(1),
-                task: task.index,
-                memory_bytes: buffers.working_bytes() / launch.consumers.len(),
-                samples: samples.clamp(16, 4_096) as usize,
-            };
-            edges.push((id, EdgeWriter::new(settings)));
+    pub(super) fn new(job: &Job, launch: &Launch) -> Result<Self, Failure> {
+        let (plan, vertex) = (&job.plan, launch.attempt.task.vertex);
+        let (mut ports, mut targets) = (Vec::new(), Vec::new());
+        let (mut stored, mut outlets, mut sinks, mut rolling) = Default::default();
+        for ((id, edge), &consumers) in plan.edges_from(vertex).zip(&launch.consumers) {
+            let (name, route) = (plan.output_name(edge).into(), edge.route.name().into());
+            let partitions = if edge.route == Route::Broadcast { 1 } else { consumers };
+            ports.push(Port { name, route, sorted: edge.sorted, partitions });
+            targets.push(if edge.pipelined {
+                Target::Outlet(append(&mut outlets, (id, Outlet::new(job, launch, id, consumers)?)))
+            } else {
+                Target::Stored(append(&mut stored, (id, edge_writer(job, launch, edge, consumers))))
+            });
         }
-        for sink in &plan.vertex(task.vertex).sinks {
-            let Fence { epoch, version } = launch.fence;
-            let (staging, vertex, task, port) =
-                (job.staging(), task.vertex, task.index, ports.len());
-            let path = format!("{staging}/e{epoch}.{version}-v{vertex}-t{task}-a{number}-p{port}");
-            let output = plan.output(sink.output);
-            let absolute = Path::new(&output.path).join(&path);
-            let writer = match output.format {
-                Format::Lines => LineWriter::new(absolute.clone()),
-            };
-            let staged = StagedFile { path, vertex, task, size: 0, records: 0 };
-            sinks.push(Sink { output: sink.output, writer, staged, unpublished: Some(absolute) });
-            let name = sink.name.clone();
-            ports.push(Port { name, route: "sink".into(), sorted: false, partitions: 1 });
+        for sink in &plan.vertex(vertex).sinks {
+            let port = ports.len();
+            ports.push(Port {
+                name: sink.name.clone(),
+                route: "sink".into(),
+                sorted: false,
+                partitions: 1,
+            });
+            targets.push(match launch.restore {
+                Some(_) => {
+                    Target::Rolling(append(&mut rolling, RollingSink::new(job, launch, sink, port)))
+                }
+                None => Target::Sink(append(&mut sinks, Sink::new(job, launch, sink, port))),
+            });
         }
-        Self { ports, edges, sinks, spool: Spool::new(buffers.clone()), records: 0, bytes: 0 }
+        Ok(Self {
+            ports,
+            targets,
+            stored,
+            outlets,
+            sinks,
+            rolling,
+            spool: Spool::new(job.node().buffers.clone()),
+            records: 0,
+            bytes: 0,
+            blocked: Duration::ZERO,
+            blocked_since: None,
+        })
     }
 
     pub(super) fn ports(&self) -> &[Port] {
@@ -78,41 +107,67 @@ impl Outputs {
     }
 
     pub(super) fn metrics(&self) -> Metrics {
+        let blocked =
+            self.blocked + self.blocked_since.map_or(Duration::ZERO, |since| since.elapsed());
         Metrics {
             records_out: self.records,
             bytes_out: self.bytes,
             spilled_bytes: self.spool.spilled_bytes(),
+            blocked_ms: blocked.as_millis() as u64,
             ..Metrics::default()
         }
     }
 
-    pub(super) fn write(
-        &mut self,
-        port: usize,
-        records: Batch<'_>,
-        chosen: Option<&[u32]>,
-    ) -> Result<(), Failure> {
+    pub(super) fn write(&mut self, port: usize, emitted: Emitted<'_>) -> Result<(), Failure> {
         let invalid = |message: String| Err(Failure::new(Code::BROKEN_CONTRACT, message).fatal());
         let Some(Port { name, .. }) = self.ports.get(port) else {
             let count = self.ports.len();
             return invalid(format!("the plugin emitted to output {port}; the vertex has {count}"));
         };
-        let written = match (self.edges.get_mut(port), chosen) {
-            (Some((_, edge)), _) => edge.write(records, chosen, &mut self.spool),
-            (None, None) => self.sinks[port - self.edges.len()].writer.write(records),
-            (None, Some(_)) => invalid("the plugin chose partitions for files".into()),
+        let Emitted { records, partitions, .. } = emitted;
+        let written = match self.targets[port] {
+            Target::Stored(at) => self.stored[at].1.write(records, partitions, &mut self.spool),
+            Target::Outlet(at) => self.outlets[at].1.write(emitted),
+            _ if partitions.is_some() => invalid("the plugin chose partitions for files".into()),
+            Target::Sink(at) => self.sinks[at].writer.write(records),
+            Target::Rolling(at) => self.rolling[at].write(records),
         };
         self.records += records.len() as u64;
         self.bytes += records.bytes() as u64;
         written.map_err(|failure| failure.within(format!("output `{name}`")))
     }
 
+    pub(super) fn outlets(&mut self) -> impl Iterator<Item = &mut Outlet> {
+        self.outlets.iter_mut().map(|(_, outlet)| outlet)
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) {
+        self.outlets().for_each(|outlet| outlet.signal(signal));
+    }
+
+    /// Ready when every pipelined edge has room. The time until then counts as blocked.
+    pub(super) fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if !self.outlets().all(|outlet| outlet.poll_room(context).is_ready()) {
+            self.blocked_since.get_or_insert_with(Instant::now);
+            return Poll::Pending;
+        }
+        self.blocked += self.blocked_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        Poll::Ready(())
+    }
+
+    /// Ready when nothing that was sent is lost by dropping this.
+    pub(super) fn poll_joined(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let is_ready = self.outlets().all(|outlet| outlet.poll_joined(context).is_ready());
+        if is_ready { Poll::Ready(()) } else { Poll::Pending }
+    }
+
     /// Writes out all that is buffered. Nothing may be written after it.
     pub(super) fn finish(&mut self, sync: bool) -> Result<FinishedEdges, Failure> {
+        self.signal(Signal::End);
         for Sink { writer, staged, .. } in &mut self.sinks {
             (staged.size, staged.records) = (writer.finish(sync)?, writer.records());
         }
-        let finished = self.edges.drain(..).map(|(edge, writer)| {
+        let finished = self.stored.drain(..).map(|(edge, writer)| {
             let (bytes, checksum) = (writer.bytes(), writer.checksum());
             let (output, samples) = writer.finish(&mut self.spool)?;
             Ok((EdgeSummary { edge, bytes, checksum, samples }, output))
@@ -127,15 +182,49 @@ impl Outputs {
         job: &Job,
         attempt: AttemptId,
     ) -> (Vec<EdgeSummary>, Vec<(OutputId, StagedFile)>) {
-        let summaries = edges.into_iter().map(|(summary, output)| {
+        let stored = edges.into_iter().map(|(summary, output)| {
             job.node().held.keep(summary.edge, attempt, output, &job.closed);
             summary
         });
+        let piped = self.outlets.iter().map(|(edge, outlet)| EdgeSummary {
+            edge: *edge,
+            bytes: outlet.bytes,
+            ..EdgeSummary::default()
+        });
+        let mut summaries: Vec<_> = stored.chain(piped).collect();
+        summaries.sort_by_key(|summary| summary.edge);
         let staged = self.sinks.iter_mut().filter_map(|sink| {
             sink.unpublished = None;
             (sink.staged.records > 0).then(|| (sink.output, sink.staged.clone()))
         });
-        (summaries.collect(), staged.collect())
+        (summaries, staged.collect())
+    }
+}
+
+fn edge_writer(job: &Job, launch: &Launch, edge: &EdgePlan, partitions: u32) -> EdgeWriter {
+    let consumers = job.plan.vertex(edge.to).parallelism.unwrap_or(launch.parallelism.max(32));
+    let samples = SAMPLES_PER_CONSUMER * consumers / launch.parallelism.max(1);
+    EdgeWriter::new(EdgeSettings {
+        route: edge.route,
+        sorted: edge.sorted,
+        partitions: partitions.max(1),
+        task: launch.attempt.task.index,
+        memory_bytes: job.node().buffers.working_bytes() / launch.consumers.len(),
+        samples: samples.clamp(16, 4_096) as usize,
+    })
+}
+
+impl Sink {
+    fn new(job: &Job, launch: &Launch, sink: &SinkPlan, port: usize) -> Self {
+        let (output, task) = (job.plan.output(sink.output), launch.attempt.task);
+        let path = format!("{}/{}-p{port}", job.staging(), staged_name(launch));
+        let absolute = Path::new(&output.path).join(&path);
+        let writer = match output.format {
+            Format::Lines => LineWriter::new(absolute.clone()),
+        };
+        let staged =
+            StagedFile { path, vertex: task.vertex, task: task.index, size: 0, records: 0 };
+        Self { output: sink.output, writer, staged, unpublished: Some(absolute) }
     }
 }
 

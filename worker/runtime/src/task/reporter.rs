@@ -38,7 +38,7 @@ impl Reporter {
     }
 
     /// For a wait that is no fault of the attempt's, and has a time limit of its own.
-    pub(super) async fn wait_for<T>(mut self, wait: impl Future<Output = T>) -> T {
+    pub(super) async fn wait_for<T>(&mut self, wait: impl Future<Output = T>) -> T {
         let mut wait = std::pin::pin!(wait);
         loop {
             match tokio::time::timeout(LONGEST_SILENCE, &mut wait).await {

@@ -1,5 +1,6 @@
 //! Reads the splits that an initializer gave a task.
 
+use super::Mailbox;
 use super::feed::Step;
 use super::ports::Ports;
 use heddle_data::lines::LineReader;
@@ -9,24 +10,34 @@ use heddle_proto::control::Split;
 use heddle_proto::plan::{Format, InputPlan};
 use heddle_sandbox::Processor;
 use std::ops::ControlFlow::{Break, Continue};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Sleep, sleep};
 
 pub(super) struct Source {
     splits: Arc<[Split]>,
     format: Format,
     current: usize,
     reader: Option<LineReader>,
+    /// The processor reads opaque splits itself. It has got to this position, and rests until then.
+    is_source: bool,
+    position: Option<Vec<u8>>,
+    rest: Option<Pin<Box<Sleep>>>,
     records_left: usize,
     done_bytes: f64,
     total_bytes: f64,
 }
 
 impl Source {
-    pub(super) fn new(input: &InputPlan, splits: Arc<[Split]>) -> Self {
+    pub(super) fn new(input: &InputPlan, splits: Arc<[Split]>, is_source: bool) -> Self {
         Self {
             format: input.format,
             current: 0,
             reader: None,
+            is_source,
+            position: None,
+            rest: None,
             records_left: input.limit.map_or(usize::MAX, |limit| limit as usize),
             done_bytes: 0.0,
             total_bytes: splits.iter().map(weight).sum(),
@@ -34,14 +45,24 @@ impl Source {
         }
     }
 
-    pub(super) async fn step(&mut self, guest: &mut Processor<Ports>) -> Step {
+    pub(super) async fn step(
+        &mut self,
+        guest: &mut Processor<Ports>,
+        mailbox: &mut Mailbox,
+    ) -> Step {
+        if let Some(rest) = &mut self.rest
+            && mailbox.poll_input(|context| rest.as_mut().poll(context)).is_none()
+        {
+            return Ok(Continue(()));
+        }
+        self.rest = None;
         let splits = self.splits.clone();
         let Some(split) = splits.get(self.current).filter(|_| self.records_left > 0) else {
             return Ok(Break(()));
         };
         let more = self.read(split, guest).await;
         if !more.map_err(|failure| failure.within(format!("reading {split}")))? {
-            self.reader = None;
+            (self.reader, self.position) = (None, None);
             self.current += 1;
             self.done_bytes += weight(split);
         }
@@ -62,11 +83,16 @@ impl Source {
                 self.records_left -= records.len();
                 process(guest, 0, records).await.map(|()| true)
             }
+            Split::Opaque { label, bytes } if self.is_source => {
+                let reading = guest.read_split(label, bytes, self.position.as_deref()).await?;
+                let wait = Duration::from_millis(reading.wait_ms.into());
+                self.rest = (!wait.is_zero() && !reading.done).then(|| Box::pin(sleep(wait)));
+                self.position = Some(reading.position);
+                Ok(!reading.done)
+            }
             Split::Opaque { bytes, .. } => {
-                let mut record = BatchBuf::new((Encoding::Unit, Encoding::Bytes));
-                record.push(&[], bytes);
                 self.records_left -= 1;
-                process(guest, 0, record.view()).await.map(|()| false)
+                process_payload(guest, bytes).await.map(|()| false)
             }
         }
     }
@@ -89,6 +115,15 @@ pub(super) async fn process(
 ) -> Result<(), Failure> {
     guest.host().count_input(records.len(), records.bytes());
     guest.process(port, records).await
+}
+
+pub(super) async fn process_payload(
+    guest: &mut Processor<Ports>,
+    payload: &[u8],
+) -> Result<(), Failure> {
+    let mut record = BatchBuf::new((Encoding::Unit, Encoding::Bytes));
+    record.push(&[], payload);
+    process(guest, 0, record.view()).await
 }
 
 fn weight(split: &Split) -> f64 {

@@ -251,11 +251,11 @@ fn choose_carried(index: &mut Index, old: &Files, fresh: u64) -> BTreeSet<u32> {
     let stored = fresh + files.iter().map(|(_, file)| old[file].size).sum::<u64>();
     let mut budget = if stored > 3 * total + 8 * LEAST_CARRIED {
         (total / 8).max(8 << 20)
-    } else if fresh > total / 40 && files.len() < 8 * SMALL_FILES {
+    } else if fresh > total / 80 && files.len() < 8 * SMALL_FILES {
         // This checkpoint is large already, and there is no hurry.
         LEAST_CARRIED
     } else {
-        (total / 64).max(LEAST_CARRIED)
+        (total / 80).max(LEAST_CARRIED)
     };
     let small = files.iter().take_while(|&&(alive, _)| alive <= budget / 2).count();
     let (mut carried, mut merged) = (BTreeSet::new(), 0);

@@ -3,11 +3,11 @@
 use super::{Context, Job, Recorded, State, StopRecord, tell_vertices, too_late};
 use crate::api::{Purpose, Subject};
 use crate::ledger::Past;
-use crate::machine::{OutputEvent, TaskEvent, VertexEvent};
+use crate::machine::{Coordinator, OutputEvent, RegionEvent, TaskEvent, VertexEvent};
 use crate::scheduler::SchedulerEvent;
 use crate::{Fact, Mishap, RequestId};
-use heddle_proto::WorkerId;
 use heddle_proto::plan::Failover;
+use heddle_proto::{Code, Failure, WorkerId};
 use std::sync::Arc;
 
 /// What a global failover still waits for.
@@ -29,7 +29,7 @@ impl Job {
     pub(super) fn attempt_failed(&mut self, mishap: Arc<Mishap>, on: WorkerId, cx: &mut Context) {
         let (policy, task) = (cx.layout.plan.policy, mishap.attempt.task);
         // A job that is already restarting or stopping starts no further failover.
-        let failed_over = mishap.failed_over && self.state == State::Running;
+        let failed_over = mishap.failed_over && self.state == State::Running && !self.is_paused();
         let failure = mishap.failure.clone();
         self.troubles.add_cause(&mishap, cx.layout);
         cx.journal_aside(Fact::AttemptFailed(Arc::new(Mishap {
@@ -42,6 +42,8 @@ impl Job {
         if !failed_over {
             return;
         }
+        // Whatever kept one region from its state may have touched the others.
+        let is_global = policy.failover == Failover::Global || failure.code == Code::CHECKPOINT;
         match self.restarts.admit(policy.restart, cx.job, cx.now_ms) {
             None => {
                 let limit = "the job's `restart` strategy allows no further restart";
@@ -49,11 +51,14 @@ impl Job {
                 let failure = Box::new(failure.within(place));
                 cx.tell_task(task.vertex, task.index, TaskEvent::Fail(failure));
             }
-            Some(delay_ms) if policy.failover == Failover::Global && !self.commits.have_begun() => {
+            Some(delay_ms) if is_global && !self.commits.have_begun() => {
                 cx.explain(&failure);
                 self.restart(delay_ms, cx);
             }
             Some(0) => {}
+            Some(delay_ms) if cx.layout.is_ganged(task.vertex) => {
+                cx.tell_regions(RegionEvent::Delay(task, delay_ms));
+            }
             Some(delay_ms) => {
                 cx.tell_task(task.vertex, task.index, TaskEvent::Delay(cx.now_ms + delay_ms));
             }
@@ -64,7 +69,15 @@ impl Job {
         if self.stop_record != StopRecord::Absent || self.state == State::Stopping {
             return cx.out.reply(request, Err(too_late(cx.job, "is stopping")));
         }
-        if self.commits.have_begun() {
+        if self.suspension.is_some() {
+            let refusal = Failure::new(Code::WRONG_STATE, format!("job {} is suspended", cx.job));
+            return cx.out.reply(request, Err(refusal.fix(format!("`heddle resume {}`", cx.job))));
+        }
+        let is_last = self
+            .stream
+            .as_ref()
+            .is_some_and(|it| self.state == State::Committing || it.has_decided_last());
+        if self.commits.have_begun() || is_last {
             return cx.out.reply(request, Err(too_late(cx.job, "has begun to commit its output")));
         }
         if self.state == State::Running {
@@ -76,11 +89,11 @@ impl Job {
         }
     }
 
-    fn restart(&mut self, delay_ms: u64, cx: &mut Context) {
+    pub(super) fn restart(&mut self, delay_ms: u64, cx: &mut Context) {
         let (version, vertices) = (raise_version(cx), cx.layout.plan.vertices.len());
         cx.journal(Subject::Restart, Fact::Restarted { job: cx.job, version });
         if delay_ms > 0 {
-            cx.start_timer(delay_ms, Purpose::Resume(version));
+            cx.start_timer(delay_ms, Purpose::DelayOver(version));
         }
         self.pause =
             Pause { busy_vertices: vertices, delayed: delay_ms > 0, requests: Some(Vec::new()) };
@@ -102,6 +115,7 @@ impl Job {
     pub(super) fn recover(&mut self, mut past: Past, cx: &mut Context) {
         let plan = &cx.layout.plan;
         cx.links.set_version(past.version);
+        self.restarts.count = past.stream.totals.restarts;
         for mishap in &past.mishaps {
             self.troubles.add_cause(mishap, cx.layout);
             if mishap.failed_over {
@@ -122,19 +136,29 @@ impl Job {
             cx.tell_vertex(id as u32, VertexEvent::Recover(Box::new(vertex)));
         }
 
+        // The earlier AM may have used the highest number that it had recorded.
+        let (is_over, next_id) = (past.stream.is_over, past.stream.numbered + 1);
+        if is_over && past.stream.committing.is_none() {
+            past.committed.extend(0..plan.outputs.len() as u32);
+        }
+        self.stream = Coordinator::new(cx.layout, past.stream, next_id);
         for (output, files) in (0..).zip(staged) {
             let (committed, decision) =
                 (past.committed.contains(&output), past.decisions.remove(&output));
             cx.tell_output(output, OutputEvent::Recover { committed });
-            if committed || decision.is_some() {
+            if committed || is_over || decision.is_some() {
                 self.commits.set_decided(output);
                 self.outputs_unready -= 1;
-            } else if past.ending.is_none() {
+            } else if past.ending.is_none() && self.stream.is_none() {
                 cx.tell_output(output, OutputEvent::Setup(files));
             }
             if let Some(decision) = decision {
                 cx.tell_output(output, OutputEvent::Commit(Box::new(decision)));
             }
+        }
+        self.stream.iter_mut().for_each(|stream| stream.begin(cx));
+        if past.suspended && past.ending.is_none() {
+            self.recover_suspended(cx);
         }
         match past.ending {
             None => self.start(cx),

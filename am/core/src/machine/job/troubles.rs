@@ -14,6 +14,11 @@ pub(crate) struct Troubles {
 }
 
 impl Troubles {
+    /// A job that is resumed gives every worker another chance.
+    pub(super) fn successor(self) -> Self {
+        Self { causes: self.causes, ..Self::default() }
+    }
+
     pub(super) fn add_cause(&mut self, Mishap { attempt, failure, .. }: &Mishap, layout: &Layout) {
         let is_same = |cause: &&mut Cause| {
             (cause.failure.code, &cause.failure.message) == (failure.code, &failure.message)

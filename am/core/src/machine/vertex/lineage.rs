@@ -4,9 +4,10 @@
 //! [ledger](crate::Ledger) applies the same rule to the journal.
 
 use super::results::Holder;
-use super::{Context, Illegal, Neighbours, State, Success, TaskEvent, Vertex, VertexEvent};
+use super::{Context, Illegal, Neighbours, Span, State, Success, TaskEvent, Vertex, VertexEvent};
 use crate::Step;
 use crate::ledger::VertexPast;
+use crate::machine::StreamEvent;
 use crate::scheduler::Contact;
 use heddle_proto::plan::Route;
 use std::sync::Arc;
@@ -21,8 +22,12 @@ impl Vertex {
         let (task, winner) = (winner.task, Arc::new(winner));
         self.roster.succeeded(&winner)?;
         self.outlets.fill();
-        cx.journal_step(self.id, Step::Won(winner.clone()));
-        if let Some(earlier) = self.results.keep(winner.clone(), Holder::Here(location), 0) {
+        // A checkpointed task's work counts only once a checkpoint holds it.
+        if !cx.layout.is_checkpointed(self.id) {
+            cx.journal_step(self.id, Step::Won(winner.clone()));
+        }
+        let unstored = cx.layout.pipelined_edges(self.id);
+        if let Some(earlier) = self.results.keep(winner.clone(), Holder::Here(location), unstored) {
             let changed = earlier.differences(&winner).fold(0, |edges, at| edges | 1 << at);
             self.disown(changed, &[task], cx);
         }
@@ -33,16 +38,16 @@ impl Vertex {
     /// Throws away all that one task, or every task, has done and is doing.
     pub(super) fn discard(
         &mut self,
-        task: Option<u32>,
+        span: Span,
         reason: &'static str,
         others: &Neighbours,
         cx: &mut Context,
     ) {
-        if self.results.won() == 0 && self.roster.is_at_rest() {
+        if self.retired || (self.results.won() == 0 && self.roster.is_at_rest()) {
             return;
         }
         let mut revoked = Vec::new();
-        for task in task.map_or(0..self.tasks(), |task| task..task + 1) {
+        for task in self.tasks_in(span) {
             let had_won = self.results.revoke(task).is_some();
             if self.roster.recall(task) || had_won {
                 cx.tell_task(self.id, task, TaskEvent::Reset(reason));
@@ -50,6 +55,12 @@ impl Vertex {
             revoked.extend(had_won.then_some(task));
         }
         if !revoked.is_empty() {
+            if cx.layout.is_checkpointed(self.id) {
+                revoked.iter().for_each(|&task| cx.tell_stream(StreamEvent::Left(self.id, task)));
+            } else if cx.layout.is_ganged(self.id) {
+                // No checksum tells a later AM that two starts of a region must not be mixed.
+                cx.journal_step(self.id, Step::Revoked(span));
+            }
             self.disown(u64::MAX, &revoked, cx);
             self.refresh(revoked, others, cx);
         }
@@ -114,6 +125,7 @@ impl Vertex {
                 // The journal may end between a winner's failure and the loss of its data.
                 let failed = history.mishaps.iter().any(|it| it.attempt.number == winner.attempt);
                 let lost = if failed { self.results.all_edges() } else { past.winners[&task].1 };
+                let lost = lost | cx.layout.pipelined_edges(self.id);
                 self.results.keep(winner.clone(), Holder::Awaited, lost);
                 self.roster.time(winner);
                 self.outlets.fill();
@@ -137,12 +149,7 @@ impl Vertex {
         let edges = || layout.edges_from(id).iter().map(|&edge| layout.plan.edge(edge));
         for task in tasks {
             let wanted = edges().enumerate().fold(0, |wanted, (position, edge)| {
-                let consumer = others.consumer(edge.to);
-                let wants = match edge.route == Route::Forward {
-                    true => consumer.results.must_run(task),
-                    false => !consumer.is_done(),
-                };
-                wanted | u64::from(wants) << position
+                wanted | u64::from(others.consumer(edge.to).wants(edge, task)) << position
             });
             let Some(change) = self.results.refresh(task, wanted) else { continue };
             self.has_news = true;
@@ -154,7 +161,7 @@ impl Vertex {
                     }
                 }
             }
-            if change.located && edges().next().is_some() {
+            if change.located && edges().any(|edge| !edge.pipelined) {
                 let location = self.results.location(task);
                 for edge in edges().filter(|it| it.route == Route::Forward && location.is_some()) {
                     cx.tell_vertex(edge.to, VertexEvent::InputLocated(task));

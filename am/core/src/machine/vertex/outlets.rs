@@ -5,6 +5,7 @@
 use super::{Context, Neighbours, State, Vertex};
 use crate::api::Subject;
 use crate::{Fact, Step};
+use heddle_proto::VertexId;
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::EdgeId;
 
@@ -32,8 +33,19 @@ impl Outlets {
         self.edges.fill(Outlet::Holding);
     }
 
-    pub(super) fn recorded(&mut self, edge: EdgeId, number: u32, durable: bool, cx: &mut Context) {
-        let outlet = &mut self.edges[cx.layout.position(edge)];
+    pub(super) fn recorded(
+        &mut self,
+        vertex: VertexId,
+        edge: EdgeId,
+        number: u32,
+        durable: bool,
+        cx: &mut Context,
+    ) {
+        // The release may be older than the plan.
+        let Some(position) = cx.layout.edges_from(vertex).iter().position(|&it| it == edge) else {
+            return;
+        };
+        let outlet = &mut self.edges[position];
         if *outlet == Outlet::Releasing(number) && durable {
             *outlet = Outlet::Empty;
             cx.links.send_to_all(&ToWorker::Release { job: cx.job, edge }, cx.out);
@@ -45,8 +57,11 @@ impl Vertex {
     pub(super) fn release_what_was_read(&mut self, others: &Neighbours, cx: &mut Context) {
         let (job, vertex, tasks) = (cx.job, self.id, self.tasks());
         for (outlet, &edge) in self.outlets.edges.iter_mut().zip(cx.layout.edges_from(vertex)) {
-            let consumer = others.consumer(cx.layout.plan.edge(edge).to);
-            if *outlet == Outlet::Holding && consumer.state == State::Succeeded {
+            let planned = cx.layout.plan.edge(edge);
+            let consumer = others.consumer(planned.to);
+            let was_read =
+                consumer.state == State::Succeeded || consumer.has_no_use_for_stored_data();
+            if *outlet == Outlet::Holding && was_read && !planned.pipelined {
                 self.outlets.releases += 1;
                 let (number, bit) = (self.outlets.releases, cx.layout.bit(edge));
                 *outlet = Outlet::Releasing(number);

@@ -44,6 +44,8 @@ pub(super) struct Results {
     done: u32,
     located: u32,
     metrics: Metrics,
+    /// Something has been taken from `metrics` that cannot be subtracted.
+    metrics_are_stale: bool,
     /// What all winners wrote to each edge.
     bytes: Vec<u64>,
     /// The tasks whose winners lack some of their data.
@@ -60,6 +62,7 @@ impl Results {
             done: 0,
             located: 0,
             metrics: Metrics::default(),
+            metrics_are_stale: false,
             bytes: vec![0; edges],
             incomplete: BTreeSet::new(),
             absent: BTreeSet::new(),
@@ -82,8 +85,18 @@ impl Results {
         self.located as usize == self.tasks.len()
     }
 
-    pub(super) fn metrics(&self) -> &Metrics {
-        &self.metrics
+    pub(super) fn metrics(&self) -> Metrics {
+        if !self.metrics_are_stale {
+            return self.metrics.clone();
+        }
+        let mut metrics = Metrics::default();
+        let winners = self.tasks.iter().filter_map(|slot| slot.done.as_ref());
+        winners.for_each(|winner| metrics.add(&winner.produced.metrics));
+        metrics
+    }
+
+    pub(super) fn has_won(&self, task: u32) -> bool {
+        self.tasks.get(task as usize).is_some_and(|slot| slot.kept.is_some())
     }
 
     pub(super) fn bytes(&self, position: usize) -> u64 {
@@ -206,7 +219,10 @@ impl Results {
         };
         if change.done {
             if let Some(winner) = slot.done.take() {
-                self.metrics.subtract(&winner.produced.metrics);
+                let taken = &winner.produced.metrics;
+                self.metrics.subtract(taken);
+                self.metrics_are_stale |=
+                    taken.watermark.is_some() || !taken.accumulators.is_empty();
                 self.done -= 1;
             } else if let Some(kept) = serving {
                 self.metrics.add(&kept.winner.produced.metrics);

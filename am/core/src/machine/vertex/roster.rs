@@ -1,7 +1,8 @@
 //! Which of a vertex's tasks start, and when.
 
-use super::{Context, Illegal, Neighbours, Sources, State, TaskEvent, Vertex};
+use super::{Context, Illegal, Layout, Neighbours, Sources, Span, State, TaskEvent, Vertex};
 use crate::Winner;
+use heddle_proto::VertexId;
 use heddle_proto::plan::{Route, SlowStart};
 use std::collections::{BTreeSet, VecDeque};
 
@@ -21,6 +22,7 @@ pub(super) struct Roster {
     duties: Vec<Duty>,
     /// How many are not resting.
     busy: u32,
+    working: u32,
     /// Tasks for which something has changed since the last review.
     unsure: Vec<u32>,
     /// Tasks that wait only for what all of the vertex's tasks wait for.
@@ -46,6 +48,17 @@ impl Roster {
         self.unsure.extend(Some(task).filter(|&task| (task as usize) < self.duties.len()));
     }
 
+    pub(super) fn take_unsure(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.unsure)
+    }
+
+    /// How many are working, and how many are not resting.
+    pub(super) fn count(&self, span: Span) -> (u32, u32) {
+        let Some(task) = span else { return (self.working, self.busy) };
+        let duty = self.duties.get(task as usize).copied().unwrap_or(Duty::Resting);
+        ((duty == Duty::Working).into(), (duty != Duty::Resting).into())
+    }
+
     pub(super) fn be_patient(&mut self) {
         self.patient = true;
     }
@@ -53,7 +66,9 @@ impl Roster {
     /// Returns whether the task was working.
     pub(super) fn recall(&mut self, task: u32) -> bool {
         let working = self.duties.get_mut(task as usize).filter(|duty| **duty == Duty::Working);
-        working.map(|duty| *duty = Duty::Leaving).is_some()
+        let was_working = working.map(|duty| *duty = Duty::Leaving).is_some();
+        self.working -= u32::from(was_working);
+        was_working
     }
 
     pub(super) fn succeeded(&mut self, winner: &Winner) -> Result<(), Illegal> {
@@ -63,7 +78,8 @@ impl Roster {
 
     pub(super) fn rested(&mut self, task: u32) -> Result<(), Illegal> {
         let duty = self.duties.get_mut(task as usize).filter(|duty| **duty != Duty::Resting);
-        *duty.ok_or(Illegal)? = Duty::Resting;
+        let duty = std::mem::replace(duty.ok_or(Illegal)?, Duty::Resting);
+        self.working -= u32::from(duty == Duty::Working);
         self.busy -= 1;
         self.consider(task);
         Ok(())
@@ -86,7 +102,7 @@ impl Roster {
 
 impl Vertex {
     pub(super) fn direct_tasks(&mut self, sources: Sources, others: &Neighbours, cx: &mut Context) {
-        for task in std::mem::take(&mut self.roster.unsure) {
+        for task in self.roster.take_unsure() {
             if self.is_due(task, sources) {
                 self.roster.lined_up.insert(task);
             } else if !self.results.must_run(task) && self.roster.recall(task) {
@@ -95,21 +111,27 @@ impl Vertex {
         }
         let fed = sources.feed_all();
         self.roster.fed_at_ms = fed.then(|| self.roster.fed_at_ms.unwrap_or(cx.now_ms));
-        if self.roster.lined_up.is_empty() || !self.can_launch(sources, others, cx) {
+        let consumer = |id| others.consumer(id);
+        if self.roster.lined_up.is_empty() || !self.can_launch(sources, consumer, cx.layout) {
             return;
         }
         let limit = if fed { self.tasks() } else { self.early_tasks(sources, cx) };
         while let Some(task) = self.roster.lined_up.first().copied().filter(|&task| task < limit) {
             self.roster.lined_up.pop_first();
             if self.is_due(task, sources) {
-                self.roster.duties[task as usize] = Duty::Working;
-                self.roster.busy += 1;
-                self.outlets.fill();
-                self.state = State::Running;
-                self.started_at_ms.get_or_insert(cx.now_ms);
-                cx.tell_task(self.id, task, TaskEvent::Schedule);
+                self.start_task(task, cx);
             }
         }
+    }
+
+    pub(super) fn start_task(&mut self, task: u32, cx: &mut Context) {
+        self.roster.duties[task as usize] = Duty::Working;
+        self.roster.busy += 1;
+        self.roster.working += 1;
+        self.outlets.fill();
+        self.state = State::Running;
+        self.started_at_ms.get_or_insert(cx.now_ms);
+        cx.tell_task(self.id, task, TaskEvent::Schedule);
     }
 
     fn is_due(&self, task: u32, sources: Sources) -> bool {
@@ -120,13 +142,19 @@ impl Vertex {
     }
 
     /// Whether all that a launch must say is known.
-    fn can_launch(&self, sources: Sources, others: &Neighbours, cx: &Context) -> bool {
-        let edges = cx.layout.edges_from(self.id).iter().map(|&edge| cx.layout.plan.edge(edge));
+    pub(super) fn can_launch<'a>(
+        &self,
+        sources: Sources,
+        consumer: impl Fn(VertexId) -> &'a Self,
+        layout: &Layout,
+    ) -> bool {
+        let edges = layout.edges_from(self.id).iter().map(|&edge| layout.plan.edge(edge));
+        let needs_bounds = self.restored.is_none() && sources.by(Route::Range).next().is_some();
         let mut dividing = edges.filter(|edge| edge.route.partitions_at_producer());
         self.may_start
             && sources.are_settled()
-            && (self.bounds.is_some() || sources.by(Route::Range).next().is_none())
-            && dividing.all(|edge| others.consumer(edge.to).partitions.is_some())
+            && (self.bounds.is_some() || !needs_bounds)
+            && dividing.all(|edge| consumer(edge.to).partitions.is_some())
     }
 
     /// How many tasks may start while some of their input is still being made.

@@ -6,6 +6,7 @@
 use super::bounds::Sketch;
 use super::{CallEvent, Context, Results, Sources, State, Vertex, VertexEvent};
 use crate::ledger::VertexPast;
+use crate::machine::{StreamEvent, dealing};
 use crate::{Step, limits};
 use heddle_proto::control::{Call, InputEvent, TaskInput};
 use heddle_proto::limits::{EVENT_OVERHEAD_BYTES, INPUT_EVENT_BYTES};
@@ -31,14 +32,16 @@ impl Vertex {
         if self.parallelism.is_some() {
             return Ok(());
         }
-        if sources.by(Route::Forward).next().is_some() {
+        if self.leaders(sources).next().is_some() {
             return self.follow_forward_edges(sources, cx);
         }
         let Some(slots) = self.slots else { return Ok(()) };
         if self.partitions.is_none() && (plan.input.is_none() || self.is_sized_before_listing(cx)) {
-            self.divide(plan.parallelism.unwrap_or(slots), cx)?;
+            let default = || cx.layout.default_tasks(self.id, slots);
+            self.divide(plan.parallelism.or(self.restored).unwrap_or_else(default), cx)?;
         }
         match (&plan.input, self.partitions) {
+            (Some(_), Some(tasks)) if self.listing.is_some() => self.settle(tasks, cx),
             (Some(_), Some(tasks)) if !self.is_sized_before_listing(cx) => self.settle(tasks, cx),
             (Some(input), _) => self.list_input(input, slots, sources, cx)?,
             (None, Some(partitions)) if self.manager.is_none() => {
@@ -51,21 +54,32 @@ impl Vertex {
         Ok(())
     }
 
-    /// The listing waits for other vertices, which may in turn need this one's partitions.
+    /// A region's size is fixed. Or the listing waits for other vertices, which may in turn need
+    /// this one's partitions.
     fn is_sized_before_listing(&self, cx: &Context) -> bool {
         let input = cx.layout.plan.vertex(self.id).input.as_ref();
-        input.is_some_and(|input| !input.after.is_empty()) && cx.layout.needs_a_task(self.id)
+        let waits = input.is_some_and(|input| !input.after.is_empty());
+        cx.layout.is_ganged(self.id) || (waits && cx.layout.needs_a_task(self.id))
+    }
+
+    /// The producers that it must have as many tasks as.
+    fn leaders<'a>(&self, sources: Sources<'a>) -> impl Iterator<Item = &'a Self> + use<'a> {
+        let reads_all = self.restored.is_none();
+        sources.by(Route::Forward).filter(move |it| it.is_mate || reads_all).map(|it| it.producer)
     }
 
     fn follow_forward_edges(&mut self, sources: Sources, cx: &mut Context) -> Result<(), Failure> {
-        let mut producers = sources.by(Route::Forward).map(|source| source.producer);
+        let mut producers = self.leaders(sources);
         let Some(first) = producers.next() else { return Ok(()) };
         if let (None, Some(partitions)) = (self.partitions, first.partitions) {
             self.divide(partitions, cx)?;
         }
         let Some(tasks) = first.parallelism else { return Ok(()) };
         match producers.find(|other| other.parallelism != Some(tasks)) {
-            None => self.settle(tasks, cx),
+            None => {
+                self.check_for_region(tasks, sources, cx)?;
+                self.settle(tasks, cx);
+            }
             Some(Self { parallelism: None, .. }) => {}
             Some(other) => {
                 let name = |vertex: &Self| &cx.layout.plan.vertex(vertex.id).name;
@@ -84,7 +98,26 @@ impl Vertex {
         Ok(())
     }
 
-    fn list_input(
+    fn check_for_region(&self, tasks: u32, sources: Sources, cx: &Context) -> Result<(), Failure> {
+        if !cx.layout.is_ganged(self.id) {
+            return Ok(());
+        }
+        let (name, most) = (&cx.layout.plan.vertex(self.id).name, cx.layout.most_tasks(self.id));
+        let mut edges = sources.all().filter(|source| source.route != Route::Forward);
+        let problem = if tasks > most {
+            format!("{tasks} tasks, and it may have {most}")
+        } else if self.partitions != Some(tasks) && edges.next().is_some() {
+            "a number of tasks that was not known in advance".to_owned()
+        } else {
+            return Ok(());
+        };
+        let message = format!(
+            "vertex `{name}` is pipelined or checkpointed, and a forward edge gives it {problem}"
+        );
+        Err(Failure::new(Code::BAD_JOB, message).fix("use another route for that edge").fatal())
+    }
+
+    pub(super) fn list_input(
         &mut self,
         input: &InputPlan,
         slots: u32,
@@ -118,6 +151,12 @@ impl Vertex {
         inputs: Vec<TaskInput>,
         cx: &mut Context,
     ) -> Result<(), Failure> {
+        if let Some(tasks) = self.partitions.filter(|_| cx.layout.is_ganged(self.id)) {
+            self.inputs = deal(&inputs, tasks);
+            self.divide(tasks, cx)?;
+            self.settle(tasks, cx);
+            return Ok(());
+        }
         let listed = inputs.len() as u32;
         let wanted = listed.max(cx.layout.needs_a_task(self.id).into());
         let partitions = self.partitions.unwrap_or(wanted);
@@ -190,11 +229,14 @@ impl Vertex {
         }
     }
 
-    fn make_tasks(&mut self, tasks: u32, cx: &mut Context) {
+    pub(super) fn make_tasks(&mut self, tasks: u32, cx: &mut Context) {
         (self.parallelism, self.state, self.has_news) = (Some(tasks), State::Waiting, true);
         self.results = Results::new(tasks, cx.layout.edges_from(self.id).len());
         self.roster.enrol(tasks);
         self.manager.iter_mut().for_each(|manager| manager.hold(tasks));
+        if cx.layout.is_checkpointed(self.id) {
+            cx.tell_stream(StreamEvent::Sized(self.id, tasks));
+        }
         if tasks == 0 {
             self.tell_sources(|| VertexEvent::DemandChanged(None), cx);
         }
@@ -204,6 +246,7 @@ impl Vertex {
     pub(super) fn choose_bounds(&mut self, sources: Sources, cx: &mut Context) {
         let ranges = || sources.by(Route::Range);
         if self.bounds.is_some()
+            || self.restored.is_some()
             || self.parallelism.is_none()
             || ranges().next().is_none()
             || !ranges().all(|source| source.producer.has_all_winners())
@@ -219,6 +262,17 @@ impl Vertex {
         let bounds = self.bounds.insert(Arc::new(sketch.divide(self.tasks())));
         cx.journal_step(self.id, Step::Bounded(bounds.clone()));
     }
+}
+
+/// Each task gets about as many bytes, in the order of the listing.
+fn deal(inputs: &[TaskInput], tasks: u32) -> Arc<[TaskInput]> {
+    let splits = inputs.iter().flat_map(|input| input.splits.iter());
+    let weights: Vec<_> = splits.clone().map(|split| dealing::weight(split, false)).collect();
+    let mut hands = vec![Vec::new(); tasks as usize];
+    for (split, task) in splits.zip(dealing::deal(&weights, (0..tasks).map(|task| (task, 0)))) {
+        hands[task as usize].push(split.clone());
+    }
+    hands.into_iter().map(|hand| TaskInput { splits: hand.into(), hosts: Vec::new() }).collect()
 }
 
 fn too_many_events(vertex: &str) -> Failure {

@@ -18,6 +18,8 @@ pub(super) struct Source<'a> {
     /// Of the edge, among those out of the producer.
     pub(super) position: usize,
     pub(super) producer: &'a Vertex,
+    /// The two start together, so the consumer does not wait for it.
+    pub(super) is_mate: bool,
 }
 
 impl<'a> Sources<'a> {
@@ -30,7 +32,8 @@ impl<'a> Sources<'a> {
         self.layout.edges_into(self.consumer).iter().map(move |&id| {
             let edge = self.layout.plan.edge(id);
             let producer = &self.vertices[edge.from as usize];
-            Source { route: edge.route, position: self.layout.position(id), producer }
+            let is_mate = self.layout.share_a_gang(edge.from, edge.to);
+            Source { route: edge.route, position: self.layout.position(id), producer, is_mate }
         })
     }
 
@@ -49,13 +52,17 @@ impl<'a> Sources<'a> {
 
     /// Whether all that every task reads can be fetched. That leaves out forward edges.
     pub(super) fn feed_all(self) -> bool {
-        let mut shared = self.all().filter(|source| source.route != Route::Forward);
+        let mut shared = self.all().filter(|it| it.route != Route::Forward && !it.is_mate);
         self.are_settled() && shared.all(|source| source.producer.results.is_located())
     }
 
     /// Whether what this task alone reads can be fetched.
     pub(super) fn forward(self, task: u32) -> bool {
-        self.by(Route::Forward).all(|source| source.producer.results.location(task).is_some())
+        self.by(Route::Forward).all(|it| it.is_mate || it.producer.results.location(task).is_some())
+    }
+
+    pub(super) fn forward_all(self) -> bool {
+        self.by(Route::Forward).all(|it| it.is_mate || it.producer.results.is_located())
     }
 
     /// The share of its tasks that `count` gives for the least advanced shuffle, if there is one.

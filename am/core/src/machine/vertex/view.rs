@@ -20,11 +20,11 @@ impl Vertex {
 
     /// Whether the input that all its tasks share can be fetched.
     pub(crate) fn is_fed(&self, vertices: &[Self], layout: &Layout) -> bool {
-        Sources::of(self.id, vertices, layout).feed_all()
+        self.restored.is_some() || Sources::of(self.id, vertices, layout).feed_all()
     }
 
     pub(crate) fn feeds_task(&self, task: u32, vertices: &[Self], layout: &Layout) -> bool {
-        self.is_fed(vertices, layout) && Sources::of(self.id, vertices, layout).forward(task)
+        self.is_fed(vertices, layout) && self.is_forwarded(Some(task), vertices, layout)
     }
 
     /// How long a task takes, once one has succeeded.
@@ -64,7 +64,8 @@ impl Vertex {
         let consumers = layout.edges_from(self.id).iter().map(|&edge| {
             let edge = layout.plan.edge(edge);
             let partitions = vertices[edge.to as usize].partitions;
-            partitions.filter(|_| edge.route.partitions_at_producer()).unwrap_or(1)
+            let is_broadcast = edge.pipelined && edge.route == Route::Broadcast;
+            partitions.filter(|_| edge.route.partitions_at_producer() || is_broadcast).unwrap_or(1)
         });
         Launch {
             attempt,
@@ -115,7 +116,7 @@ impl Vertex {
             progress: if state == status::State::Succeeded { 1.0 } else { share },
             started_at_ms: self.started_at_ms,
             ended_at_ms: self.ended_at_ms,
-            metrics: self.results.metrics().clone(),
+            metrics: self.results.metrics(),
         }
     }
 }

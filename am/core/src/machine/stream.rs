@@ -1,0 +1,534 @@
+//! A streaming job's checkpoints, one at a time: triggered, answered, prepared, journaled, committed.
+//!
+//! It is part of the job's machine, because a checkpoint and a stop must agree on which came first.
+
+mod cast;
+mod fit;
+mod log;
+mod restoring;
+mod splits;
+
+use super::output::Round;
+use super::{Context, JobEvent, Layout, OutputEvent, RegionEvent, TaskEvent};
+use crate::api::{Purpose, Subject};
+use crate::ledger::StreamPast;
+use crate::{Decision, Effect, Fact, RequestId, Sweep, Taken, limits};
+use cast::Cast;
+pub(crate) use fit::{check_fit, rescaled};
+use heddle_proto::control::{Split, StagedFile, ToWorker};
+use heddle_proto::plan::{OutputId, StreamPolicy};
+use heddle_proto::status::{CheckpointState, StreamStatus};
+use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, TaskSnapshot, ToStream};
+use heddle_proto::{AttemptId, Code, Failure, JobId, VertexId, WorkerId};
+use log::Log;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) enum StreamEvent {
+    /// The vertex has this many tasks.
+    Sized(VertexId, u32),
+    /// All that the vertex's initializer now finds.
+    Listed(VertexId, Vec<Split>),
+    Launched(AttemptId, WorkerId),
+    Ready(VertexId, u32),
+    Answered {
+        vertex: VertexId,
+        task: u32,
+        checkpoint: CheckpointId,
+        result: Box<Result<Box<TaskSnapshot>, Failure>>,
+    },
+    Finished(VertexId, u32, Box<TaskSnapshot>),
+    /// What the task has done since the latest checkpoint no longer counts.
+    Left(VertexId, u32),
+
+    /// These two name the time that they were set for.
+    Due(u64),
+    Overdue(u64),
+    Numbered(Result<(), Box<Failure>>),
+    Prepared(Box<Result<Decision, Failure>>),
+    Recorded(Result<(), Box<Failure>>),
+    /// `settled` if the output takes no further call: it is complete, or its commit has failed.
+    Published {
+        output: OutputId,
+        succeeded: bool,
+        settled: bool,
+    },
+}
+
+/// What the state of the job allows.
+#[derive(Clone, Copy)]
+pub(super) struct Leave {
+    pub(super) to_start: bool,
+    pub(super) to_decide: bool,
+    /// Every vertex has succeeded.
+    pub(super) to_finish: bool,
+}
+
+enum Phase {
+    Idle,
+    /// The journal must hear of the next id first.
+    Numbering,
+    Pending {
+        id: CheckpointId,
+        last: bool,
+        deadline_ms: u64,
+    },
+    Preparing {
+        taken: Box<Taken>,
+        calls: usize,
+        failure: Option<Failure>,
+    },
+    Recording(Arc<Taken>),
+    Committing {
+        calls: usize,
+        succeeded: bool,
+    },
+    /// No checkpoint will follow.
+    Over,
+}
+
+/// Those who wait for a checkpoint that closes every file.
+#[derive(Default)]
+struct Wishes {
+    saves: Vec<RequestId>,
+    suspension: bool,
+}
+
+pub(crate) struct Coordinator {
+    policy: StreamPolicy,
+    past: StreamPast,
+    cast: Cast,
+    phase: Phase,
+    next_id: CheckpointId,
+    /// For the next checkpoint, and for the one that is being taken.
+    wishes: Wishes,
+    serving: Wishes,
+    due: bool,
+    /// Not even a wish starts a checkpoint before the next is due.
+    backing_off: bool,
+    was_whole: bool,
+    /// Each names the one timer of its kind that counts.
+    due_at_ms: Option<u64>,
+    overdue_at_ms: Option<u64>,
+    failures_in_a_row: u32,
+    halted: bool,
+    /// How many vertices have been told that a checkpoint holds their state.
+    announced: usize,
+    log: Log,
+}
+
+impl Wishes {
+    fn any(&self) -> bool {
+        self.suspension || !self.saves.is_empty()
+    }
+}
+
+impl Coordinator {
+    /// Absent for a batch job.
+    pub(super) fn new(layout: &Layout, past: StreamPast, next_id: CheckpointId) -> Option<Self> {
+        Some(Self {
+            policy: layout.plan.stream?,
+            cast: Cast::new(layout, past.latest()),
+            past,
+            phase: Phase::Idle,
+            next_id,
+            wishes: Wishes::default(),
+            serving: Wishes::default(),
+            due: false,
+            backing_off: false,
+            was_whole: false,
+            due_at_ms: None,
+            overdue_at_ms: None,
+            failures_in_a_row: 0,
+            halted: false,
+            announced: 0,
+            log: Log::default(),
+        })
+    }
+
+    /// For the job as it is resumed.
+    pub(super) fn successor(self, layout: &Layout) -> Option<Self> {
+        Some(Self { log: self.log, ..Self::new(layout, self.past, self.next_id)? })
+    }
+
+    /// Tells the vertices what they start from, and repeats a commit that may have been cut off.
+    pub(super) fn begin(&mut self, cx: &mut Context) {
+        self.announce_saved(cx);
+        match self.past.committing.clone() {
+            Some(taken) => self.commit(&taken, cx),
+            None if self.past.is_over => self.phase = Phase::Over,
+            None => {}
+        }
+    }
+
+    /// Whether it is still open what the next restore starts from.
+    pub(super) fn is_completing(&self) -> bool {
+        matches!(self.phase, Phase::Preparing { .. } | Phase::Recording(_))
+    }
+
+    /// Whether an output is, or may soon be, in the hands of its committer.
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_completing() || matches!(self.phase, Phase::Committing { .. })
+    }
+
+    /// Whether the job's last checkpoint has gone to the journal.
+    pub(super) fn has_decided_last(&self) -> bool {
+        self.past.is_over || matches!(&self.phase, Phase::Recording(taken) if taken.last)
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.past.is_over && !self.is_busy()
+    }
+
+    /// Whether some checkpoint has committed files to the output's path.
+    pub(super) fn has_written(&self, path: &str) -> bool {
+        self.past.retained.last().is_some_and(|it| it.outputs.iter().any(|output| output == path))
+    }
+
+    pub(crate) fn retained(&self) -> &[Arc<Checkpoint>] {
+        &self.past.retained
+    }
+
+    pub(super) fn completed(&self) -> u64 {
+        self.past.totals.completed_checkpoints
+    }
+
+    pub(super) fn wish_to_save(&mut self, request: RequestId) {
+        self.wishes.saves.push(request);
+    }
+
+    pub(super) fn wish_to_suspend(&mut self) {
+        self.wishes.suspension = self.cast.is_whole();
+    }
+
+    pub(super) fn delays_suspension(&self) -> bool {
+        self.wishes.suspension || self.serving.suspension
+    }
+
+    /// For a job that takes no more checkpoints for now.
+    pub(super) fn take_saves(&mut self) -> Vec<RequestId> {
+        self.serving.saves.drain(..).chain(self.wishes.saves.drain(..)).collect()
+    }
+
+    /// A checkpoint that has gone to the journal is still committed.
+    pub(super) fn halt(&mut self, cx: &mut Context) {
+        self.halted = true;
+        if matches!(self.phase, Phase::Pending { .. } | Phase::Preparing { .. }) {
+            self.give_up(CheckpointState::Aborted, "the job stopped".to_owned(), cx);
+        }
+    }
+
+    pub(super) fn handle(&mut self, event: StreamEvent, cx: &mut Context) {
+        match event {
+            StreamEvent::Sized(vertex, tasks) => self.cast.size(vertex, tasks),
+            StreamEvent::Listed(vertex, splits) => self.cast.list(vertex, splits, cx),
+            StreamEvent::Launched(attempt, worker) => {
+                self.log.restored_from = self.past.latest().map(|checkpoint| checkpoint.id);
+                self.cast.seat(attempt, worker);
+            }
+            StreamEvent::Ready(vertex, task) => self.cast.ready(vertex, task),
+            StreamEvent::Finished(vertex, task, last) => self.cast.finish(vertex, task, *last),
+            StreamEvent::Left(vertex, task) => {
+                self.wishes.suspension = false;
+                if matches!(self.phase, Phase::Pending { .. }) {
+                    let reason = format!("task {} stopped", cast::name(vertex, task, cx.layout));
+                    self.give_up(CheckpointState::Aborted, reason, cx);
+                }
+                self.cast.unseat(vertex, task);
+            }
+            StreamEvent::Answered { vertex, task, checkpoint, result } => {
+                if !matches!(self.phase, Phase::Pending { id, .. } if id == checkpoint) {
+                    return;
+                }
+                match *result {
+                    Ok(snapshot) => self.cast.answer(vertex, task, *snapshot),
+                    Err(failure) => {
+                        let place = format!("task {}", cast::name(vertex, task, cx.layout));
+                        self.fail(failure.within(place), cx);
+                    }
+                }
+            }
+
+            StreamEvent::Due(at_ms) => {
+                if self.due_at_ms.take_if(|set_ms| *set_ms == at_ms).is_some() {
+                    (self.due, self.backing_off) = (true, false);
+                }
+            }
+            StreamEvent::Overdue(at_ms) => {
+                if self.overdue_at_ms.take_if(|set_ms| *set_ms == at_ms).is_some() {
+                    self.watch_deadline(at_ms.max(cx.now_ms), cx);
+                }
+            }
+            StreamEvent::Numbered(result) => self.numbered(result, cx),
+            StreamEvent::Prepared(result) => {
+                if let Phase::Preparing { taken, calls, failure } = &mut self.phase {
+                    *calls -= 1;
+                    match *result {
+                        Ok(decision) => taken.decisions.push(decision),
+                        Err(problem) => _ = failure.get_or_insert(problem),
+                    }
+                }
+            }
+            StreamEvent::Recorded(result) => self.recorded(result, cx),
+            StreamEvent::Published { succeeded: this, .. } => {
+                if let Phase::Committing { calls, succeeded } = &mut self.phase {
+                    (*calls, *succeeded) = (*calls - 1, *succeeded && this);
+                }
+            }
+        }
+    }
+
+    /// Takes every step that is possible now. `restarts` is the job's count of them.
+    pub(super) fn go_on(&mut self, leave: Leave, restarts: u32, cx: &mut Context) {
+        self.past.totals.restarts = restarts;
+        // Otherwise a task that fails soon after each start could be forgiven for ever.
+        let is_whole = self.cast.is_whole();
+        if !std::mem::replace(&mut self.was_whole, is_whole) && is_whole {
+            self.set_due(self.policy.interval_ms, cx);
+        }
+        if let Phase::Committing { calls: 0, succeeded } = self.phase {
+            self.committed(succeeded, cx);
+        }
+        let is_wanted = self.due || ((self.wishes.any() || leave.to_finish) && !self.backing_off);
+        if matches!(self.phase, Phase::Idle) && is_wanted && is_whole && leave.to_start {
+            self.start(leave.to_finish, cx);
+        }
+        if let Phase::Pending { id, last, .. } = self.phase
+            && self.cast.has_answered()
+        {
+            self.prepare(id, last, cx);
+        }
+        match &mut self.phase {
+            Phase::Preparing { calls: 0, failure: failure @ Some(_), .. } => {
+                failure.take().into_iter().for_each(|failure| self.fail(failure, cx));
+            }
+            Phase::Preparing { calls: 0, taken, .. } if leave.to_decide => {
+                taken.decisions.sort_by_key(|decision| decision.output);
+                taken.totals = self.past.totals;
+                taken.totals.completed_checkpoints += 1;
+                let taken = Arc::new(Taken::clone(taken));
+                self.phase = Phase::Recording(taken.clone());
+                cx.journal(Subject::Checkpoint, Fact::Checkpointed { job: cx.job, taken });
+            }
+            Phase::Idle
+            | Phase::Numbering
+            | Phase::Pending { .. }
+            | Phase::Preparing { .. }
+            | Phase::Recording(_)
+            | Phase::Committing { .. }
+            | Phase::Over => {}
+        }
+    }
+
+    fn set_due(&mut self, after_ms: u64, cx: &mut Context) {
+        self.due = false;
+        let at_ms = *self.due_at_ms.insert(cx.now_ms + after_ms);
+        cx.start_timer(after_ms, Purpose::CheckpointDue(at_ms));
+    }
+
+    fn start(&mut self, last: bool, cx: &mut Context) {
+        let id = self.next_id;
+        if id > self.past.numbered {
+            self.phase = Phase::Numbering;
+            return cx.journal(Subject::Number, Fact::Numbered { job: cx.job, id });
+        }
+        self.next_id += 1;
+        self.serving = std::mem::take(&mut self.wishes);
+        self.set_due(self.policy.interval_ms, cx);
+        self.log.open(id, cx.now_ms);
+        self.cast.ask();
+        self.phase = Phase::Pending { id, last, deadline_ms: cx.now_ms + self.policy.timeout_ms };
+        if !self.cast.has_answered() {
+            tell_workers(
+                ToStream::Trigger(Barrier { checkpoint: id, roll: self.serving.any() }),
+                cx,
+            );
+            self.watch_deadline(cx.now_ms, cx);
+        }
+    }
+
+    fn numbered(&mut self, result: Result<(), Box<Failure>>, cx: &mut Context) {
+        if matches!(self.phase, Phase::Numbering) {
+            self.phase = Phase::Idle;
+            match result {
+                Ok(()) => self.past.numbered = self.next_id,
+                Err(failure) => self.fail(failure.within("recording a checkpoint's number"), cx),
+            }
+        }
+    }
+
+    /// One timer serves many checkpoints, since timers cannot be cancelled.
+    fn watch_deadline(&mut self, now_ms: u64, cx: &mut Context) {
+        let Phase::Pending { id, deadline_ms, .. } = self.phase else { return };
+        if now_ms >= deadline_ms {
+            let late = self.cast.awaited(cx.layout).unwrap_or_default();
+            let seconds = self.policy.timeout_ms as f64 / 1e3;
+            let message = format!("task {late} did not answer checkpoint {id} within {seconds} s");
+            let fix =
+                "see what holds that task up in `heddle logs`, or raise `timeout` in `[stream]`";
+            self.fail(Failure::new(Code::CHECKPOINT, message).fix(fix), cx);
+        } else if self.overdue_at_ms.is_none() {
+            self.overdue_at_ms = Some(deadline_ms);
+            cx.start_timer(deadline_ms - now_ms, Purpose::CheckpointOverdue(deadline_ms));
+        }
+    }
+
+    fn prepare(&mut self, id: CheckpointId, last: bool, cx: &mut Context) {
+        let plan = &cx.layout.plan;
+        self.log.answered(&self.cast, cx);
+        let (vertices, staged) = self.cast.draft(id, cx.layout);
+        let mut files = BTreeMap::<OutputId, Vec<StagedFile>>::new();
+        files.extend((0..plan.outputs.len() as u32).filter(|_| last).map(|id| (id, Vec::new())));
+        staged.into_iter().for_each(|(output, file)| files.entry(output).or_default().push(file));
+        let outputs = (0..).zip(&plan.outputs);
+        let written =
+            outputs.filter(|(id, it)| files.contains_key(id) || self.has_written(&it.path));
+        let checkpoint = Arc::new(Checkpoint {
+            id,
+            job_name: plan.name.clone(),
+            taken_at_ms: cx.now_ms,
+            key_groups: self.policy.key_groups,
+            vertices,
+            outputs: written.map(|(_, output)| output.path.clone()).collect(),
+        });
+        let taken =
+            Box::new(Taken { checkpoint, decisions: Vec::new(), last, totals: self.past.totals });
+        let calls = files.len();
+        for (output, files) in files {
+            cx.tell_output(
+                output,
+                OutputEvent::PrepareRound(self.round(&taken, output, cx), files),
+            );
+        }
+        self.phase = Phase::Preparing { taken, calls, failure: None };
+    }
+
+    fn round(&self, taken: &Taken, output: OutputId, cx: &Context) -> Round {
+        let continuing = self.has_written(&cx.layout.plan.output(output).path);
+        Round { checkpoint: taken.checkpoint.id, last: taken.last, continuing }
+    }
+
+    fn recorded(&mut self, result: Result<(), Box<Failure>>, cx: &mut Context) {
+        let Phase::Recording(taken) = &self.phase else { return };
+        let taken = taken.clone();
+        if let Err(failure) = result {
+            return self.fail(failure.within("recording a checkpoint"), cx);
+        }
+        // Until now the checkpoint before it says which outputs have been written.
+        self.commit(&taken, cx);
+        let totals = self.past.totals;
+        self.past.complete(taken.clone(), &cx.layout.plan);
+        self.past.totals.restarts = totals.restarts;
+        self.failures_in_a_row = 0;
+        self.log.close(CheckpointState::Completed, None, cx.now_ms);
+        self.cast.adopt(&taken.checkpoint);
+        self.announce_saved(cx);
+        for (vertex, task) in self.cast.take_restarted() {
+            cx.tell_task(vertex, task, TaskEvent::Forgive);
+        }
+        cx.tell_regions(RegionEvent::CheckpointOver);
+    }
+
+    fn commit(&mut self, taken: &Taken, cx: &mut Context) {
+        for decision in &taken.decisions {
+            let round = self.round(taken, decision.output, cx);
+            cx.tell_output(
+                decision.output,
+                OutputEvent::CommitRound(round, Box::new(decision.clone())),
+            );
+        }
+        self.phase = Phase::Committing { calls: taken.decisions.len(), succeeded: true };
+    }
+
+    fn committed(&mut self, succeeded: bool, cx: &mut Context) {
+        let job = cx.job;
+        self.phase = if succeeded && !self.past.is_over { Phase::Idle } else { Phase::Over };
+        if !succeeded {
+            return;
+        }
+        if self.past.committing.is_some() {
+            cx.journal_aside(Fact::CheckpointCommitted { job });
+            self.past.commit(&cx.layout.plan);
+        }
+        let Some(checkpoint) = self.past.retained.last() else { return };
+        tell_workers(ToStream::Completed(checkpoint.id), cx);
+        for request in std::mem::take(&mut self.serving).saves {
+            cx.out.effects.push(Effect::Save { request, job, checkpoint: checkpoint.clone() });
+        }
+        let (retained, spared) = (self.past.retained.clone(), self.cast.files_of_finished());
+        cx.out.effects.push(Effect::Sweep(Sweep { job, retained, spared, up_to: checkpoint.id }));
+    }
+
+    fn fail(&mut self, failure: Failure, cx: &mut Context) {
+        let refused = std::mem::take(&mut self.serving).saves.into_iter();
+        refused.for_each(|request| cx.out.reply(request, Err(failure.clone())));
+        self.wishes.suspension = false;
+        let reason = [failure.message.as_str()]
+            .into_iter()
+            .chain(failure.context.iter().map(String::as_str));
+        self.give_up(CheckpointState::Failed, Vec::from_iter(reason).join(", at "), cx);
+        self.past.totals.failed_checkpoints += 1;
+        self.failures_in_a_row += 1;
+        if self.wishes.any() || self.cast.has_finished() {
+            self.backing_off = true;
+            self.set_due(self.policy.interval_ms.min(limits::CHECKPOINT_RETRY_MS), cx);
+        } else {
+            self.set_due(self.policy.interval_ms, cx);
+        }
+        if failure.fatal {
+            cx.fail_job(failure);
+        } else if self.failures_in_a_row > self.policy.tolerated_failures {
+            let place = match std::mem::take(&mut self.failures_in_a_row) {
+                1 => "a checkpoint".to_owned(),
+                count => format!("the last of {count} checkpoints that failed in a row"),
+            };
+            cx.tell_job(JobEvent::CheckpointsFailed(Box::new(failure.within(place))));
+        } else {
+            cx.warn(failure.within("a checkpoint, which will be tried again"));
+        }
+    }
+
+    fn give_up(&mut self, state: CheckpointState, reason: String, cx: &mut Context) {
+        if matches!(self.phase, Phase::Pending { .. }) {
+            self.log.answered(&self.cast, cx);
+            tell_workers(ToStream::Aborted(self.next_id - 1), cx);
+        }
+        if self.is_completing() {
+            cx.tell_regions(RegionEvent::CheckpointOver);
+        }
+        self.log.close(state, Some(reason), cx.now_ms);
+        self.wishes.saves.append(&mut std::mem::take(&mut self.serving).saves);
+        self.phase = if self.halted { Phase::Over } else { Phase::Idle };
+    }
+
+    pub(crate) fn status(&self, layout: &Layout) -> StreamStatus {
+        let mut checkpoints = self.log.entries();
+        if let (Phase::Pending { .. }, Some(pending)) = (&self.phase, checkpoints.last_mut()) {
+            pending.slowest_task = self.cast.awaited(layout);
+        }
+        StreamStatus {
+            completed_checkpoints: self.past.totals.completed_checkpoints,
+            failed_checkpoints: self.past.totals.failed_checkpoints,
+            committing: self.past.committing.as_ref().map(|taken| taken.checkpoint.id),
+            restored_from: self.log.restored_from,
+            retained: self.past.retained.iter().map(|checkpoint| checkpoint.id).collect(),
+            checkpoints,
+        }
+    }
+}
+
+fn tell_workers(message: ToStream, cx: &mut Context) {
+    cx.links.send_to_all(&ToWorker::Stream { job: cx.job, message }, cx.out);
+}
+
+/// The answer to a request to save a job that is not running.
+pub(crate) fn save_latest(request: RequestId, job: JobId, retained: &[Arc<Checkpoint>]) -> Effect {
+    match retained.last().cloned() {
+        Some(checkpoint) => Effect::Save { request, job, checkpoint },
+        None => {
+            let refusal = Failure::new(Code::WRONG_STATE, format!("job {job} has no checkpoint"));
+            let fix = "only a streaming job takes checkpoints, and only while all its tasks run";
+            Effect::Reply { request, result: Err(refusal.fix(fix)) }
+        }
+    }
+}

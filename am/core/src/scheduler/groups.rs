@@ -1,0 +1,82 @@
+//! Requests for several slots at once, which are granted whole or not at all.
+
+use super::workers::Usable;
+use super::{Demand, Scheduler};
+use crate::event::{Envelope, Event, InJob, Outbox};
+use crate::machine::RegionEvent;
+use heddle_proto::JobId;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Group {
+    pub(crate) slots: u32,
+    /// Its slots may never be given back.
+    pub(crate) endless: bool,
+}
+
+/// How a job's first group fares.
+pub(super) enum Prospect {
+    Granted,
+    /// It fits once slots that are sure to be given back are, so no later request may take them.
+    InTime,
+    /// There is none, or it needs more workers.
+    Remote,
+}
+
+impl Scheduler {
+    pub(super) fn grant_group(&mut self, job: JobId, out: &mut Outbox) -> Prospect {
+        let Some(demand) = self.jobs.get(&job) else { return Prospect::Remote };
+        let Some((&number, &(group, cause))) = demand.groups.first_key_value() else {
+            return Prospect::Remote;
+        };
+        let mut avoided = demand.blacklist.clone();
+        if !avoided.is_empty()
+            && (!demand.heeds_blacklist(&self.workers)
+                || self.room(&|worker| !avoided.contains(&worker)) < group.slots.into())
+        {
+            avoided.clear();
+        }
+        let usable: Usable = &|worker| !avoided.contains(&worker);
+        if !self.workers.has_free_slots(group.slots, usable) {
+            let fits = self.room(usable) >= group.slots.into();
+            return if fits { Prospect::InTime } else { Prospect::Remote };
+        }
+        let mut contacts = Vec::new();
+        for _ in 0..group.slots {
+            let emptiest = self.workers.free(usable).next();
+            contacts.extend(emptiest.map(|worker| self.workers.occupy(worker, job)));
+        }
+        self.grants += 1;
+        let grant = self.grants;
+        self.edit(job, out, |demand| {
+            demand.groups.remove(&number);
+            demand.is_endless |= group.endless;
+            contacts.iter().for_each(|contact| demand.hold(contact.worker, grant));
+        });
+        let event = Event::Job(job, InJob::Regions(RegionEvent::Granted(number, contacts)));
+        out.events.push(Envelope { event, cause });
+        Prospect::Granted
+    }
+
+    /// Says what is lacking, if the job has a group that no waiting can make room for.
+    pub(super) fn shortage(&self, demand: &Demand) -> Option<String> {
+        let (Group { slots, .. }, _) = *demand.groups.values().next()?;
+        let (total, room) = (self.workers.slots(&|_| true), self.room(&|_| true));
+        let plural = if slots == 1 { "" } else { "s" };
+        let wanted = format!("{slots} slot{plural} at once, for tasks that run together");
+        if total < slots.into() {
+            Some(format!("{wanted}, and the cluster has {total}"))
+        } else {
+            let held = total - room;
+            (room < slots.into()).then(|| {
+                format!("{wanted}, and streaming jobs hold {held} of the cluster's {total}")
+            })
+        }
+    }
+
+    /// The slots that are free, or will be.
+    fn room(&self, usable: Usable) -> u64 {
+        let held = self.jobs.values().filter(|it| it.is_endless).flat_map(|it| &it.held);
+        let held = held.filter(|&(&worker, _)| usable(worker)).map(|(_, &slots)| u64::from(slots));
+        self.workers.slots(usable).saturating_sub(held.sum())
+    }
+}

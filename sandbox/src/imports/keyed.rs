@@ -1,0 +1,87 @@
+//! The `state` and `timers` interfaces.
+
+use super::invalid;
+use super::streams::processing_time;
+use super::task::serve;
+use crate::state::State;
+use crate::wire::{Due, Entries, GuestColumn};
+use heddle_proto::Failure;
+use heddle_proto::batch::{Column, Encoding, Malformed};
+use heddle_state::{Clock, Table, TaskState};
+use wasmtime::StoreContextMut;
+use wasmtime::component::{LinkerInstance, WasmList};
+
+type Store<'a> = StoreContextMut<'a, State>;
+type Timers = (u8, GuestColumn, GuestColumn, WasmList<i64>);
+
+pub(super) fn define_state(mut state: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
+    type Shape = (String, String, u8, u8, u8);
+    state.func_wrap("open", |store, (name, kind, keys, subkeys, values): Shape| {
+        let encoding = |code| Encoding::from_code(code).map_err(malformed);
+        let (keys, subkeys, values) = (encoding(keys)?, encoding(subkeys)?, encoding(values)?);
+        with(store, |state, _| Ok((state.open(Table { name, kind, keys, subkeys, values })?,)))
+    })?;
+    state.func_wrap("is-empty", |store, (table,): (u32,)| {
+        with(store, |state, _| Ok((state.is_empty(table)?,)))
+    })?;
+    state.func_wrap("get", |store, (table, keys, subkeys): (u32, GuestColumn, GuestColumn)| {
+        with(store, |state, store| {
+            let (keys, subkeys) = (column(&keys, store)?, column(&subkeys, store)?);
+            Ok((Entries::from(state.get(table, keys, subkeys, processing_time())?),))
+        })
+    })?;
+    type Scan = (u32, WasmList<u8>, WasmList<u8>, u32);
+    state.func_wrap("scan", |store, (table, key, start, limit): Scan| {
+        with(store, |state, store| {
+            let (key, start) = (key.as_le_slice(store), start.as_le_slice(store));
+            Ok((Entries::from(state.scan(table, key, start, limit, processing_time())?),))
+        })
+    })?;
+    type Put = (u32, GuestColumn, GuestColumn, GuestColumn, WasmList<i64>);
+    state.func_wrap("put", |store, (table, keys, subkeys, values, expires_at): Put| {
+        with(store, |state, store| {
+            let (keys, subkeys) = (column(&keys, store)?, column(&subkeys, store)?);
+            let (values, expires_at) = (column(&values, store)?, expires_at.as_le_slice(store));
+            Ok(state.put(table, keys, subkeys, values, expires_at, processing_time())?)
+        })
+    })?;
+    state.func_wrap("clear", |store, (table, keys): (u32, GuestColumn)| {
+        with(store, |state, store| Ok(state.clear(table, column(&keys, store)?)?))
+    })
+}
+
+pub(super) fn define_timers(mut timers: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
+    timers.func_wrap("set", |store, given| change(store, given, TaskState::set_timers))?;
+    timers.func_wrap("cancel", |store, given| change(store, given, TaskState::cancel_timers))?;
+    timers.func_wrap("take-due", |store, (clock, until, limit): (u8, i64, u32)| {
+        with(store, |state, _| {
+            Ok((Due::from(state.take_due(Clock::from_code(clock)?, until, limit)?),))
+        })
+    })
+}
+
+fn change(
+    store: Store<'_>,
+    (clock, keys, tags, times): Timers,
+    change: fn(&mut TaskState, Clock, Column<'_>, Column<'_>, &[i64]) -> Result<(), Failure>,
+) -> wasmtime::Result<()> {
+    with(store, |state, store| {
+        let (keys, tags) = (column(&keys, store)?, column(&tags, store)?);
+        Ok(change(state, Clock::from_code(clock)?, keys, tags, times.as_le_slice(store))?)
+    })
+}
+
+fn with<T>(
+    mut store: Store<'_>,
+    work: impl FnOnce(&mut TaskState, &Store<'_>) -> wasmtime::Result<T>,
+) -> wasmtime::Result<T> {
+    serve(&mut store, |host, store| work(&mut host.stream().state, store))
+}
+
+fn column<'a>(given: &GuestColumn, store: &'a Store<'_>) -> wasmtime::Result<Column<'a>> {
+    given.check(store).map_err(malformed)
+}
+
+fn malformed(cause: Malformed) -> wasmtime::Error {
+    invalid(format!("the plugin gave its state a malformed column: {cause}"))
+}

@@ -1,0 +1,80 @@
+//! Drives the `streaming` and `source` interfaces.
+
+use super::Processor;
+use crate::instance::Export;
+use crate::wire::{LentBatch, Reading};
+use crate::{Plugin, TaskHost};
+use heddle_proto::batch::Batch;
+use heddle_proto::{Code, Failure, limits};
+use heddle_state::Clock;
+
+/// Each is an error if the plugin lacks it, which matters only once it is needed.
+pub(super) struct Exports {
+    process_at: Result<Export, Failure>,
+    advance: Result<Export, Failure>,
+    flush: Result<Export, Failure>,
+    snapshot: Result<Export, Failure>,
+    read_split: Result<Export, Failure>,
+}
+
+impl Exports {
+    pub(super) fn of(plugin: &Plugin) -> Self {
+        let export = |name| plugin.export("streaming", name);
+        Self {
+            process_at: export("process-at"),
+            advance: export("advance"),
+            flush: export("flush"),
+            snapshot: export("snapshot"),
+            read_split: plugin.export("source", "read-split"),
+        }
+    }
+}
+
+fn needed(export: &Result<Export, Failure>) -> Result<&Export, Failure> {
+    export.as_ref().map_err(Failure::clone)
+}
+
+impl<H: TaskHost> Processor<H> {
+    pub async fn process_at(
+        &mut self,
+        input: u32,
+        records: Batch<'_>,
+        times: &[i64],
+    ) -> Result<(), Failure> {
+        let params = (input, LentBatch::from(records), times);
+        self.instance.try_call(needed(&self.streaming.process_at)?, params).await
+    }
+
+    /// Returns whether to call it again.
+    pub async fn advance(&mut self, clock: Clock, time: i64) -> Result<bool, Failure> {
+        self.instance.try_call(needed(&self.streaming.advance)?, (clock as u8, time)).await
+    }
+
+    pub async fn flush(&mut self, state: bool) -> Result<(), Failure> {
+        self.instance.try_call(needed(&self.streaming.flush)?, (state,)).await
+    }
+
+    pub async fn snapshot(&mut self) -> Result<Vec<u8>, Failure> {
+        let saved: Vec<u8> = self.instance.try_call(needed(&self.streaming.snapshot)?, ()).await?;
+        if saved.len() > limits::TASK_STATE_BYTES {
+            return Err(Failure::new(Code::LIMIT, "the task's own state is over 256 MiB")
+                .fix("keep large state by key")
+                .fatal());
+        }
+        Ok(saved)
+    }
+
+    pub async fn read_split(
+        &mut self,
+        label: &str,
+        payload: &[u8],
+        position: Option<&[u8]>,
+    ) -> Result<Reading, Failure> {
+        let (export, params) = (needed(&self.streaming.read_split)?, (label, payload, position));
+        let reading: Reading = self.instance.try_call(export, params).await?;
+        if reading.position.len() > limits::POSITION_BYTES {
+            return Err(Failure::new(Code::LIMIT, "the source's position is over 64 KiB").fatal());
+        }
+        Ok(reading)
+    }
+}

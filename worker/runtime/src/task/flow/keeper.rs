@@ -1,0 +1,132 @@
+//! A task's part in checkpoints: restoring, aligning, snapshotting, and hearing how they ended.
+
+use super::super::ports::Ports;
+use super::super::{Mailbox, rolling};
+use super::align::Aligner;
+use super::restoring::{EndedInputs, pack_own_state, restore};
+use super::saving::{Draft, Saver};
+use super::splits::Splits;
+use crate::job::Job;
+use heddle_proto::Failure;
+use heddle_proto::control::Launch;
+use heddle_proto::shuffle::Signal;
+use heddle_proto::status::Metrics;
+use heddle_proto::stream::{Barrier, CheckpointId, Restore, TaskSnapshot};
+use heddle_sandbox::{Processor, TaskHost, processing_time};
+use heddle_state::Freeze;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio_util::sync::DropGuard;
+
+pub(in super::super) struct Keeper {
+    pub(super) aligner: Aligner,
+    pub(super) ended_inputs: EndedInputs,
+    saver: Saver,
+    /// The first checkpoint that this attempt took.
+    first: Option<CheckpointId>,
+    /// Removes what earlier attempts staged.
+    tidy: Option<Box<dyn FnOnce() + Send>>,
+    _stops_writes: DropGuard,
+}
+
+impl Keeper {
+    pub(in super::super) async fn restore(
+        job: &Arc<Job>,
+        launch: &Launch,
+        from: &Restore,
+        channels: usize,
+        ports: &mut Ports,
+        mailbox: &mut Mailbox,
+    ) -> Result<Self, Failure> {
+        let ended = job.closed.child_token();
+        let stops_writes = ended.clone().drop_guard();
+        let (fence, attempt) = (launch.fence, launch.attempt);
+        let sinks = job.plan.vertex(attempt.task.vertex).sinks.iter();
+        let staging =
+            sinks.map(|sink| Path::new(&job.plan.output(sink.output).path).join(job.staging()));
+        let staging: Vec<_> = staging.collect();
+        let tidy =
+            move || staging.iter().for_each(|it| rolling::remove_superseded(it, fence, attempt));
+        Ok(Self {
+            aligner: Aligner::new(channels, from.checkpoint.unwrap_or(0)),
+            saver: Saver::new(job.clone(), attempt, mailbox.postbox().clone(), ended.clone()),
+            ended_inputs: restore(job, launch, from, ports, ended).await?,
+            first: None,
+            tidy: Some(Box::new(tidy)),
+            _stops_writes: stops_writes,
+        })
+    }
+
+    pub(super) fn abort(&mut self, checkpoint: CheckpointId) {
+        self.aligner.abort(checkpoint);
+        self.saver.abort(checkpoint);
+    }
+
+    pub(super) async fn take(
+        &mut self,
+        (barrier, alignment): (Barrier, Duration),
+        splits: Option<&mut Splits>,
+        guest: &mut Processor<Ports>,
+    ) -> Result<(), Failure> {
+        let own_state = pack_own_state(guest.snapshot().await?, &self.ended_inputs);
+        let metrics = Ports::metrics_of(guest);
+        guest.host().outputs.signal(Signal::Barrier(barrier));
+        let mut draft = draft(barrier, Some(own_state), splits, metrics, guest.host())?;
+        draft.snapshot.alignment_ms = alignment.as_millis() as u64;
+        self.first.get_or_insert(barrier.checkpoint);
+        self.saver.save(draft);
+        Ok(())
+    }
+
+    pub(super) async fn take_last(
+        &mut self,
+        splits: Option<&mut Splits>,
+        metrics: Metrics,
+        ports: &mut Ports,
+    ) -> Result<Box<TaskSnapshot>, Failure> {
+        let barrier = Barrier { checkpoint: self.aligner.latest() + 1, roll: true };
+        let draft = draft(barrier, None, splits, metrics, ports)?;
+        ports.reporter.wait_for(self.saver.save_last(draft)).await
+    }
+
+    pub(super) fn completed(
+        &mut self,
+        checkpoint: CheckpointId,
+        splits: Option<&mut Splits>,
+        ports: &mut Ports,
+    ) {
+        // The one that the attempt was restored from says nothing of what it has done since.
+        if self.first.is_some_and(|first| first <= checkpoint) {
+            splits.into_iter().for_each(|splits| splits.committed(checkpoint));
+            ports.outputs.rolling.iter_mut().for_each(|sink| sink.committed(checkpoint));
+            self.tidy.take().map(tokio::task::spawn_blocking);
+        }
+    }
+}
+
+/// A task with no `own_state` has finished.
+fn draft(
+    Barrier { checkpoint, roll }: Barrier,
+    own_state: Option<Vec<u8>>,
+    splits: Option<&mut Splits>,
+    metrics: Metrics,
+    ports: &mut Ports,
+) -> Result<Draft, Failure> {
+    let splits = splits.map(|splits| splits.snapshot(checkpoint)).unwrap_or_default();
+    let mut snapshot =
+        TaskSnapshot { finished: own_state.is_none(), splits, metrics, ..TaskSnapshot::default() };
+    let (mut tails, mut unsynced) = (Vec::new(), Vec::new());
+    for sink in &mut ports.outputs.rolling {
+        tails.extend(sink.cut(checkpoint, roll)?);
+        snapshot.staged.extend(sink.staged());
+        unsynced.append(&mut sink.take_unsynced());
+    }
+    let state = ports.stream().state.freeze(Freeze {
+        checkpoint,
+        now: processing_time(),
+        own_state,
+        tails,
+    })?;
+    Ok(Draft { checkpoint, snapshot, state, unsynced })
+}

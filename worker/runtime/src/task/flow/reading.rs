@@ -1,0 +1,220 @@
+//! Reads one split of a checkpointed task, a batch at a time, from a position that can be saved.
+
+use super::super::ports::Ports;
+use super::super::source::{process, process_payload};
+use heddle_data::file_version;
+use heddle_data::lines::{Fingerprint, LineReader};
+use heddle_proto::control::Split;
+use heddle_proto::plan::{Format, InputPlan};
+use heddle_proto::stream::SavedSplit;
+use heddle_proto::{Code, Failure};
+use heddle_sandbox::Processor;
+use serde::{Deserialize, Serialize};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The first byte of a file's saved position.
+const POSITION_VERSION: u8 = 1;
+
+/// What all of a task's splits are read by.
+pub(super) struct Manner {
+    format: Format,
+    followed: bool,
+    skip_missing: bool,
+    /// A folder that is there for as long as the input's file system is.
+    anchor: Option<PathBuf>,
+    /// The processor reads opaque splits itself.
+    is_source: bool,
+}
+
+pub(super) struct Cursor {
+    saved: SavedSplit,
+    file: FilePosition,
+    reader: Option<LineReader>,
+    /// The file's version when a followed one was last opened.
+    opened_version: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct FilePosition {
+    /// Of the next line.
+    offset: u64,
+    /// The longest that a followed file has been seen to be.
+    length: u64,
+    read: Fingerprint,
+}
+
+pub(super) enum Yield {
+    Records,
+    /// Records, and the plugin wants no more to be asked for until this has passed.
+    Paced(Duration),
+    /// Nothing for now. The plugin says for how long, and otherwise the caller chooses.
+    Dry(Option<Duration>),
+    Done,
+    /// Done, though this many bytes were never read.
+    Vanished(u64),
+}
+
+impl Manner {
+    pub(super) fn new(input: &InputPlan, is_source: bool) -> Self {
+        Self {
+            format: input.format,
+            followed: input.source.follow,
+            skip_missing: input.source.skip_missing,
+            anchor: input.path.as_ref().map(crate::calls::fixed_part),
+            is_source,
+        }
+    }
+}
+
+impl Cursor {
+    pub(super) fn new(saved: SavedSplit) -> Result<Self, Failure> {
+        let file = match (&saved.split, saved.position.as_deref()) {
+            (Split::File { start, end, .. }, None) => {
+                FilePosition { offset: *start, length: *end, ..FilePosition::default() }
+            }
+            (Split::File { .. }, Some([POSITION_VERSION, position @ ..])) => {
+                postcard::from_bytes(position).map_err(|_| unknown_position(&saved.split))?
+            }
+            (Split::File { .. }, Some(_)) => return Err(unknown_position(&saved.split)),
+            (Split::Opaque { .. }, _) => FilePosition::default(),
+        };
+        Ok(Self { saved, file, reader: None, opened_version: None })
+    }
+
+    pub(super) fn split(&self) -> &Split {
+        &self.saved.split
+    }
+
+    pub(super) fn save(&self, watermark: Option<i64>, done: bool) -> SavedSplit {
+        let mut saved = SavedSplit { watermark, done, ..self.saved.clone() };
+        if let Split::File { .. } = saved.split {
+            saved.position = postcard::to_extend(&self.file, vec![POSITION_VERSION]).ok();
+        }
+        saved
+    }
+
+    /// How much of the split has been read, and its whole size.
+    pub(super) fn extent(&self) -> (u64, u64) {
+        let Split::File { start, end, .. } = self.saved.split else { return (0, 1) };
+        let size = end.saturating_sub(start);
+        (self.file.offset.saturating_sub(start).min(size), size)
+    }
+
+    pub(super) fn holds_a_file(&self) -> bool {
+        self.reader.is_some()
+    }
+
+    pub(super) fn close_file(&mut self) {
+        (self.reader, self.opened_version) = (None, None);
+    }
+
+    pub(super) async fn read(
+        &mut self,
+        manner: &Manner,
+        guest: &mut Processor<Ports>,
+    ) -> Result<Yield, Failure> {
+        let read = match &self.saved.split {
+            Split::File { .. } => self.read_file(manner, guest).await,
+            Split::Opaque { bytes, .. } if !manner.is_source => {
+                process_payload(guest, bytes).await.map(|()| Yield::Done)
+            }
+            Split::Opaque { label, bytes } => {
+                let reading = guest.read_split(label, bytes, self.saved.position.as_deref()).await;
+                reading.map(|reading| {
+                    let has_moved = self.saved.position.as_ref() != Some(&reading.position);
+                    self.saved.position = Some(reading.position);
+                    match reading.wait_ms {
+                        _ if reading.done => Yield::Done,
+                        0 => Yield::Records,
+                        ms if has_moved => Yield::Paced(Duration::from_millis(ms.into())),
+                        ms => Yield::Dry(Some(Duration::from_millis(ms.into()))),
+                    }
+                })
+            }
+        };
+        read.map_err(|failure| match &self.saved.split {
+            Split::File { path, .. } if manner.followed => {
+                failure.within(format!("following {path}"))
+            }
+            split => failure.within(format!("reading {split}")),
+        })
+    }
+
+    async fn read_file(
+        &mut self,
+        manner: &Manner,
+        guest: &mut Processor<Ports>,
+    ) -> Result<Yield, Failure> {
+        if self.reader.is_none()
+            && let Some(nothing) = self.open(manner)?
+        {
+            return Ok(nothing);
+        }
+        let Some(reader) = &mut self.reader else { return Ok(Yield::Done) };
+        let Some(records) = reader.next(usize::MAX)? else {
+            self.reader = None;
+            return Ok(if manner.followed { Yield::Dry(None) } else { Yield::Done });
+        };
+        process(guest, 0, records).await?;
+        self.file.offset = reader.position();
+        self.file.read = reader.fingerprint().unwrap_or_default();
+        Ok(Yield::Records)
+    }
+
+    /// Says why, if there is nothing to open.
+    fn open(&mut self, manner: &Manner) -> Result<Option<Yield>, Failure> {
+        let Split::File { path, end, version, .. } = &self.saved.split else { return Ok(None) };
+        let (path, FilePosition { offset, read, .. }) = (Path::new(path), self.file);
+        let Format::Lines = manner.format;
+        if !manner.followed {
+            self.reader = Some(LineReader::open(path, offset..*end, version)?);
+            return Ok(None);
+        }
+        if let Ok(found) = path.metadata() {
+            let version = Some(file_version(&found));
+            if std::mem::replace(&mut self.opened_version, version.clone()) == version {
+                return Ok(Some(Yield::Dry(None)));
+            }
+            self.file.length = found.len();
+        }
+        match LineReader::follow(path, offset, read) {
+            Ok(reader) => self.reader = Some(reader),
+            Err(_) if is_gone(path, manner) => return self.vanished(manner).map(Some),
+            Err(failure) => return Err(failure),
+        }
+        Ok(None)
+    }
+
+    fn vanished(&self, manner: &Manner) -> Result<Yield, Failure> {
+        match self.file.length.saturating_sub(self.file.offset) {
+            0 => Ok(Yield::Done),
+            unread if manner.skip_missing => Ok(Yield::Vanished(unread)),
+            unread => {
+                let message =
+                    format!("the followed file is gone, with {unread} bytes of it unread");
+                let fix = "put it back, or set the input's `skip_missing = true` to go on without \
+                           them; then go on from the job's last checkpoint";
+                Err(Failure::new(Code::INPUT, message).fix(fix).fatal())
+            }
+        }
+    }
+}
+
+/// A file system that is away must not pass for files that were deleted.
+fn is_gone(path: &Path, manner: &Manner) -> bool {
+    let anchor =
+        manner.anchor.as_deref().and_then(|it| if it == path { it.parent() } else { Some(it) });
+    path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        && anchor.is_none_or(Path::is_dir)
+}
+
+fn unknown_position(split: &Split) -> Failure {
+    Failure::new(
+        Code::STATE_MISMATCH,
+        format!("the saved position in {split} is of an unknown format"),
+    )
+    .fix("use the release of Heddle that took the checkpoint")
+    .fatal()
+}
