@@ -84,23 +84,20 @@ pub(crate) fn build(
     })?;
     let gangs = plan.gangs();
     for (_, vertex) in (0..).zip(&spec.vertices).filter(|&(id, _)| gangs.of(id).checkpointed) {
-        check_streams(&vertex.processor, resolved)?;
+        let problem = "cannot be checkpointed, so a failure would lose what it holds";
+        let advice =
+            "in Rust, make it a `StreamProcessor`; or, if it holds no data, set `const STREAMS`";
+        resolved.check_streams(&vertex.processor, "processor", (problem, advice))?;
+    }
+    for output in spec.outputs.iter().filter(|_| spec.stream.is_some()) {
+        let advice = "use the stock committer, or see `Committer::STREAMS` in the SDK";
+        resolved.check_streams(
+            &output.committer,
+            "committer",
+            ("cannot commit at each checkpoint", advice),
+        )?;
     }
     Ok(plan)
-}
-
-fn check_streams(processor: &UseSpec, resolved: &Resolved) -> Result<(), Problem> {
-    let (_, offer) = resolved.find(processor, "processor")?;
-    if offer.traits.iter().any(|it| it == "streaming") {
-        return Ok(());
-    }
-    let message = format!(
-        "{} cannot be checkpointed, so a failure would lose what it holds",
-        quoted(&offer.name)
-    );
-    Err(Problem::new(processor.span.clone(), message).help(
-        "in a streaming job, use one that is offered for streams: in Rust, a `StreamProcessor`",
-    ))
 }
 
 fn edges_into(
@@ -173,6 +170,20 @@ fn check_whole_groups(vertex: &VertexSpec, edge: &EdgeSpec) -> Result<(), Proble
 }
 
 impl Resolved {
+    fn check_streams(
+        &self,
+        wanted: &UseSpec,
+        kind: &str,
+        (problem, advice): (&str, &str),
+    ) -> Result<(), Problem> {
+        let (_, offer) = self.find(wanted, kind)?;
+        if offer.traits.iter().any(|it| it == "streaming") {
+            return Ok(());
+        }
+        let message = format!("the job streams, and the {kind} {} {problem}", quoted(&offer.name));
+        Err(Problem::new(wanted.span.clone(), message).help(advice))
+    }
+
     fn input(
         &self,
         input: &InputSpec,

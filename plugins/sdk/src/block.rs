@@ -87,6 +87,22 @@ impl Block {
     }
 }
 
+/// Hashes a block in three 64-bit multiplications: wasm has no wide one. The high bits are the best.
+#[inline(always)]
+pub(crate) fn mix(seed: u64, [low, high]: [u64; 2]) -> u64 {
+    let hash = (seed ^ low).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let hash = (hash ^ hash >> 32 ^ high).wrapping_mul(0xd6e8_feb8_6659_fd93);
+    (hash ^ hash >> 32).wrapping_mul(0xa076_1d64_78bd_642f)
+}
+
+/// Like [`mix`], for at least a block of bytes.
+pub(crate) fn mix_long(seed: u64, bytes: &[u8]) -> u64 {
+    let starts = (0..bytes.len() - BLOCK).step_by(BLOCK).chain([bytes.len() - BLOCK]);
+    starts.fold(mix(seed, [bytes.len() as u64, 0]), |hash, at| {
+        mix(hash, Block::load(bytes, at).halves())
+    })
+}
+
 /// `extend_from_slice`, without a `memory.copy` for up to 128 bytes.
 #[inline(always)]
 pub(crate) fn append(out: &mut Vec<u8>, bytes: &[u8]) {

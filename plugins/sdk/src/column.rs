@@ -11,6 +11,10 @@ impl Column {
         Self { encoding: u8::MAX, len: 0, data: Vec::new(), ends: Vec::new() }
     }
 
+    pub(crate) fn of(encoding: Encoding) -> Self {
+        Self { encoding: encoding.0, ..Self::unset() }
+    }
+
     #[inline(always)]
     pub(crate) fn cell(&self, index: usize) -> Raw<'_> {
         let encoding = Encoding(self.encoding);

@@ -25,9 +25,9 @@ const MEMORY_PARTS: u64 = 8;
 /// An output that merges the values of equal keys, by [`Sum`] unless another [`Merge`] is named.
 /// Get one from [`Task::combiner`](crate::Task::combiner), or take it as a function's last argument.
 ///
-/// When its memory is full, and when the task ends, it sends what it holds and starts again.
+/// When its memory is full, when the task ends, and in a stream whenever time passes, it sends what it holds and starts again.
 /// A key may therefore be sent more than once, and the next vertex must finish the merging.
-/// Keys of up to 15 bytes are the fastest.
+/// What it sends has no event time. Keys of up to 15 bytes are the fastest.
 pub struct Combiner<V, M = Sum>(pub(crate) Rc<RefCell<State<V, M>>>);
 
 impl<V: Encode + Copy, M: Merge<V>> Combiner<V, M> {
@@ -124,7 +124,7 @@ impl<V: Encode + Copy, M: Merge<V>> Totals<V, M> {
         let Some(encoding) = self.encoding else { return };
         self.table.merge_short(&self.pending);
         self.pending.clear();
-        self.table.drain(|bytes, value| self.out.emit(None, Raw { encoding, bytes }, value));
+        self.table.drain(|bytes, value| self.out.emit(None, None, Raw { encoding, bytes }, value));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Publishing an output once, or not at all.
 
+use crate::services::{flag_fact, number_fact};
 use crate::{Result, Storage, bail, host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,6 +13,10 @@ pub trait Committer {
     /// What must stay the same when `commit` is repeated, such as the old files to delete.
     type Prepared: Serialize + DeserializeOwned;
 
+    /// Set this if the committer heeds [`Destination::is_last`] and [`Destination::is_continuing`], and
+    /// gives each checkpoint's files new names. Streaming jobs can use no other.
+    const STREAMS: bool = false;
+
     /// Runs before any task. Refuse here an output that must not be written.
     fn setup(output: &Destination) -> Result;
 
@@ -19,7 +24,8 @@ pub trait Committer {
     /// nothing that readers see: the job can still be aborted.
     fn prepare(output: &Destination, files: &[StagedFile]) -> Result<Self::Prepared>;
 
-    /// Publishes `files` and removes the staging folder, finishing whatever an earlier call began.
+    /// Publishes `files`, finishing whatever an earlier call began. The [last](Destination::is_last)
+    /// commit also removes the staging folder.
     fn commit(output: &Destination, files: &[StagedFile], prepared: Self::Prepared) -> Result;
 
     /// Removes the staging folder, leaving alone all that was there before the job.
@@ -50,7 +56,29 @@ impl Destination {
 
     /// Whether the job file allows existing output to be replaced.
     pub fn overwrite(&self) -> bool {
-        host::fact("overwrite").as_deref() == Some("true")
+        flag_fact("overwrite")
+    }
+
+    /// Whether the job streams. `prepare` and `commit` are then called for each checkpoint that
+    /// brings files, and for the last.
+    pub fn is_streaming(&self) -> bool {
+        flag_fact("streaming")
+    }
+
+    /// In a streaming job's `prepare` and `commit`, the checkpoint's id. Later ones have higher ids.
+    pub fn checkpoint(&self) -> Option<u64> {
+        number_fact("checkpoint")
+    }
+
+    /// Whether no commit will follow this one. Only then may the staging folder be removed.
+    pub fn is_last(&self) -> bool {
+        flag_fact("last") || !self.is_streaming()
+    }
+
+    /// Whether the output holds what this job, or the one that it goes on from, has committed.
+    /// That must be neither refused nor replaced.
+    pub fn is_continuing(&self) -> bool {
+        flag_fact("continuing")
     }
 
     /// The hidden folder where this job's attempts write.
@@ -107,6 +135,7 @@ impl StagedFile {
 
 /// A [`Committer`] of any type.
 pub(crate) struct Steps {
+    pub(crate) streams: bool,
     setup: fn(&Destination) -> Result,
     prepare: fn(&Destination, &[StagedFile]) -> Result<Vec<u8>>,
     commit: fn(&Destination, &[StagedFile], &[u8]) -> Result,
@@ -118,6 +147,7 @@ const OUTPUT: &Destination = &Destination(Storage(()));
 impl Steps {
     pub(crate) const fn of<C: Committer>() -> Self {
         Self {
+            streams: C::STREAMS,
             setup: C::setup,
             prepare: |output, files| Ok(rmp_serde::to_vec_named(&C::prepare(output, files)?)?),
             commit: |output, files, bytes| C::commit(output, files, rmp_serde::from_slice(bytes)?),

@@ -1,20 +1,29 @@
 //! Feeds batches to a processor, record by record or key by key.
 
 use crate::block::with_readable;
-use crate::host::{Batch, Groups};
+use crate::host::{self, Batch, Groups};
 use crate::services::warn_if_config_unread;
-use crate::{Error, Group, Input, Processor, Raw, Record, Result, Task};
+use crate::stream::unexpected_timer;
+use crate::{
+    Clock, Error, Group, Input, Processor, Raw, Record, Result, Task, Timer, time, timers,
+};
 
 /// An open processor of any type. The loops are compiled for each type, so that there is one
 /// indirect call a batch.
 pub trait Drive {
-    fn process(&mut self, input: u32, batch: &Batch) -> Result;
+    /// `times` is empty, or has one for each record.
+    fn process(&mut self, input: u32, batch: &Batch, times: &[i64]) -> Result;
     fn process_groups(&mut self, groups: &Groups) -> Result;
     fn end_input(&mut self, input: u32) -> Result;
     fn close(&mut self) -> Result;
+    /// Returns whether to call it again.
+    fn advance(&mut self, clock: Clock, time: i64) -> Result<bool>;
+    fn snapshot(&mut self) -> Result<Vec<u8>>;
+    fn read_split(&mut self, payload: &[u8], position: Option<&[u8]>) -> Result<host::Reading>;
+    fn task(&self) -> &Task;
 }
 
-/// What a [`Processor`] and a function have in common.
+/// What every kind of processor has in common.
 pub(crate) trait Handle {
     fn record(&mut self, record: Record<'_>) -> Result;
     fn group(&mut self, group: Group<'_>) -> Result;
@@ -25,6 +34,23 @@ pub(crate) trait Handle {
 
     fn close(&mut self) -> Result {
         Ok(())
+    }
+
+    fn timer(&mut self, _: Timer<'_>) -> Result {
+        Err(unexpected_timer())
+    }
+
+    fn watermark(&mut self, _: i64) -> Result {
+        Ok(())
+    }
+
+    /// What [`Task::take_saved`] is to give after a restore.
+    fn save(&self) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn read_split(&mut self, _: &[u8], _: Option<&[u8]>) -> Result<host::Reading> {
+        Err(Error::fatal("this processor is no `source`"))
     }
 }
 
@@ -51,25 +77,32 @@ impl<P: Processor> Handle for P {
 struct Driver<P> {
     processor: P,
     task: Task,
+    /// The latest watermark that the processor has been told.
+    told: i64,
 }
 
 pub(crate) fn open<P: Handle + 'static>(
     open: impl FnOnce(&Task) -> Result<P>,
 ) -> Result<Box<dyn Drive>> {
-    let task = Task::new();
-    Ok(Box::new(Driver { processor: open(&task)?, task }))
+    let task = Task::new()?;
+    let processor = open(&task)?;
+    task.check_saved_is_taken()?;
+    task.send_timers();
+    Ok(Box::new(Driver { processor, task, told: time::watermark() }))
 }
 
 impl<P: Handle> Drive for Driver<P> {
-    fn process(&mut self, input: u32, Batch { keys, values }: &Batch) -> Result {
+    fn process(&mut self, input: u32, Batch { keys, values }: &Batch, times: &[i64]) -> Result {
         with_readable(&values.data, || {
             for index in 0..values.len as usize {
-                let record = Record {
-                    input: Input(input),
-                    key: keys.cell(index),
-                    value: values.cell(index),
-                };
-                if let Err(error) = self.processor.record(record) {
+                let time = times.get(index).copied();
+                if time.is_some() {
+                    time::set_current(time);
+                }
+                let (key, value) = (keys.cell(index), values.cell(index));
+                if let Err(error) =
+                    self.processor.record(Record { input: Input(input), key, value, time })
+                {
                     return Err(locate(error, "record", values.cell(index)));
                 }
             }
@@ -94,12 +127,56 @@ impl<P: Handle> Drive for Driver<P> {
     }
 
     fn close(&mut self) -> Result {
+        // A task that is not checkpointed is told no time, so all of it passes now.
+        if !self.task.is_streaming() {
+            while self.advance(Clock::Event, i64::MAX)? {}
+            while self.advance(Clock::Processing, i64::MAX)? {}
+        }
+        time::set_current(None);
         self.processor.close()?;
         self.task.flush();
+        if self.task.is_streaming() {
+            self.task.write_back()?;
+        }
         if self.task.index() == 0 {
             warn_if_config_unread();
         }
         Ok(())
+    }
+
+    fn advance(&mut self, clock: Clock, time: i64) -> Result<bool> {
+        if clock == Clock::Event {
+            time::set_watermark(time);
+        }
+        let fire = |timer: Timer<'_>| self.processor.timer(timer);
+        if let Some(queue) = self.task.timers_in_use()
+            && timers::fire_due(queue, clock, time, fire)?
+        {
+            return Ok(true);
+        }
+        if clock == Clock::Event && std::mem::replace(&mut self.told, time) < time {
+            time::set_current(None);
+            self.processor.watermark(time)?;
+        }
+        // The host passes the watermark on next, and nothing held back may come behind it.
+        if self.task.is_streaming() {
+            self.task.flush();
+        }
+        Ok(false)
+    }
+
+    fn snapshot(&mut self) -> Result<Vec<u8>> {
+        self.task.flush();
+        self.task.write_back()?;
+        Ok(self.task.with_header(self.processor.save()?))
+    }
+
+    fn read_split(&mut self, payload: &[u8], position: Option<&[u8]>) -> Result<host::Reading> {
+        self.processor.read_split(payload, position)
+    }
+
+    fn task(&self) -> &Task {
+        &self.task
     }
 }
 

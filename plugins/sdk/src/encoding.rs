@@ -189,7 +189,11 @@ fn is_json<T>() -> bool {
     typeid::of::<T>() == typeid::of::<Value>() || typeid::of::<T>() == typeid::of::<&Value>()
 }
 
-fn encode_nested<T: Serialize>(item: &T, role: Role, out: &mut Vec<u8>) -> Result<Encoding> {
+pub(crate) fn encode_nested<T: Serialize>(
+    item: &T,
+    role: Role,
+    out: &mut Vec<u8>,
+) -> Result<Encoding> {
     out.clear();
     let written = match role {
         Role::Key => item.serialize(&mut ordered_write::Writer(out)).map(|()| Encoding::ORDERED),
@@ -206,6 +210,13 @@ pub(crate) fn write_msgpack(item: &impl Serialize, out: &mut Vec<u8>) -> Result<
     let mut writer =
         rmp_serde::Serializer::new(Appender(out)).with_struct_map().with_human_readable();
     item.serialize(msgpack_write::Portable(&mut writer)).map_err(Problem::new)
+}
+
+/// 0 for an item that cannot be written, which is an error when it is.
+#[inline(never)]
+pub(crate) fn msgpack_size(item: &impl Serialize) -> usize {
+    let mut bytes = Vec::new();
+    write_msgpack(item, &mut bytes).map_or(0, |()| bytes.len())
 }
 
 struct Appender<'a>(&'a mut Vec<u8>);

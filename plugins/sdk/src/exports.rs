@@ -3,11 +3,11 @@
 use crate::driver::Drive;
 use crate::error::or_deferred;
 use crate::host::bindings::exports::heddle::plugin::{
-    catalog, committer, initializer, manager, processor,
+    catalog, committer, initializer, manager, processor, source, streaming,
 };
 use crate::host::{self, Batch, Groups, StagedFile};
 use crate::plugin::Kind;
-use crate::{Error, Plugin, Result, counter};
+use crate::{Clock, Error, Plugin, Result, counter, time};
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
@@ -24,11 +24,20 @@ thread_local! {
     static OPEN: RefCell<Option<Box<dyn Drive>>> = const { RefCell::new(None) };
 }
 
-/// Runs plugin code, and settles what it put off: counters and errors.
+/// Runs plugin code, and settles what it put off: counters, times and errors.
 pub(crate) fn settle<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = or_deferred(work());
     counter::report();
+    time::report();
     result
+}
+
+/// Like [`settle`], for a call of an open processor.
+pub(crate) fn step<T>(
+    processor: &mut dyn Drive,
+    work: impl FnOnce(&mut dyn Drive) -> Result<T>,
+) -> Result<T> {
+    settle(|| work(processor).inspect(|_| processor.task().send_timers()))
 }
 
 fn call<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
@@ -50,10 +59,10 @@ fn report_panic(panic: &std::panic::PanicHookInfo<'_>) {
     host::panicked(&format!("{message}{place}{}", earlier.unwrap_or_default()));
 }
 
-fn drive(work: impl FnOnce(&mut dyn Drive) -> Result) -> Result<(), String> {
+fn drive<T>(work: impl FnOnce(&mut dyn Drive) -> Result<T>) -> Result<T, String> {
     call(|| {
         OPEN.with_borrow_mut(|open| match open {
-            Some(processor) => work(processor.as_mut()),
+            Some(processor) => step(processor.as_mut(), work),
             None => Err(Error::fatal("no processor is open")),
         })
     })
@@ -63,10 +72,15 @@ impl<P: Offers> catalog::Guest for Exports<P> {
     fn describe() -> Vec<catalog::Offer> {
         let offers = P::PLUGIN.offers.iter().map(|offer| {
             let (kind, traits) = match offer.kind {
-                Kind::Processor { grouped: true, .. } => ("processor", vec!["grouped".into()]),
-                Kind::Processor { grouped: false, .. } => ("processor", Vec::new()),
+                Kind::Processor { grouped, streams, is_source, .. } => {
+                    let traits =
+                        [(grouped, "grouped"), (streams, "streaming"), (is_source, "source")];
+                    ("processor", traits.iter().filter(|it| it.0).map(|it| it.1.into()).collect())
+                }
                 Kind::Initializer(_) => ("initializer", Vec::new()),
-                Kind::Committer(_) => ("committer", Vec::new()),
+                Kind::Committer(ref steps) => {
+                    ("committer", Vec::from_iter(steps.streams.then(|| "streaming".into())))
+                }
                 Kind::Manager(_) => ("manager", Vec::new()),
             };
             catalog::Offer { name: offer.name.into(), kind: kind.into(), traits }
@@ -81,7 +95,7 @@ impl<P: Offers> processor::Guest for Exports<P> {
     }
 
     fn process(input: u32, records: Batch) -> Result<(), String> {
-        drive(|processor| processor.process(input, &records))
+        drive(|processor| processor.process(input, &records, &[]))
     }
 
     fn process_groups(records: Groups) -> Result<(), String> {
@@ -94,6 +108,38 @@ impl<P: Offers> processor::Guest for Exports<P> {
 
     fn close() -> Result<(), String> {
         drive(|processor| processor.close())
+    }
+}
+
+impl<P: Offers> streaming::Guest for Exports<P> {
+    fn process_at(input: u32, records: Batch, times: Vec<i64>) -> Result<(), String> {
+        drive(|processor| processor.process(input, &records, &times))
+    }
+
+    fn advance(clock: u8, time: i64) -> Result<bool, String> {
+        let clock = [Clock::Event, Clock::Processing].get(usize::from(clock)).copied();
+        clock.map_or(Ok(false), |clock| drive(|processor| processor.advance(clock, time)))
+    }
+
+    fn flush(state: bool) -> Result<(), String> {
+        drive(|processor| {
+            processor.task().flush();
+            if state { processor.task().write_back() } else { Ok(()) }
+        })
+    }
+
+    fn snapshot() -> Result<Vec<u8>, String> {
+        drive(|processor| processor.snapshot())
+    }
+}
+
+impl<P: Offers> source::Guest for Exports<P> {
+    fn read_split(
+        _: String,
+        payload: Vec<u8>,
+        position: Option<Vec<u8>>,
+    ) -> Result<host::Reading, String> {
+        drive(|processor| processor.read_split(&payload, position.as_deref()))
     }
 }
 

@@ -71,7 +71,7 @@ impl<'a> Group<'a> {
         for side in self.sides {
             let mut values = Values::<Raw>::new(std::slice::from_ref(side), self.index);
             while let Some(value) = values.next_cell() {
-                each(Record { input: Input(side.input), key: self.key, value })?;
+                each(Record { input: Input(side.input), key: self.key, value, time: None })?;
             }
         }
         Ok(())

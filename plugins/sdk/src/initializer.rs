@@ -1,6 +1,6 @@
 //! Dividing an input among tasks.
 
-use crate::services::number_fact;
+use crate::services::{flag_fact, number_fact};
 use crate::{Entry, Event, Storage, host};
 use std::ops::Range;
 
@@ -57,6 +57,13 @@ impl Source {
     /// The vertex's `parallelism`, if the job file sets it.
     pub fn wanted_tasks(&self) -> Option<u32> {
         number_fact("tasks")
+    }
+
+    /// Whether the input is followed. The initializer is then run again and again, and must list all
+    /// that there is each time. A file is known by its path and a range's start, and is read on as it
+    /// grows; an opaque split is known by its label.
+    pub fn is_followed(&self) -> bool {
+        flag_fact("follow")
     }
 
     /// What the vertices in the input's `after` passed to [`send_event`](crate::send_event),

@@ -22,7 +22,8 @@
 //! ```
 //!
 //! Keys and values are any serde types; see [`Encode`] and [`Decode`]. For config, several inputs
-//! or outputs, or state between records, implement [`Processor`].
+//! or outputs, or state between records, implement [`Processor`]. For streaming jobs there are also
+//! [`StreamProcessor`] and [`WindowProcessor`].
 
 #![warn(missing_docs)]
 
@@ -39,20 +40,25 @@ mod exports;
 mod group;
 mod host;
 mod initializer;
+pub mod json;
 mod manager;
 mod output;
 mod plugin;
 mod processor;
 mod services;
+mod state;
 mod storage;
+mod stream;
 mod task;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
 pub mod text;
+mod time;
+mod timers;
 
 pub use combiner::{Combiner, Max, Merge, Min, Sum};
 pub use committer::{Committer, Destination, StagedFile};
-pub use counter::{Counter, count};
+pub use counter::{Accumulator, Counter, count};
 pub use encoding::{Decode, Encode, Encoding, Raw};
 pub use error::{Context, Error, Result};
 pub use event::{Event, send_event};
@@ -63,8 +69,12 @@ pub use output::Output;
 pub use plugin::Plugin;
 pub use processor::{FromTask, Processor, Record};
 pub use services::{Level, SideFile, config, job_id, job_name, log, memory_limit};
+pub use state::{Entries, ListState, MapState, Saved, ValueState};
 pub use storage::{Entry, Storage};
+pub use stream::{Reading, StreamProcessor, Window, WindowProcessor, Windows};
 pub use task::{Input, Port, Task};
+pub use time::{now, saw_time, watermark};
+pub use timers::{Clock, Timer, Timers};
 
 /// What the macros expand to. It can change in any release.
 #[doc(hidden)]
@@ -72,5 +82,8 @@ pub mod __private {
     pub use crate::exports::{Exports, Offers};
     pub use crate::host::bindings;
     pub use crate::manager::manage;
-    pub use crate::plugin::{Offer, open_map, open_reduce};
+    pub use crate::plugin::{
+        Offer, map_streams, open_map, open_reduce, reduce_streams, source_streams,
+    };
+    pub use crate::stream::open_source;
 }

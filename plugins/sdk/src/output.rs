@@ -4,7 +4,7 @@ use crate::encoding::{Owned, Role, Sink};
 use crate::error::defer;
 use crate::host::{self, Batch, Column};
 use crate::task::Flush;
-use crate::{Encode, Error, Port, Raw, Result};
+use crate::{Encode, Error, Port, Raw, Result, time};
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -17,19 +17,28 @@ const BATCH_BYTES: usize = 128 << 10;
 pub struct Output(pub(crate) Rc<RefCell<Buffer>>);
 
 impl Output {
-    /// Sends a record. Use `()` for no key or no value.
+    /// Sends a record. Use `()` for no key or no value. In a stream it has the event time of the
+    /// record or timer that is being handled, if that has one.
     ///
     /// All keys on an edge must have one encoding, and so must all values. A record that breaks
     /// this, or cannot be serialized, fails the task.
     #[inline(always)]
     pub fn emit(&mut self, key: impl Encode, value: impl Encode) {
-        self.0.borrow_mut().emit(None, key, value);
+        self.0.borrow_mut().emit(None, time::current(), key, value);
+    }
+
+    /// Sends a record with an event time, in milliseconds since the Unix epoch. If the vertex reads an
+    /// input, the latest such time sets the watermark of the split that is being read.
+    #[inline(always)]
+    pub fn emit_at(&mut self, time: i64, key: impl Encode, value: impl Encode) {
+        time::saw_time(time);
+        self.0.borrow_mut().emit(None, Some(time), key, value);
     }
 
     /// Sends a record to the task numbered `partition`, along an edge with `route = "plugin"`.
     #[inline(always)]
     pub fn emit_to(&mut self, partition: u32, key: impl Encode, value: impl Encode) {
-        self.0.borrow_mut().emit(Some(partition), key, value);
+        self.0.borrow_mut().emit(Some(partition), time::current(), key, value);
     }
 
     /// How many tasks [`emit_to`](Self::emit_to) can choose from.
@@ -45,6 +54,9 @@ pub(crate) struct Buffer {
     ports: Vec<Port>,
     batch: Batch,
     partitions: Vec<u32>,
+    /// A batch has a time for every record, or for none.
+    is_timed: bool,
+    times: Vec<i64>,
     scratch: Vec<u8>,
     started: bool,
 }
@@ -52,11 +64,29 @@ pub(crate) struct Buffer {
 impl Buffer {
     pub(crate) fn new(ports: Vec<Port>) -> Self {
         let batch = Batch { keys: Column::unset(), values: Column::unset() };
-        Self { ports, batch, partitions: Vec::new(), scratch: Vec::new(), started: false }
+        Self {
+            ports,
+            batch,
+            partitions: Vec::new(),
+            is_timed: false,
+            times: Vec::new(),
+            scratch: Vec::new(),
+            started: false,
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn emit(&mut self, partition: Option<u32>, key: impl Encode, value: impl Encode) {
+    pub(crate) fn emit(
+        &mut self,
+        partition: Option<u32>,
+        time: Option<i64>,
+        key: impl Encode,
+        value: impl Encode,
+    ) {
+        if time.is_some() != self.is_timed {
+            self.send();
+            self.is_timed = time.is_some();
+        }
         let Self { batch: Batch { keys, values }, scratch, .. } = self;
         let added = matches!(key.encode(Role::Key, scratch, keys), Ok(true))
             && matches!(value.encode(Role::Value, scratch, values), Ok(true));
@@ -65,6 +95,9 @@ impl Buffer {
         }
         if let Some(partition) = partition {
             self.partitions.push(partition);
+        }
+        if let Some(time) = time {
+            self.times.push(time);
         }
         let Batch { keys, values } = &self.batch;
         if keys.data.len() + values.data.len() + 8 * keys.len as usize >= BATCH_BYTES {
@@ -107,12 +140,15 @@ impl Buffer {
 
     #[inline(never)]
     pub(crate) fn send(&mut self) {
+        // A record that could not be added has failed the call, and left its time behind.
+        self.times.truncate(self.batch.keys.len as usize);
         if self.batch.keys.len > 0 {
             self.try_send().unwrap_or_else(defer);
         }
         self.batch.keys.truncate(0);
         self.batch.values.truncate(0);
         self.partitions.clear();
+        self.times.clear();
     }
 
     fn try_send(&self) -> Result {
@@ -120,15 +156,20 @@ impl Buffer {
             return Err(Error::fatal("`emit_to` needs an edge with `route = \"plugin\"`"));
         }
         for port in &self.ports {
-            if !port.is_routed_by_plugin() {
-                host::task::emit(port.index, &self.batch);
-            } else if self.partitions.len() == self.batch.keys.len as usize {
-                host::task::emit_to(port.index, &self.batch, &self.partitions);
-            } else {
+            let is_chosen = port.is_routed_by_plugin();
+            if is_chosen && self.partitions.len() != self.batch.keys.len as usize {
                 return Err(Error::fatal(format_args!(
                     "the edge to `{}` has `route = \"plugin\"`, so records need `emit_to`",
                     port.name()
                 )));
+            }
+            let partitions = if is_chosen { &self.partitions[..] } else { &[] };
+            match (self.is_timed, is_chosen) {
+                (true, _) => {
+                    host::streams::emit_at(port.index, &self.batch, &self.times, partitions)
+                }
+                (false, true) => host::task::emit_to(port.index, &self.batch, partitions),
+                (false, false) => host::task::emit(port.index, &self.batch),
             }
         }
         Ok(())

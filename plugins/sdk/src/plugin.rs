@@ -4,7 +4,9 @@ use crate::committer::Steps;
 use crate::driver::{self, Drive, Handle};
 use crate::processor::needs_sorted_input;
 use crate::services::warn_if_config_unread;
+use crate::stream::{self, Windowing};
 use crate::{Committer, Context, Error, FromTask, Group, Processor, Record, Result, Source};
+use crate::{Reading, StreamProcessor, WindowProcessor};
 
 /// Lists what the plugin offers. Use it once, at the root of a `cdylib` crate.
 ///
@@ -17,11 +19,15 @@ use crate::{Committer, Context, Error, FromTask, Group, Processor, Record, Resul
 /// | `map_keyed` | `fn(key: K, value: V, out: &mut O) -> Result`, called for each record |
 /// | `reduce` | `fn(key: K, values: Values<V>, out: &mut O) -> Result`, called for each key |
 /// | `processor` | a type that implements [`Processor`] |
+/// | `stream` | a type that implements [`StreamProcessor`] |
+/// | `windows` | a type that implements [`WindowProcessor`] |
+/// | `source` | `fn(split: &[u8], position: &mut P, out: &mut O) -> Result<Reading>`, called again and again for each [opaque split](crate::Split::opaque) |
 /// | `initializer` | `fn(source: &mut Source) -> Result` |
 /// | `committer` | a type that implements [`Committer`] |
 /// | `manager` | `fn(vertex: &mut Vertex, state: &mut S) -> Result`; see [`Vertex`](crate::Vertex) |
 ///
 /// `K` and `V` are any [`Decode`](crate::Decode) types, and `O` is any [`FromTask`] type.
+/// A position `P` starts as its default, and is checkpointed with what has been emitted.
 /// The macro also defines the constant `PLUGIN`, a [`Plugin`], for unit tests.
 #[macro_export]
 macro_rules! plugin {
@@ -51,19 +57,25 @@ macro_rules! __offer {
         $crate::__offer!($kind $name = $name)
     };
     (map $name:ident = $function:path) => {
-        $crate::__private::Offer::function(stringify!($name), false, || {
+        $crate::__private::Offer::function(stringify!($name), false, $crate::__private::map_streams(&|record, out| {
+            $function(record.value()?, out)
+        }), || {
             $crate::__private::open_map(#[inline(always)] |record, out| $function(record.value()?, out))
         })
     };
     (map_keyed $name:ident = $function:path) => {
-        $crate::__private::Offer::function(stringify!($name), false, || {
+        $crate::__private::Offer::function(stringify!($name), false, $crate::__private::map_streams(&|record, out| {
+            $function(record.key()?, record.value()?, out)
+        }), || {
             $crate::__private::open_map(#[inline(always)] |record, out| {
                 $function(record.key()?, record.value()?, out)
             })
         })
     };
     (reduce $name:ident = $function:path) => {
-        $crate::__private::Offer::function(stringify!($name), true, || {
+        $crate::__private::Offer::function(stringify!($name), true, $crate::__private::reduce_streams(&|group, out| {
+            $function(group.key()?, group.values(), out)
+        }), || {
             $crate::__private::open_reduce(#[inline(always)] |group, out| {
                 $function(group.key()?, group.values(), out)
             })
@@ -71,6 +83,17 @@ macro_rules! __offer {
     };
     (processor $name:ident = $type:path) => {
         $crate::__private::Offer::processor::<$type>(stringify!($name))
+    };
+    (stream $name:ident = $type:path) => {
+        $crate::__private::Offer::stream::<$type>(stringify!($name))
+    };
+    (windows $name:ident = $type:path) => {
+        $crate::__private::Offer::windows::<$type>(stringify!($name))
+    };
+    (source $name:ident = $function:path) => {
+        $crate::__private::Offer::source(stringify!($name), $crate::__private::source_streams(&$function), || {
+            $crate::__private::open_source($function)
+        })
     };
     (initializer $name:ident = $function:path) => {
         $crate::__private::Offer::initializer(stringify!($name), $function)
@@ -86,7 +109,7 @@ macro_rules! __offer {
     ($kind:ident $name:ident = $item:path) => {
         compile_error!(concat!(
             "`", stringify!($kind), "` is not a kind of offer; use map, map_keyed, reduce, ",
-            "processor, initializer, committer or manager"
+            "processor, stream, windows, source, initializer, committer or manager"
         ))
     };
 }
@@ -108,7 +131,7 @@ type Open = fn() -> Result<Box<dyn Drive>>;
 type Manage = fn(&[u8]) -> Result<Vec<u8>>;
 
 pub(crate) enum Kind {
-    Processor { grouped: bool, open: Open },
+    Processor { grouped: bool, streams: bool, is_source: bool, open: Open },
     Initializer(fn(&mut Source) -> Result),
     Committer(Steps),
     Manager(Manage),
@@ -116,13 +139,28 @@ pub(crate) enum Kind {
 
 impl Offer {
     /// A processor that `open` starts.
-    pub const fn function(name: &'static str, grouped: bool, open: Open) -> Self {
-        Self { name, kind: Kind::Processor { grouped, open } }
+    pub const fn function(name: &'static str, grouped: bool, streams: bool, open: Open) -> Self {
+        Self { name, kind: Kind::Processor { grouped, streams, is_source: false, open } }
+    }
+
+    /// A processor that reads its own splits.
+    pub const fn source(name: &'static str, streams: bool, open: Open) -> Self {
+        Self { name, kind: Kind::Processor { grouped: false, streams, is_source: true, open } }
+    }
+
+    /// A processor whose fields are checkpointed.
+    pub const fn stream<P: StreamProcessor>(name: &'static str) -> Self {
+        Self::function(name, false, true, stream::open::<P>)
+    }
+
+    /// A processor of windows.
+    pub const fn windows<P: WindowProcessor>(name: &'static str) -> Self {
+        Self::function(name, false, true, || driver::open(Windowing::<P>::open))
     }
 
     /// A processor that is a type.
     pub const fn processor<P: Processor>(name: &'static str) -> Self {
-        Self::function(name, P::GROUPED, || driver::open(P::open))
+        Self::function(name, P::GROUPED, P::STREAMS, || driver::open(P::open))
     }
 
     /// An initializer.
@@ -181,6 +219,23 @@ impl Plugin {
         (named.find_map(|offer| pick(&offer.kind)))
             .ok_or_else(|| Error::fatal(format_args!("the plugin has no {kind} named `{name}`")))
     }
+}
+
+/// Whether a `map` may be checkpointed.
+pub const fn map_streams<O: FromTask>(_: &impl Fn(Record<'_>, &mut O) -> Result) -> bool {
+    O::STREAMS
+}
+
+/// Whether a `reduce` may be.
+pub const fn reduce_streams<O: FromTask>(_: &impl Fn(Group<'_>, &mut O) -> Result) -> bool {
+    O::STREAMS
+}
+
+/// Whether a `source` may be.
+pub const fn source_streams<P, O: FromTask>(
+    _: &impl Fn(&[u8], &mut P, &mut O) -> Result<Reading>,
+) -> bool {
+    O::STREAMS
 }
 
 /// Starts a processor that calls `function` for each record.

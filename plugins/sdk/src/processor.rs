@@ -43,6 +43,10 @@ pub trait Processor: Sized + 'static {
     /// broadcasts, are then sorted unless the job file says otherwise.
     const GROUPED: bool = false;
 
+    /// Set this to allow the processor in streaming jobs, if it holds nothing that a failure may not
+    /// lose: config, outputs and [keyed state](crate::ValueState), but no data in its own fields.
+    const STREAMS: bool = false;
+
     /// Starts an attempt.
     fn open(task: &Task) -> Result<Self>;
 
@@ -83,6 +87,7 @@ pub struct Record<'a> {
     pub(crate) input: Input,
     pub(crate) key: Raw<'a>,
     pub(crate) value: Raw<'a>,
+    pub(crate) time: Option<i64>,
 }
 
 impl<'a> Record<'a> {
@@ -111,22 +116,44 @@ impl<'a> Record<'a> {
     pub fn value<V: Decode<'a>>(&self) -> Result<V> {
         V::decode(self.value, Role::Value)
     }
+
+    /// Its event time. It is late if that is before the [watermark](crate::watermark).
+    ///
+    /// # Errors
+    ///
+    /// If it has none.
+    #[inline(always)]
+    pub fn time(&self) -> Result<i64> {
+        self.time.ok_or_else(|| {
+            Error::fatal(
+                "the record has no event time; send it with `emit_at`, over a pipelined edge of a \
+                 job with a `[stream]` table",
+            )
+        })
+    }
 }
 
 /// What a `map` or `reduce` function can take as its last argument: an [`Output`], a [`Combiner`],
 /// or your own struct of outputs, config and counters. One is made for each attempt.
 pub trait FromTask: Sized + 'static {
+    /// As [`Processor::STREAMS`], for the functions that take it.
+    const STREAMS: bool = false;
+
     /// Makes it when the attempt starts.
     fn from_task(task: &Task) -> Result<Self>;
 }
 
 impl FromTask for Output {
+    const STREAMS: bool = true;
+
     fn from_task(task: &Task) -> Result<Self> {
         Ok(task.output())
     }
 }
 
 impl<V: Encode + Copy + 'static, M: Merge<V> + 'static> FromTask for Combiner<V, M> {
+    const STREAMS: bool = true;
+
     fn from_task(task: &Task) -> Result<Self> {
         Ok(task.combiner())
     }

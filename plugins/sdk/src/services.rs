@@ -75,6 +75,10 @@ pub fn memory_limit() -> Option<u64> {
     number_fact("memory")
 }
 
+pub(crate) fn flag_fact(name: &str) -> bool {
+    host::fact(name).as_deref() == Some("true")
+}
+
 pub(crate) fn number_fact<T: std::str::FromStr>(name: &str) -> Option<T> {
     host::fact(name)?.parse().ok()
 }

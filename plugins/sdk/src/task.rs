@@ -1,10 +1,13 @@
 //! What a processor is told when it opens.
 
+mod keeping;
+
 use crate::combiner::State;
 use crate::output::Buffer;
 use crate::services::number_fact;
 use crate::{Combiner, Encode, Error, Merge, Output, Result, host};
-use std::cell::RefCell;
+use keeping::Keeping;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// Something that holds records back.
@@ -19,6 +22,9 @@ pub struct Task {
     outputs: Vec<Port>,
     /// Every output and combiner handed out, so that a processor cannot forget to flush one.
     buffers: RefCell<Vec<Rc<dyn Flush>>>,
+    /// The output that only [`output_named`](Self::output_named) gives.
+    reserved: Cell<Option<u32>>,
+    keeping: Keeping,
 }
 
 /// Identifies one of a task's inputs.
@@ -68,10 +74,12 @@ impl Port {
 }
 
 impl Task {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new() -> Result<Self> {
         let number = |ports| (0..).zip(ports).map(|(index, port)| Port { index, port }).collect();
         let (inputs, outputs) = (number(host::task::inputs()), number(host::task::outputs()));
-        Self { inputs, outputs, buffers: RefCell::default() }
+        let (buffers, reserved, keeping) = Default::default();
+        let task = Self { inputs, outputs, buffers, reserved, keeping };
+        Ok(Self { keeping: Keeping::restore(task.index(), task.parallelism())?, ..task })
     }
 
     /// The vertex's name.
@@ -115,7 +123,7 @@ impl Task {
 
     /// Sends each record to every output of the vertex.
     pub fn output(&self) -> Output {
-        Output(self.register(Buffer::new(self.outputs.clone())))
+        Output(self.register(self.buffer_for_all()))
     }
 
     /// Sends records to the output with this [name](Port::name) only.
@@ -133,7 +141,7 @@ impl Task {
         V: Encode + Copy + 'static,
         M: Merge<V> + 'static,
     {
-        Combiner(self.register(State::new(Buffer::new(self.outputs.clone()))))
+        Combiner(self.register(State::new(self.buffer_for_all())))
     }
 
     /// Like [`output_named`](Self::output_named), merging the values of equal keys first.
@@ -147,6 +155,16 @@ impl Task {
         M: Merge<V> + 'static,
     {
         Ok(Combiner(self.register(State::new(self.buffer_named(name)?))))
+    }
+
+    pub(crate) fn reserve_output(&self, name: &str) -> Option<Output> {
+        self.reserved.set(Some(self.outputs.iter().find(|port| port.name() == name)?.index));
+        self.output_named(name).ok()
+    }
+
+    fn buffer_for_all(&self) -> Buffer {
+        let ports = self.outputs.iter().filter(|port| Some(port.index) != self.reserved.get());
+        Buffer::new(ports.cloned().collect())
     }
 
     fn buffer_named(&self, name: &str) -> Result<Buffer> {

@@ -2,7 +2,11 @@
 
 mod feed;
 pub(crate) mod imports;
+mod keyed;
 mod managed;
+mod stream;
+
+pub use stream::Step;
 
 use crate::encoding::{Owned, Role, read_msgpack};
 use crate::exports::settle;
@@ -166,11 +170,14 @@ impl Harness {
 
     /// Runs a processor over all the inputs.
     pub fn process(&mut self, name: &str) -> Result {
-        self.host.emitted.clear();
-        self.host.counters.clear();
-        self.host.sent_events.clear();
-        counter::forget_all();
+        self.start_afresh();
         self.host.serve(|| feed::run(self.plugin, name, &self.feeds))
+    }
+
+    fn start_afresh(&mut self) {
+        let Host { emitted, counters, observed, sent_events, kept, .. } = &mut self.host;
+        (*emitted, *counters, *observed, *sent_events, *kept) = Default::default();
+        counter::forget_all();
     }
 
     /// What the processor sent to an output, in order.

@@ -43,6 +43,7 @@ struct CountConfig {}
 
 impl Processor for Count {
     const GROUPED: bool = true;
+    const STREAMS: bool = true;
 
     fn open(task: &Task) -> Result<Self> {
         let CountConfig {} = heddle::config()?;
@@ -74,6 +75,7 @@ enum Sums {
 
 impl Processor for Sum {
     const GROUPED: bool = true;
+    const STREAMS: bool = true;
 
     fn open(task: &Task) -> Result<Self> {
         let SumConfig { float } = heddle::config()?;

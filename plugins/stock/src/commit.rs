@@ -2,6 +2,8 @@
 //!
 //! `prepare` drafts the marker in the staging folder, and `commit` moves it into place last. So a
 //! repeat that finds no draft knows that nothing is left to do, whatever the output holds by then.
+//!
+//! A streaming job's first commit replaces what was there, and only its last has a marker.
 
 use heddle::{Committer, Destination, Entry, Error, Result, StagedFile, bail};
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ pub(crate) struct Replaced {
 
 impl Committer for Files {
     type Prepared = Replaced;
+    const STREAMS: bool = true;
 
     fn setup(output: &Destination) -> Result {
         let Config {} = heddle::config()?;
@@ -42,20 +45,22 @@ impl Committer for Files {
                 );
             }
         }
-        let published: BTreeSet<_> = part_names(files.len()).collect();
+        let published: BTreeSet<_> = part_names(output, files.len()).collect();
         let mut replaced = Replaced::default();
         for entry in replaceable(output)?.iter().filter(|old| !published.contains(old.path())) {
             let list = if entry.is_folder() { &mut replaced.folders } else { &mut replaced.files };
             list.push(entry.path().into());
         }
-        output.storage().write(&draft_marker(output), "")?;
+        if output.is_last() {
+            output.storage().write(&draft_marker(output), "")?;
+        }
         Ok(replaced)
     }
 
     fn commit(output: &Destination, files: &[StagedFile], replaced: Replaced) -> Result {
         let (storage, draft) = (output.storage(), draft_marker(output));
         let unpublished = unpublished(output, files, &replaced)?;
-        if !storage.exists(&draft)? {
+        if output.is_last() && !storage.exists(&draft)? {
             if !unpublished.is_empty() || !storage.exists(MARKER)? {
                 return Err(gone(output, &draft));
             }
@@ -72,6 +77,9 @@ impl Committer for Files {
         }
         replaced.files.iter().try_for_each(|file| storage.remove(file))?;
         replaced.folders.iter().rev().try_for_each(|folder| storage.remove_if_empty(folder))?;
+        if !output.is_last() {
+            return Ok(());
+        }
         storage.sync()?;
         storage.rename(&draft, MARKER)?;
         storage.sync()?;
@@ -90,11 +98,18 @@ fn unpublished<'a>(
     files: &'a [StagedFile],
     replaced: &Replaced,
 ) -> Result<Vec<(&'a StagedFile, String)>> {
-    let listing = output.storage().list("")?;
+    let mut unpublished: Vec<_> = files.iter().zip(part_names(output, files.len())).collect();
+    // A stream's output keeps growing, so only this commit's own files are looked for.
+    let listing = match output.is_continuing() {
+        true => unpublished
+            .iter()
+            .filter_map(|(_, name)| output.storage().stat(name).transpose())
+            .collect(),
+        false => output.storage().list(""),
+    }?;
     let parts = listing.iter().filter(|entry| !entry.is_folder() && is_part_name(entry.name()));
     let mut sizes: BTreeMap<_, _> = parts.map(|part| (part.name(), part.size())).collect();
     replaced.files.iter().for_each(|old| _ = sizes.remove(old.as_str()));
-    let mut unpublished: Vec<_> = files.iter().zip(part_names(files.len())).collect();
     unpublished.retain(|(file, name)| sizes.remove(name.as_str()) != Some(file.size()));
     if let Some(rival) = sizes.keys().next() {
         return Err(Error::fatal(format_args!(
@@ -121,6 +136,9 @@ fn gone(output: &Destination, path: &str) -> Error {
 
 /// What the job would replace, or an error if it may not.
 fn replaceable(output: &Destination) -> Result<Vec<Entry>> {
+    if output.is_continuing() {
+        return Ok(Vec::new());
+    }
     let storage = output.storage();
     let (entries, is_marked) = (storage.walk("")?, storage.exists(MARKER)?);
     let files = || entries.iter().filter(|entry| !entry.is_folder());
@@ -156,10 +174,11 @@ fn replaceable(output: &Destination) -> Result<Vec<Entry>> {
 }
 
 /// Names that sort in the order of the files, and that no other job uses.
-fn part_names(count: usize) -> impl Iterator<Item = String> {
+fn part_names(output: &Destination, count: usize) -> impl Iterator<Item = String> + use<> {
+    let checkpoint = output.checkpoint().map(|id| format!("{id:010}-")).unwrap_or_default();
     let job = heddle::job_id();
     let width = count.saturating_sub(1).to_string().len().max(5);
-    (0..count).map(move |number| format!("part-{number:0width$}-{job}.txt"))
+    (0..count).map(move |number| format!("part-{checkpoint}{number:0width$}-{job}.txt"))
 }
 
 /// Whether [`part_names`] could have given this name to a file of some job.

@@ -8,7 +8,7 @@ const MAX_CHOICES: usize = 1024;
 
 /// The files that match `pattern` or lie below a folder that does, in path order, or `None` if
 /// nothing matches. A hidden name is matched only by a pattern that spells its first character.
-pub(crate) fn find(storage: &Storage, pattern: &str) -> Result<Option<Vec<Entry>>> {
+pub(crate) fn find(storage: &Storage, pattern: &str, followed: bool) -> Result<Option<Vec<Entry>>> {
     let (mut matched, mut unmatched) = (Vec::new(), Vec::new());
     for choice in expand_braces(pattern)? {
         match matches(storage, &choice)? {
@@ -19,7 +19,8 @@ pub(crate) fn find(storage: &Storage, pattern: &str) -> Result<Option<Vec<Entry>
     if matched.is_empty() {
         return Ok(None);
     }
-    for choice in unmatched.iter().rev() {
+    // In a followed input, the files may be yet to come.
+    for choice in unmatched.iter().rev().filter(|_| !followed) {
         if Name::parse(choice).literal().is_some() {
             return Err(Error::fatal(format_args!(
                 "`{choice}`, which `{pattern}` names, does not exist; check the choices in braces"

@@ -14,6 +14,8 @@ pub(crate) struct Pass(Output);
 struct PassConfig {}
 
 impl FromTask for Pass {
+    const STREAMS: bool = true;
+
     fn from_task(task: &Task) -> Result<Self> {
         let PassConfig {} = heddle::config()?;
         Ok(Self(task.output()))
@@ -52,6 +54,8 @@ pub(crate) struct Filter {
 }
 
 impl FromTask for Filter {
+    const STREAMS: bool = true;
+
     fn from_task(task: &Task) -> Result<Self> {
         let config: FilterConfig = heddle::config()?;
         if config.contains.is_none() && config.prefix.is_none() && config.suffix.is_none() {
@@ -99,6 +103,8 @@ pub(crate) struct Key {
 }
 
 impl FromTask for Key {
+    const STREAMS: bool = true;
+
     fn from_task(task: &Task) -> Result<Self> {
         let config: KeyConfig = heddle::config()?;
         if config.separator.is_some_and(|separator| !separator.is_ascii()) {

@@ -19,7 +19,13 @@ struct Config {
 pub(crate) fn split_files(source: &mut Source) -> Result {
     let config: Config = heddle::config()?;
     let pattern = source.pattern();
-    let Some(files) = glob::find(source.storage(), &pattern)? else {
+    let found = glob::find(source.storage(), &pattern, source.is_followed())?;
+    if source.is_followed() {
+        let files = found.iter().flatten().filter(|file| file.size() > 0);
+        source.add_task(files.map(Split::file));
+        return Ok(());
+    }
+    let Some(files) = found else {
         return Err(Error::fatal(format_args!(
             "no file matches `{pattern}` in the input `{}`; check the path, and note that \
              wildcards skip names that start with `_` or `.`",

@@ -35,6 +35,8 @@ pub(crate) struct Burn {
 }
 
 impl Processor for Burn {
+    const STREAMS: bool = true;
+
     fn open(task: &Task) -> Result<Self> {
         let Config { rounds } = heddle::config()?;
         Ok(Self { rounds, records: Counter::new("records"), out: task.output() })

@@ -45,6 +45,8 @@
 //! - `words` checks the `heddle::text` helpers against the standard library on each line, and
 //!   counts its words through a combiner of `memory` bytes.
 //!
+//! `stream.rs` describes the processors for streaming jobs, and the initializer `numbers`.
+//!
 //! # Initializers
 //!
 //! - `generate` adds `tasks` tasks (the vertex's parallelism, else 1), preferring `hosts`. Each has
@@ -85,6 +87,7 @@ mod manage;
 mod misbehave;
 mod observe;
 mod shape;
+mod stream;
 
 heddle::plugin! {
     processor misbehave = misbehave::Misbehave,
@@ -102,6 +105,15 @@ heddle::plugin! {
     processor group_sizes = observe::GroupSizes,
     map generate = generate::records,
     processor words = shape::Words,
+    source numbers = stream::numbers,
+    map stamp = stream::stamp,
+    stream tally = stream::Tally,
+    stream alarm = stream::Alarm,
+    stream enrich = stream::Enrich,
+    windows windows = stream::Counts,
+    stream latency = stream::Latency,
+    stream ballast = stream::Ballast,
+    initializer numbers = stream::number_splits,
     initializer generate = generate::splits,
     initializer listen = events::listen,
     initializer misbehave = misbehave::initialize,
@@ -117,6 +129,8 @@ struct Configured<C> {
 }
 
 impl<C: serde::de::DeserializeOwned + 'static> heddle::FromTask for Configured<C> {
+    const STREAMS: bool = true;
+
     fn from_task(task: &heddle::Task) -> heddle::Result<Self> {
         Ok(Self { config: heddle::config()?, out: task.output() })
     }

@@ -88,6 +88,8 @@ impl Misbehave {
 }
 
 impl Processor for Misbehave {
+    const STREAMS: bool = true;
+
     fn open(task: &Task) -> Result<Self> {
         let config: Config = heddle::config()?;
         let (index, attempt) = (task.index(), task.attempt());
@@ -143,6 +145,7 @@ impl Commit {
 
 impl Committer for Commit {
     type Prepared = usize;
+    const STREAMS: bool = true;
 
     fn setup(output: &Destination) -> Result {
         heddle::info!("committer setup");
@@ -157,11 +160,17 @@ impl Committer for Commit {
     fn commit(output: &Destination, files: &[StagedFile], prepared: usize) -> Result {
         heddle::info!("committer commit");
         assert_eq!(files.len(), prepared, "`commit` gets the files that `prepare` got");
-        let mut publishing =
-            files.iter().enumerate().map(|(n, file)| output.publish(file, &format!("part-{n:05}")));
+        let round = output.checkpoint().map(|id| format!("{id:05}-")).unwrap_or_default();
+        let mut publishing = files
+            .iter()
+            .enumerate()
+            .map(|(n, file)| output.publish(file, &format!("part-{round}{n:05}")));
         publishing.next().transpose()?;
         Self::reach("commit", output)?;
         publishing.collect::<Result>()?;
+        if !output.is_last() {
+            return Ok(());
+        }
         output.storage().remove(&output.staging())?;
         output.storage().write("_SUCCESS", "")
     }

@@ -5,7 +5,7 @@
 //! probed linearly, points at them.
 
 use super::{Merge, PENDING};
-use crate::block::{self, BLOCK, Block};
+use crate::block::{self, BLOCK, mix, mix_long};
 use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
 
@@ -58,14 +58,6 @@ pub(super) struct Table<V, M> {
     guesses: Box<[u32; PENDING]>,
     seed: u64,
     merge: PhantomData<M>,
-}
-
-/// Three 64-bit multiplications: wasm has no wide one. The high bits are the best.
-#[inline(always)]
-fn mix(seed: u64, [low, high]: [u64; 2]) -> u64 {
-    let hash = (seed ^ low).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let hash = (hash ^ hash >> 32 ^ high).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    (hash ^ hash >> 32).wrapping_mul(0xa076_1d64_78bd_642f)
 }
 
 /// The slot where the search for `hash` starts, and the bits that mark a slot as a likely match.
@@ -133,9 +125,7 @@ impl<V: Copy, M: Merge<V>> Table<V, M> {
 
     /// Merges a value whose key has at least a block of bytes.
     pub(super) fn merge_long(&mut self, bytes: &[u8], value: V) {
-        let starts = (0..bytes.len() - BLOCK).step_by(BLOCK).chain([bytes.len() - BLOCK]);
-        let seed = mix(self.seed, [bytes.len() as u64, 0]);
-        let hash = starts.fold(seed, |hash, at| mix(hash, Block::load(bytes, at).halves()));
+        let hash = mix_long(self.seed, bytes);
         let is_match = |held: Key| {
             held.0[0] == hash && held.long_index().is_some_and(|long| self.long_key(long) == bytes)
         };

@@ -26,7 +26,7 @@ pub(super) fn run(plugin: Plugin, name: &str, feeds: &[Feed]) -> Result {
         for records in feed.records.chunks(BATCH_RECORDS) {
             let keys = pack(records.iter().map(|(key, _)| key.raw()));
             let values = pack(records.iter().map(|(_, value)| value.raw()));
-            settle(|| processor.process(input, &Batch { keys, values }))?;
+            settle(|| processor.process(input, &Batch { keys, values }, &[]))?;
         }
         settle(|| processor.end_input(input))?;
     }

@@ -1,5 +1,6 @@
 //! The contract's imports in a native build, served from memory.
 
+pub(crate) use super::keyed::{now, observe, state, streams, timers};
 pub(crate) use super::managed::vertex;
 
 use super::managed::Managed;
@@ -14,6 +15,8 @@ pub(super) struct Host {
     pub(super) side_files: BTreeMap<String, Vec<u8>>,
     pub(super) log: Vec<String>,
     pub(super) counters: BTreeMap<String, i64>,
+    pub(super) observed: BTreeMap<String, Vec<i64>>,
+    pub(super) kept: super::stream::Kept,
     pub(super) inputs: Vec<Port>,
     pub(super) outputs: Vec<Port>,
     pub(super) emitted: Vec<Sent>,
@@ -32,6 +35,7 @@ pub(super) struct Sent {
     pub(super) output: u32,
     pub(super) batch: Batch,
     pub(super) partitions: Vec<u32>,
+    pub(super) times: Vec<i64>,
 }
 
 thread_local! {
@@ -105,7 +109,7 @@ fn missing(path: &str) -> String {
 }
 
 pub(crate) mod task {
-    use super::{Batch, Column, Port, Sent, with_host};
+    use super::{Batch, Column, Port, with_host};
 
     pub(crate) fn inputs() -> Vec<Port> {
         with_host(|host| host.inputs.clone())
@@ -120,8 +124,7 @@ pub(crate) mod task {
     }
 
     pub(crate) fn emit_to(output: u32, batch: &Batch, partitions: &[u32]) {
-        let sent = Sent { output, batch: batch.clone(), partitions: partitions.into() };
-        with_host(|host| host.emitted.push(sent));
+        super::streams::emit_at(output, batch, &[], partitions);
     }
 
     pub(crate) fn more_values(input: u32) -> Column {

@@ -1,0 +1,410 @@
+//! One table of the host's, with the guest's cache of it.
+//!
+//! When the cache is full it is written out and emptied. Until that first happens to a table that
+//! began empty, a key that is not cached has no entry, and the host need not be asked.
+
+use super::Saved;
+use super::cell::{Cell, Taker};
+use crate::encoding::{Role, Sink, encode_nested, read_msgpack};
+use crate::host::{self, Column};
+use crate::{Encode, Encoding, Error, Raw, Result, time};
+use hashbrown::HashTable;
+use hashbrown::hash_table::{Entry, OccupiedEntry};
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+
+const NEVER: i64 = i64::MAX;
+/// The expiry time of an entry that does not exist.
+const GONE: i64 = 0;
+const PUT_BYTES: usize = 256 << 10;
+const PAGE_ENTRIES: u32 = 256;
+/// An answer that holds less than this, and fewer entries than were asked for, was not cut short.
+const WHOLE_ANSWER_BYTES: usize = 8 << 20;
+/// One in this many changes is encoded, to learn how large values are.
+const SAMPLED: u32 = 16;
+
+/// A table of any type of value.
+pub(crate) trait WriteBack {
+    fn write_back(&self) -> Result;
+}
+
+struct Slot<V> {
+    key: Cell,
+    subkey: Cell,
+    value: Option<V>,
+    expires_at: i64,
+    is_changed: bool,
+    /// The host has, or may have, an entry for it.
+    is_stored: bool,
+}
+
+pub(crate) struct Table<V> {
+    name: String,
+    kind: &'static str,
+    /// The host's number for it and the encoding of its keys, which the first key settles.
+    opened: Option<(u32, Encoding)>,
+    pub(super) lifetime_ms: Option<i64>,
+    slots: HashTable<Slot<V>>,
+    /// It holds every entry that the host does.
+    is_complete: bool,
+    /// The slots that have changed. Kept only for a table that is scanned, and so often written out.
+    changed: Option<Vec<(Cell, Cell)>>,
+    /// What each of the task's tables may hold.
+    budget: Rc<std::cell::Cell<usize>>,
+    key_bytes: usize,
+    /// A running mean.
+    value_bytes: usize,
+    changes: u32,
+    seed: u64,
+    scratch: Vec<u8>,
+}
+
+/// Entries on their way to the host.
+struct Put {
+    table: u32,
+    columns: [Column; 3],
+    expires_at: Vec<i64>,
+}
+
+type Page<V> = (Vec<(Cell, V)>, Option<Vec<u8>>);
+
+/// The low bits choose the bucket, and the high ones mix best.
+#[inline(always)]
+fn hash(seed: u64, key: &Cell, subkey: &Cell) -> u64 {
+    let hash = subkey.hash(key.hash(seed));
+    hash ^ hash >> 32
+}
+
+impl<V: Saved> Table<V> {
+    pub(crate) fn new(name: &str, kind: &'static str, budget: Rc<std::cell::Cell<usize>>) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            opened: None,
+            lifetime_ms: None,
+            slots: HashTable::new(),
+            is_complete: false,
+            changed: None,
+            budget,
+            key_bytes: 0,
+            value_bytes: 0,
+            changes: 0,
+            seed: RandomState::new().hash_one(0),
+            scratch: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&mut self, key: &impl Encode) -> Result<Cell> {
+        let mut taken = Taker(Encoding::UNIT, Cell::EMPTY);
+        key.encode(Role::Key, &mut self.scratch, &mut taken)?;
+        if !matches!(self.opened, Some((_, keys)) if keys == taken.0) {
+            self.open(taken.0)?;
+        }
+        Ok(taken.1)
+    }
+
+    /// Always `ordered`, so that a table can be opened before any subkey is seen.
+    #[inline(always)]
+    pub(super) fn subkey(&mut self, subkey: &impl serde::Serialize) -> Result<Cell> {
+        let mut taken = Taker(Encoding::UNIT, Cell::EMPTY);
+        subkey.encode(Role::Key, &mut self.scratch, &mut taken)?;
+        if taken.0 == Encoding::ORDERED {
+            return Ok(taken.1);
+        }
+        encode_nested(subkey, Role::Key, &mut self.scratch).map(|_| Cell::new(&self.scratch))
+    }
+
+    #[cold]
+    fn open(&mut self, keys: Encoding) -> Result {
+        let name = &self.name;
+        if let Some((_, before)) = self.opened {
+            return Err(Error::fatal(format_args!(
+                "the state `{name}` was given a key of encoding `{keys}` after one of `{before}`; \
+                 use one type of key"
+            )));
+        }
+        let opened =
+            host::state::open(name, self.kind, keys.0, self.subkeys().0, Encoding::MSGPACK.0);
+        let table =
+            opened.map_err(|cause| Error::fatal(format_args!("{cause}; give it another name")))?;
+        (self.opened, self.is_complete) = (Some((table, keys)), host::state::is_empty(table));
+        Ok(())
+    }
+
+    fn subkeys(&self) -> Encoding {
+        if self.kind == "value" { Encoding::UNIT } else { Encoding::ORDERED }
+    }
+
+    /// Only after [`key`](Self::key).
+    fn host_side(&self) -> (u32, [Encoding; 2]) {
+        let (table, keys) = self.opened.expect("a key has opened it");
+        (table, [keys, self.subkeys()])
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&mut self, key: Cell, subkey: Cell) -> Result<Option<&V>> {
+        let (slot, _) = self.slot(key, subkey, true)?;
+        Ok(slot.into_mut().value.as_ref())
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&mut self, key: Cell, subkey: Cell, value: Option<V>) -> Result {
+        self.edit(key, subkey, false, |held| *held = value)
+    }
+
+    #[inline(always)]
+    pub(super) fn change<R>(
+        &mut self,
+        key: Cell,
+        subkey: Cell,
+        change: impl FnOnce(&mut Option<V>) -> R,
+    ) -> Result<R> {
+        self.edit(key, subkey, true, change)
+    }
+
+    #[inline(always)]
+    fn edit<R>(
+        &mut self,
+        key: Cell,
+        subkey: Cell,
+        reads: bool,
+        change: impl FnOnce(&mut Option<V>) -> R,
+    ) -> Result<R> {
+        let expires_at = self.lifetime_ms.map_or(NEVER, |ms| time::now().saturating_add(ms));
+        self.changes = self.changes.wrapping_add(1);
+        let is_sampled =
+            std::mem::needs_drop::<V>() && (self.changes % SAMPLED == 1 || self.slots.len() < 64);
+        let (mut entry, changed) = self.slot(key, subkey, reads)?;
+        let slot = entry.get_mut();
+        let result = change(&mut slot.value);
+        slot.expires_at = expires_at;
+        if slot.value.is_none() && !slot.is_stored {
+            entry.remove();
+            return Ok(result);
+        }
+        if !std::mem::replace(&mut slot.is_changed, true)
+            && let Some(changed) = changed
+        {
+            changed.push((slot.key.clone(), slot.subkey.clone()));
+        }
+        if let Some(bytes) =
+            slot.value.as_ref().filter(|_| is_sampled).map(crate::encoding::msgpack_size)
+        {
+            self.weigh(bytes);
+        }
+        Ok(result)
+    }
+
+    /// It rises faster than it falls, since too low a guess can exhaust the guest's memory.
+    fn weigh(&mut self, bytes: usize) {
+        let mean = self.value_bytes;
+        self.value_bytes = if bytes > mean {
+            mean + (bytes - mean).div_ceil(4)
+        } else {
+            mean - (mean - bytes) / 16
+        };
+    }
+
+    /// A slot that is not `read` is about to be overwritten. The list of changes comes with it.
+    #[inline(always)]
+    #[expect(clippy::type_complexity, reason = "two borrows of one struct")]
+    fn slot(
+        &mut self,
+        key: Cell,
+        subkey: Cell,
+        read: bool,
+    ) -> Result<(OccupiedEntry<'_, Slot<V>>, &mut Option<Vec<(Cell, Cell)>>)> {
+        let listed = self.changed.as_ref().map_or(0, Vec::len);
+        let per_slot = size_of::<Slot<V>>() + self.value_bytes + self.value_bytes / 2;
+        if (self.slots.len() + listed).saturating_mul(per_slot)
+            > self.budget.get().saturating_sub(self.key_bytes)
+        {
+            self.empty()?;
+        }
+        let (seed, side) = (self.seed, self.host_side());
+        let is_match = |slot: &Slot<V>| slot.key.same(&key) && slot.subkey.same(&subkey);
+        let rehash = |slot: &Slot<V>| hash(seed, &slot.key, &slot.subkey);
+        let mut entry = match self.slots.entry(hash(seed, &key, &subkey), is_match, rehash) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(vacancy) => {
+                self.key_bytes += key.heap_bytes() + subkey.heap_bytes();
+                let is_stored = !self.is_complete;
+                let mut slot = Slot {
+                    key,
+                    subkey,
+                    value: None,
+                    expires_at: NEVER,
+                    is_changed: false,
+                    is_stored,
+                };
+                if read && is_stored {
+                    let bytes = slot.load(side, &self.name)?;
+                    self.value_bytes += bytes.saturating_sub(self.value_bytes).div_ceil(4);
+                }
+                vacancy.insert(slot)
+            }
+        };
+        let slot = entry.get_mut();
+        if slot.expires_at != NEVER && slot.expires_at <= time::now() {
+            slot.value = None;
+        }
+        Ok((entry, &mut self.changed))
+    }
+
+    #[cold]
+    fn empty(&mut self) -> Result {
+        self.write_back()?;
+        let per_slot = size_of::<Slot<V>>() + self.value_bytes + self.value_bytes / 2;
+        self.key_bytes =
+            self.slots.iter().map(|it| it.key.heap_bytes() + it.subkey.heap_bytes()).sum();
+        // Writing back may have been enough, if many entries had been removed.
+        if self.slots.len().saturating_mul(per_slot).saturating_add(self.key_bytes)
+            > self.budget.get() / 2
+        {
+            self.slots.clear();
+            (self.is_complete, self.key_bytes) = (false, 0);
+        }
+        Ok(())
+    }
+
+    fn write_back(&mut self) -> Result {
+        if self.opened.is_none() {
+            return Ok(());
+        }
+        let (mut put, mut result) = (Put::new(self.host_side()), Ok(()));
+        // Returns whether the slot is still worth keeping.
+        let mut write = |slot: &mut Slot<V>| {
+            if std::mem::take(&mut slot.is_changed) && result.is_ok() {
+                result = put.add(slot, &mut self.scratch);
+                slot.is_stored = slot.value.is_some();
+            }
+            slot.value.is_some()
+        };
+        match &mut self.changed {
+            None => self.slots.retain(write),
+            Some(changed) => {
+                for (key, subkey) in changed.drain(..) {
+                    let is_match =
+                        |slot: &Slot<V>| slot.key.same(&key) && slot.subkey.same(&subkey);
+                    if let Ok(mut entry) =
+                        self.slots.find_entry(hash(self.seed, &key, &subkey), is_match)
+                        && !write(entry.get_mut())
+                    {
+                        entry.remove();
+                    }
+                }
+            }
+        }
+        put.send();
+        result
+    }
+
+    /// Entries of the key from the subkey `first` on, and where the next page starts.
+    fn scan(&mut self, key: &Cell, first: &[u8]) -> Result<(host::Entries, Option<Vec<u8>>)> {
+        self.write_back()?;
+        self.changed.get_or_insert_default();
+        let found =
+            key.with_bytes(|key| host::state::scan(self.host_side().0, key, first, PAGE_ENTRIES));
+        let (count, bytes) =
+            (found.expires_at.len(), found.values.data.len() + found.subkeys.data.len());
+        let may_go_on = count == PAGE_ENTRIES as usize || bytes >= WHOLE_ANSWER_BYTES;
+        let next = may_go_on.then(|| [found.subkeys.cell(count - 1).bytes, &[0]].concat());
+        Ok((found, next))
+    }
+
+    pub(super) fn page(&mut self, key: &Cell, first: &[u8]) -> Result<Page<V>> {
+        let (found, next) = self.scan(key, first)?;
+        let entry = |at| {
+            Ok((
+                Cell::new(found.subkeys.cell(at).bytes),
+                decode(found.values.cell(at), &self.name)?,
+            ))
+        };
+        Ok(((0..found.expires_at.len()).map(entry).collect::<Result<_>>()?, next))
+    }
+
+    /// Entry by entry, since the cache cannot find those of one key.
+    pub(super) fn clear(&mut self, key: &impl Encode) -> Result {
+        let (key, mut next) = (self.key(key)?, Some(Vec::new()));
+        while let Some(first) = next {
+            let found;
+            (found, next) = self.scan(&key, &first)?;
+            for at in 0..found.expires_at.len() {
+                self.write(key.clone(), Cell::new(found.subkeys.cell(at).bytes), None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<V: Saved> WriteBack for RefCell<Table<V>> {
+    fn write_back(&self) -> Result {
+        self.borrow_mut().write_back()
+    }
+}
+
+impl<V: Saved> Slot<V> {
+    /// Returns the size of what it found.
+    #[inline(never)]
+    fn load(&mut self, (table, encodings): (u32, [Encoding; 2]), name: &str) -> Result<usize> {
+        let [mut keys, mut subkeys] = encodings.map(Column::of);
+        self.key.with_raw(encodings[0], |key| keys.put(key));
+        self.subkey.with_raw(encodings[1], |subkey| subkeys.put(subkey));
+        let found = host::state::get(table, &keys, &subkeys);
+        self.is_stored = found.expires_at[0] != GONE;
+        if self.is_stored {
+            (self.value, self.expires_at) =
+                (Some(decode(found.values.cell(0), name)?), found.expires_at[0]);
+        }
+        Ok(if std::mem::needs_drop::<V>() { found.values.data.len() } else { 0 })
+    }
+}
+
+fn decode<V: Saved>(stored: Raw<'_>, table: &str) -> Result<V> {
+    read_msgpack(stored.bytes).map_err(|problem| {
+        Error::fatal(format_args!(
+            "the state `{table}` holds {stored}, which is not a `{}`: {problem}; give new fields \
+             a `#[serde(default)]`, or the state another name",
+            std::any::type_name::<V>()
+        ))
+    })
+}
+
+impl Put {
+    fn new((table, [keys, subkeys]): (u32, [Encoding; 2])) -> Self {
+        Self {
+            table,
+            columns: [keys, subkeys, Encoding::MSGPACK].map(Column::of),
+            expires_at: Vec::new(),
+        }
+    }
+
+    fn add<V: Saved>(&mut self, slot: &Slot<V>, scratch: &mut Vec<u8>) -> Result {
+        scratch.clear();
+        slot.value
+            .iter()
+            .try_for_each(|value| encode_nested(value, Role::Value, scratch).map(drop))?;
+        let [keys, subkeys, values] = &mut self.columns;
+        slot.key.with_raw(Encoding(keys.encoding), |key| keys.put(key));
+        slot.subkey.with_raw(Encoding(subkeys.encoding), |subkey| subkeys.put(subkey));
+        values.put(Raw { encoding: Encoding::MSGPACK, bytes: scratch });
+        self.expires_at.push(if slot.value.is_some() { slot.expires_at } else { GONE });
+        if keys.data.len() + subkeys.data.len() + values.data.len() + 16 * self.expires_at.len()
+            >= PUT_BYTES
+        {
+            self.send();
+        }
+        Ok(())
+    }
+
+    fn send(&mut self) {
+        let [keys, subkeys, values] = &self.columns;
+        if !self.expires_at.is_empty() {
+            host::state::put(self.table, keys, subkeys, values, &self.expires_at);
+        }
+        self.columns.iter_mut().for_each(|column| column.truncate(0));
+        self.expires_at.clear();
+    }
+}

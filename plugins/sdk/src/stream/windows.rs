@@ -1,0 +1,278 @@
+//! Tumbling, sliding and session windows of event time, by key.
+
+use crate::driver::Handle;
+use crate::{Clock, Counter, Error, Group, MapState, Output, Raw, Record, Result, Saved, Task};
+use crate::{Timer, Timers, ValueState, time};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// The output that late records go to, if the vertex has one.
+const LATE: &str = "late";
+const MOST_OVERLAPPING: i64 = 10_000;
+
+/// How event time is cut up. Windows are aligned to the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Windows {
+    /// Of this size, end to end.
+    Tumbling(Duration),
+    /// Overlapping, so that a record is added to `size / every` windows: at most 10,000.
+    Sliding {
+        /// How long each is.
+        size: Duration,
+        /// How far apart their starts are.
+        every: Duration,
+    },
+    /// Each holds a run of records that are less than this apart, and ends this long after the last.
+    Sessions(Duration),
+}
+
+/// The times from `start` up to but not including `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    /// In milliseconds since the Unix epoch.
+    pub start: i64,
+    /// Likewise.
+    pub end: i64,
+}
+
+/// A processor that adds up the records of each key and window, and closes a window when the
+/// watermark reaches its end. Only the totals are checkpointed, so it must hold nothing else.
+///
+/// A record whose windows have all closed is late. It is counted in `late records`, and sent as it
+/// is to the output named `late`, if there is one. [`Task::output`] leaves that one out.
+///
+/// ```
+/// use heddle::{Output, Raw, Record, Result, Task, Window, WindowProcessor, Windows};
+/// use std::time::Duration;
+///
+/// heddle::plugin! { windows per_minute = PerMinute }
+///
+/// struct PerMinute(Output);
+///
+/// impl WindowProcessor for PerMinute {
+///     type Total = u64;
+///
+///     fn open(task: &Task) -> Result<(Self, Windows)> {
+///         Ok((Self(task.output()), Windows::Tumbling(Duration::from_secs(60))))
+///     }
+///
+///     fn add(&self, total: &mut u64, record: Record) -> Result {
+///         *total += record.value::<u64>()?;
+///         Ok(())
+///     }
+///
+///     fn close(&mut self, key: Raw, window: Window, total: u64) -> Result {
+///         self.0.emit(key, (window.start, total));
+///         Ok(())
+///     }
+/// }
+/// # fn main() {}
+/// ```
+pub trait WindowProcessor: Sized + 'static {
+    /// What is kept of a window's records.
+    type Total: Saved + Default;
+
+    /// Starts an attempt.
+    fn open(task: &Task) -> Result<(Self, Windows)>;
+
+    /// Adds a record to one of its windows.
+    fn add(&self, total: &mut Self::Total, record: Record<'_>) -> Result;
+
+    /// Adds a later session to an earlier one, when a record has come between them.
+    fn merge(&self, total: &mut Self::Total, later: Self::Total) -> Result {
+        let _ = (total, later);
+        Err(Error::fatal("sessions can grow together, so implement `WindowProcessor::merge`"))
+    }
+
+    /// Handles a window that is complete. What it emits has the window's last millisecond as its time.
+    fn close(&mut self, key: Raw<'_>, window: Window, total: Self::Total) -> Result;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Session<T> {
+    window: Window,
+    /// When its timer is set for, which is no later than its end.
+    alarm: i64,
+    total: T,
+}
+
+enum Open<T> {
+    /// By start. Each has a timer at its end.
+    Fixed { size: i64, every: i64, totals: MapState<i64, T> },
+    /// In order.
+    Sessions { gap: i64, sessions: ValueState<Vec<Session<T>>> },
+}
+
+pub(crate) struct Windowing<P: WindowProcessor> {
+    processor: P,
+    open: Open<P::Total>,
+    timers: Timers,
+    late: Option<Output>,
+    late_records: Counter,
+}
+
+impl<P: WindowProcessor> Windowing<P> {
+    pub(crate) fn open(task: &Task) -> Result<Self> {
+        let late = task.reserve_output(LATE);
+        let (processor, windows) = P::open(task)?;
+        let lengths = match windows {
+            Windows::Tumbling(length) | Windows::Sessions(length) => [length; 2],
+            Windows::Sliding { size, every } => [size, every],
+        };
+        let [size, every] = lengths.map(time::millis);
+        if !(1..=size).contains(&every) || size / every > MOST_OVERLAPPING {
+            return Err(Error::fatal(format_args!(
+                "{windows:?} cannot be used: windows last 1 ms or more, leave no time between them, \
+                 and at most {MOST_OVERLAPPING} overlap"
+            )));
+        }
+        // Totals of other windows would be closed at the wrong times, or never.
+        let (saved, _) = task.take_saved();
+        let open = match windows {
+            Windows::Sessions(_) => {
+                Open::Sessions { gap: size, sessions: task.value_state("sessions")? }
+            }
+            _ => Open::Fixed { size, every, totals: task.map_state("windows")? },
+        };
+        let this = Self {
+            processor,
+            open,
+            timers: task.timers(),
+            late,
+            late_records: Counter::new("late records"),
+        };
+        let shape = this.save()?;
+        if saved.iter().any(|saved| !saved.is_empty() && *saved != shape) {
+            return Err(Error::fatal(format_args!(
+                "the saved state is not of {windows:?}; go back to the earlier windows, or rename \
+                 the vertex and drop its state"
+            )));
+        }
+        Ok(this)
+    }
+}
+
+impl<P: WindowProcessor> Handle for Windowing<P> {
+    #[inline(always)]
+    fn record(&mut self, record: Record<'_>) -> Result {
+        let (time, key, watermark) = (record.time()?, record.key, time::watermark());
+        let is_on_time = match &mut self.open {
+            Open::Fixed { size, every, totals } => {
+                let latest = time.saturating_sub(time.rem_euclid(*every));
+                let Some(last_end) = latest.checked_add(*size).filter(|_| time > i64::MIN + *size)
+                else {
+                    return Err(out_of_range(time));
+                };
+                let mut end = last_end;
+                while end > time.max(watermark) {
+                    let is_new = totals.change(key, &(end - *size), |total| {
+                        let is_new = total.is_none();
+                        self.processor.add(total.get_or_insert_default(), record).map(|()| is_new)
+                    })??;
+                    if is_new {
+                        self.timers.set(Clock::Event, key, end, &[])?;
+                    }
+                    end -= *every;
+                }
+                last_end > watermark
+            }
+            Open::Sessions { gap, sessions } => {
+                let window = Window {
+                    start: time,
+                    end: time.checked_add(*gap).ok_or_else(|| out_of_range(time))?,
+                };
+                let join = |open: &mut Vec<_>| {
+                    join(open, window, record, &self.processor, &mut self.timers)
+                };
+                sessions.change(key, join)??
+            }
+        };
+        if !is_on_time {
+            self.late_records.add(1);
+            self.late.iter_mut().for_each(|late| late.emit(key, record.value));
+        }
+        Ok(())
+    }
+
+    fn group(&mut self, group: Group<'_>) -> Result {
+        group.try_for_each_record(|record| self.record(record))
+    }
+
+    #[inline(always)]
+    fn timer(&mut self, timer: Timer<'_>) -> Result {
+        let (key, now): (Raw, _) = (timer.key()?, timer.time());
+        let closed = match &mut self.open {
+            Open::Fixed { size, totals, .. } => {
+                let window = Window { start: now.saturating_sub(*size), end: now };
+                totals.take(key, &window.start)?.map(|total| (window, total))
+            }
+            Open::Sessions { sessions, .. } => {
+                sessions.change(key, |open| ring(open, timer, &mut self.timers))??
+            }
+        };
+        let Some((window, total)) = closed else { return Ok(()) };
+        time::set_current(Some(window.end - 1));
+        self.processor.close(key, window, total)
+    }
+
+    fn save(&self) -> Result<Vec<u8>> {
+        super::encode(&match self.open {
+            Open::Fixed { size, every, .. } => Some((size, every)),
+            Open::Sessions { .. } => None,
+        })
+    }
+}
+
+/// Returns whether the record is on time.
+fn join<P: WindowProcessor>(
+    open: &mut Vec<Session<P::Total>>,
+    window: Window,
+    record: Record<'_>,
+    processor: &P,
+    timers: &mut Timers,
+) -> Result<bool> {
+    let at = open.partition_point(|session| session.window.end <= window.start);
+    if open.get(at).is_none_or(|session| session.window.start >= window.end) {
+        if window.end <= time::watermark() {
+            return Ok(false);
+        }
+        timers.set(Clock::Event, record.key, window.end, &[])?;
+        open.insert(at, Session { window, alarm: window.end, total: P::Total::default() });
+    }
+    let session = &mut open[at];
+    session.window = Window {
+        start: session.window.start.min(window.start),
+        end: session.window.end.max(window.end),
+    };
+    processor.add(&mut session.total, record)?;
+    // The later one's timer finds nothing when it fires.
+    while open.get(at + 1).is_some_and(|next| next.window.start < open[at].window.end) {
+        let later = open.remove(at + 1);
+        open[at].window.end = open[at].window.end.max(later.window.end);
+        processor.merge(&mut open[at].total, later.total)?;
+    }
+    Ok(true)
+}
+
+/// A session that has grown is given a new timer only now, and not at each record.
+fn ring<T>(
+    open: &mut Vec<Session<T>>,
+    timer: Timer<'_>,
+    timers: &mut Timers,
+) -> Result<Option<(Window, T)>> {
+    let at = open.partition_point(|session| session.window.end < timer.time());
+    let Some(session) = open.get_mut(at).filter(|session| session.alarm == timer.time()) else {
+        return Ok(None);
+    };
+    if session.window.end > timer.time() {
+        session.alarm = session.window.end;
+        return timers.set(Clock::Event, timer.key::<Raw>()?, session.alarm, &[]).map(|()| None);
+    }
+    let Session { window, total, .. } = open.remove(at);
+    Ok(Some((window, total)))
+}
+
+#[cold]
+fn out_of_range(time: i64) -> Error {
+    Error::fatal(format_args!("the time {time} is too far from 1970 to have a window"))
+}
