@@ -9,6 +9,7 @@ use crate::violation::{Verdict, breach, ensure};
 use crate::world::{Event, World};
 use heddle_am_core::{Config, Core, Effect, Fact, Input, Lane, Lanes, RequestId, Timer, Warning};
 use heddle_proto::control::{Call, Launch, ToWorker};
+use heddle_proto::stream::{Barrier, StreamCall, ToStream};
 use heddle_proto::{Code, JobId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -153,7 +154,8 @@ impl World {
                     "the end of job {job} showed before it was durable"
                 );
             }
-            Effect::Save { .. } | Effect::Sweep(_) => {}
+            Effect::Save { request, checkpoint, .. } => return self.save(am, request, &checkpoint),
+            Effect::Sweep(sweep) => return self.job(sweep.job).stream.sweep(&sweep),
             Effect::Warn(warning) => {
                 note!(self, "am{am} warns: {warning}");
                 let is_fault = matches!(&warning, Warning::Job { failure, .. } if failure.code == Code::INTERNAL);
@@ -195,6 +197,11 @@ impl World {
                 Some(id.job)
             }
             ToWorker::Locations { job, .. } => Some(*job),
+            ToWorker::Stream { job, message: ToStream::Trigger(Barrier { checkpoint, .. }) } => {
+                let first = *self.job(*job).stream.triggered.entry(*checkpoint).or_insert(am);
+                ensure!(first == am, Fencing, "two AMs took a checkpoint {checkpoint} of {job}");
+                Some(*job)
+            }
             ToWorker::Release { .. }
             | ToWorker::Kill(_)
             | ToWorker::CommitAnswer { .. }
@@ -210,11 +217,12 @@ impl World {
     }
 
     fn check_launch(&mut self, am: usize, link: usize, launch: &Launch) -> Verdict {
-        let (id, link) = (launch.attempt, &mut self.links[link]);
-        link.busy.insert(id);
+        let id = launch.attempt;
+        self.links[link].busy.insert(id);
+        let link = &self.links[link];
         let slots = self.workers[link.worker].slots as usize;
         ensure!(
-            link.busy.len() <= slots,
+            self.busy_slots(link) <= slots,
             Slots,
             "{id} overbooks {}, which has {slots} slots",
             link.id
@@ -251,7 +259,14 @@ impl World {
         let leads = self.owns_store(am);
         match call {
             Call::Initialize { .. } | Call::Manage { .. } | Call::Recover { .. } => return Ok(()),
-            Call::Stream(_) => breach!(Protocol, "the batch job {id} calls {call:?}"),
+            Call::Stream(StreamCall::Commit { output, checkpoint, files, .. }) => {
+                let decided = self.job(id).stream.decided.iter();
+                let decided = decided.filter(|(key, it)| (key.0, it.0) == (*output, *checkpoint));
+                let paths = BTreeSet::from_iter(files.iter().map(|file| &file.path));
+                let agrees = decided.map(|((_, path), _)| path).eq(paths);
+                ensure!(agrees, CommitOnce, "job {id} has no durable decision for {call:?}");
+            }
+            Call::Stream(_) => return Ok(()),
             Call::Commit { output, files, prepared } => {
                 let decided = self.job(id).output(*output).decided.as_ref();
                 let agrees =

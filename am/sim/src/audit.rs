@@ -1,10 +1,12 @@
 //! Checks that ask the core what it believes, and compare that with the truth.
 
+use crate::network::Link;
 use crate::violation::{Verdict, breach, ensure};
 use crate::world::World;
 use heddle_am_core::{Core, Input};
-use heddle_proto::WorkerId;
 use heddle_proto::status::JobStatus;
+use heddle_proto::{TaskId, WorkerId};
+use std::collections::BTreeSet;
 
 impl World {
     /// For an AM whose lanes all sleep, so that it has taken in all that it was given.
@@ -15,7 +17,7 @@ impl World {
         for link in self.ams[am].links.iter().map(|&link| &self.links[link]) {
             let busy_slots = shown.iter().find(|it| it.id == link.id).map(|it| it.busy_slots);
             ensure!(
-                busy_slots == link.open_at_am.then_some(link.busy.len() as u32),
+                busy_slots == link.open_at_am.then_some(self.busy_slots(link) as u32),
                 Slots,
                 "am{am} counts {busy_slots:?} busy slots on {}, which runs {:?}",
                 link.id,
@@ -23,6 +25,17 @@ impl World {
             );
         }
         core.jobs().iter().try_for_each(|status| self.audit_counts(am, status))
+    }
+
+    /// The tasks of a gang that have one index share a slot.
+    pub(crate) fn busy_slots(&self, link: &Link) -> usize {
+        let slots = link.busy.iter().map(|&attempt| {
+            let TaskId { job, vertex, index } = attempt.task;
+            let shape = &self.jobs[job.0 as usize].shape;
+            let shared = (job, shape.gangs.index_of(vertex), index);
+            (shared, (!shape.is_ganged(vertex)).then_some(attempt.number))
+        });
+        BTreeSet::from_iter(slots).len()
     }
 
     fn audit_counts(&self, am: usize, status: &JobStatus) -> Verdict {
@@ -48,7 +61,8 @@ impl World {
                 (u64::from(shown.succeeded_tasks), shown.metrics.records_out);
             let right = (tasks.len()..=attempts).contains(&(shown.running_tasks as usize))
                 && shown.succeeded_tasks <= shown.parallelism.unwrap_or(0)
-                && (succeeded..=succeeded + tasks.len() as u64).contains(&records)
+                && ((succeeded..=succeeded + tasks.len() as u64).contains(&records)
+                    || truth.plan().stream.is_some())
                 && (0.0..=1.0).contains(&shown.progress);
             ensure!(
                 right,

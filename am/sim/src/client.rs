@@ -2,6 +2,7 @@
 
 use crate::Seen;
 use crate::job::Job;
+use crate::regions::MOST_TASKS;
 use crate::shape::{Shape, one_in};
 use crate::trace::note;
 use crate::violation::{Verdict, breach, ensure};
@@ -9,6 +10,7 @@ use crate::world::{Event, World};
 use fastrand::Rng;
 use heddle_am_core::{Input, RequestId};
 use heddle_proto::status::State;
+use heddle_proto::stream::{Checkpoint, Rescale};
 use heddle_proto::{Code, Failure, JobId};
 use std::rc::Rc;
 
@@ -20,6 +22,9 @@ pub(crate) enum ClientEvent {
     Cancel,
     Restart,
     Delete,
+    Suspend,
+    Resume,
+    Save,
 }
 
 pub(crate) struct Request {
@@ -34,10 +39,11 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(number: usize, rng: &mut Rng) -> Self {
+    pub(crate) fn new(number: usize, streams: bool, rng: &mut Rng) -> Self {
         // Some want the first one's outputs, and must wait for them.
         let folder = format!("/out{}", if one_in(rng, 8) { 0 } else { number });
-        Self { shape: Shape::random(rng, &folder).into(), job: None }
+        let make = if streams && !one_in(rng, 6) { Shape::with_regions } else { Shape::random };
+        Self { shape: make(rng, &folder).into(), job: None }
     }
 
     pub(crate) fn has_submitted(&self) -> bool {
@@ -50,7 +56,9 @@ impl World {
         use ClientEvent::*;
         for client in 0..self.clients.len() {
             self.soon(1_000, Event::Client(client, Submit));
-            for (kind, chances) in [(Cancel, 10), (Restart, 8), (Restart, 16), (Delete, 6)] {
+            let usual = [(Cancel, 10), (Restart, 8), (Restart, 16), (Delete, 6)];
+            let more = [(Suspend, 2), (Suspend, 3), (Save, 3)].into_iter();
+            for (kind, chances) in usual.into_iter().chain(more.take(3 * self.streams as usize)) {
                 if one_in(&mut self.rng, chances) {
                     let at_ms = self.rng.u64(..self.weather.calm_from_ms);
                     self.agenda.after(at_ms, Event::Client(client, kind));
@@ -61,6 +69,12 @@ impl World {
 
     pub(crate) fn client_event(&mut self, client: usize, kind: ClientEvent) {
         let known = self.clients[client].job;
+        // A user who has asked for a suspension keeps seeing to it that the job goes on.
+        if matches!(kind, ClientEvent::Suspend | ClientEvent::Resume)
+            && known.is_some_and(|job| self.job(job).is_live())
+        {
+            self.agenda.after(self.rng.u64(50..3_000), Event::Client(client, ClientEvent::Resume));
+        }
         let Some(am) = self.reachable_am() else {
             if kind == ClientEvent::Submit && known.is_none() {
                 self.agenda.after(RETRY_MS, Event::Client(client, kind));
@@ -89,14 +103,44 @@ impl World {
                 (job, Input::Restart { request, job })
             }
             (ClientEvent::Delete, Some(job)) => (job, Input::Delete { request, job }),
+            (ClientEvent::Suspend, Some(job)) => (job, Input::Suspend { request, job }),
+            (ClientEvent::Save, Some(job)) => (job, Input::Save { request, job }),
+            (ClientEvent::Resume, Some(job)) => {
+                let rescales = self.job(job).plan().stream.is_some() && self.rng.bool();
+                let rescale = Rescale { vertex: None, tasks: self.rng.u32(1..=MOST_TASKS) };
+                let rescale = Vec::from_iter(rescales.then_some(rescale));
+                (job, Input::Resume { request, job, plan: None, rescale, drop_state: false })
+            }
             (ClientEvent::Submit, Some(_)) | (_, None) => return,
         };
         note!(self, "am{am} <- client {client}: {kind:?} {job}");
         self.ams[am].requests.insert(request, Request { client, kind, job });
         self.push(am, input);
-        if kind != ClientEvent::Submit {
+        if !matches!(kind, ClientEvent::Submit | ClientEvent::Resume) {
             self.invite_fault();
         }
+    }
+
+    /// The user of a job that never ends cancels it once it has done all that it can.
+    pub(crate) fn cancel_if_spent(&mut self, job: JobId) {
+        let job = &self.jobs[job.0 as usize];
+        if job.shape.never_ends() && job.has_read_everything() {
+            self.agenda
+                .after(self.rng.u64(..2_000), Event::Client(job.client, ClientEvent::Cancel));
+        }
+    }
+
+    pub(crate) fn save(&mut self, am: usize, id: RequestId, checkpoint: &Checkpoint) -> Verdict {
+        let Some(Request { job, .. }) = self.ams[am].requests.remove(&id) else {
+            breach!(Protocol, "{id:?} was answered twice");
+        };
+        self.tally.saw(Seen::Savepoint);
+        let (leads, stream) = (self.owns_store(am), &self.jobs[job.0 as usize].stream);
+        let mut decided = stream.decided.iter().filter(|(_, (by, _))| *by <= checkpoint.id);
+        let is_whole = decided.all(|(file, _)| stream.published.contains(file))
+            && checkpoint.files().all(|file| stream.stored.contains_key(&file.name));
+        ensure!(is_whole || !leads, ExactResult, "the savepoint of job {job} is not whole");
+        Ok(())
     }
 
     pub(crate) fn reply(
@@ -137,6 +181,17 @@ impl World {
                 );
                 self.tally.saw(Seen::JobDeleted);
             }
+            (ClientEvent::Suspend, Ok(_)) => {
+                ensure!(self.job(job).was_suspended, Replay, "{job}'s suspension is not durable");
+                self.tally.saw(Seen::Suspension);
+            }
+            (ClientEvent::Save, Ok(_)) => breach!(Protocol, "{job} is saved with no checkpoint"),
+            (ClientEvent::Resume, Ok(_)) => self.invite_fault(),
+            // A forward edge may leave no choice of parallelism.
+            (ClientEvent::Resume, Err(Code::BAD_JOB))
+            | (ClientEvent::Save, Err(Code::CHECKPOINT | Code::PLUGIN_FAILED))
+            | (ClientEvent::Suspend | ClientEvent::Resume, Err(Code::TOO_LATE)) => {}
+            (_, Err(Code::WRONG_STATE)) if self.streams => {}
             (ClientEvent::Submit, Err(Code::OUTPUT_BUSY))
             | (ClientEvent::Cancel | ClientEvent::Restart, Err(Code::TOO_LATE))
             | (ClientEvent::Delete, Err(Code::STILL_RUNNING)) => {}

@@ -153,8 +153,13 @@ fn check_vertex(tasks: &[&Work], job: &Job) -> Verdict {
             tasks.len()
         );
     }
-    let splits: Vec<_> = tasks.iter().flat_map(|work| split_bytes(&work.launch)).collect();
-    let has_input = job.plan().vertex(vertex).input.is_some();
+    let mut splits: Vec<_> = tasks.iter().flat_map(|work| split_bytes(&work.launch)).collect();
+    if job.shape.is_ganged(vertex) {
+        splits.sort_unstable();
+    }
+    // A checkpoint accounts for the splits and the pipelined edges of its own tasks.
+    let streams = job.shape.is_checkpointed(vertex);
+    let has_input = job.plan().vertex(vertex).input.is_some() && !streams;
     let whole = match splits.first() {
         Some(&&[high, low, count, _]) => {
             (0..count).map(|index| [high, low, count, index]).eq(splits.iter().copied())
@@ -163,7 +168,8 @@ fn check_vertex(tasks: &[&Work], job: &Job) -> Verdict {
         None => !has_input || job.listed_nothing.contains(&vertex),
     };
     ensure!(whole, ExactResult, "the vertex of {name} read the splits {splits:?}");
-    job.plan().edges_into(vertex).try_for_each(|(edge, _)| check_edge(edge, tasks, job))
+    let mut edges = job.plan().edges_into(vertex).filter(|(_, edge)| !(streams && edge.pipelined));
+    edges.try_for_each(|(edge, _)| check_edge(edge, tasks, job))
 }
 
 fn check_edge(edge: EdgeId, tasks: &[&Work], job: &Job) -> Verdict {

@@ -2,6 +2,7 @@
 
 use crate::data::{self, Work};
 use crate::shape::Shape;
+use crate::stream::Stream;
 use crate::violation::{Verdict, breach, ensure};
 use heddle_am_core::Decision;
 use heddle_proto::plan::{CommitMode, JobPlan, OutputId, Restart, Route};
@@ -35,6 +36,8 @@ pub(crate) struct Job {
     /// The attempts whose edge data was corrupted.
     pub destroyed: BTreeSet<AttemptId>,
     pub cancel_granted: bool,
+    pub was_suspended: bool,
+    pub stream: Stream,
     pub excuses: Excuses,
 }
 
@@ -56,6 +59,7 @@ pub(crate) struct Excuses {
     /// A plugin failed in a way that no budget covers.
     pub fatal_error: bool,
     pub failed_commits: usize,
+    pub declined_checkpoint: bool,
     /// The most failures that each task can have been charged with.
     charges: BTreeMap<(VertexId, u32), u32>,
 }
@@ -79,6 +83,8 @@ impl Job {
             released: BTreeMap::new(),
             destroyed: BTreeSet::new(),
             cancel_granted: false,
+            was_suspended: false,
+            stream: Stream::default(),
             excuses: Excuses::default(),
         }
     }
@@ -108,6 +114,7 @@ impl Job {
     /// Whether an earlier AM recorded the task's success, and nothing has happened to spoil that.
     pub(crate) fn must_keep(&self, task: TaskId, am: usize, upsets: Upsets) -> bool {
         !upsets.endangered_data
+            && !self.shape.has_regions()
             && self.excuses.charges.is_empty()
             && self.won_under.get(&(task.vertex, task.index)).is_some_and(|&first| first < am)
     }
@@ -199,7 +206,12 @@ impl Job {
         self.ended = Some(status.clone());
         let gave_up_commit =
             self.excuses.failed_commits > heddle_am_core::limits::COMMIT_DELAYS_MS.len();
-        for ((number, output), shown) in (0..).zip(&self.outputs).zip(&status.outputs) {
+        let is_batch = self.plan().stream.is_none();
+        if !is_batch {
+            self.check_stream_end(status, gave_up_commit)?;
+        }
+        let outputs = (0..).zip(&self.outputs).zip(&status.outputs);
+        for ((number, output), shown) in outputs.filter(|_| is_batch) {
             ensure!(
                 shown.committed == output.published || (gave_up_commit && !shown.committed),
                 Status,
@@ -225,7 +237,8 @@ impl Job {
             );
         }
         match (status.state, &status.failure) {
-            (State::Succeeded, None) => self.check_success(status),
+            (State::Succeeded, None) if is_batch => self.check_success(status),
+            (State::Succeeded, None) => Ok(()),
             (State::Killed, Some(_)) if self.excuses.cancel_asked => Ok(()),
             (State::Failed, Some(failure))
                 if gave_up_commit || self.excuses(failure, status, upsets) =>
@@ -276,6 +289,14 @@ impl Job {
         match failure.code {
             Code::NO_SLOTS => plan.policy.slot_timeout_ms.is_some_and(|timeout_ms| {
                 status.ended_at_ms >= Some(status.submitted_at_ms + timeout_ms)
+            }),
+            Code::CHECKPOINT => {
+                self.excuses.declined_checkpoint
+                    || (upsets.endangered_data
+                        && plan.stream.is_some_and(|it| it.timeout_ms < 10_000))
+            }
+            Code::BAD_JOB => plan.edges.iter().any(|edge| {
+                edge.route == Route::Forward && !edge.pipelined && self.shape.is_ganged(edge.to)
             }),
             Code::WORKER_LOST => upsets.lost_workers >= heddle_am_core::limits::WORKER_LOSSES,
             // What has begun to commit cannot be made again.

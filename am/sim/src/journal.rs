@@ -137,6 +137,17 @@ impl World {
                 }
                 return self.job(id).end(status, upsets);
             }
+            Fact::Checkpointed { taken, .. } => {
+                self.tally.saw(Seen::Checkpoint);
+                self.tally.add(Seen::StreamSucceeded, taken.last);
+                self.invite_fault();
+                self.job(id).complete(taken)?;
+                self.cancel_if_spent(id);
+            }
+            Fact::Suspended { .. } => {
+                self.job(id).was_suspended = true;
+                self.invite_fault();
+            }
             Fact::Deleted { .. } => return self.job(id).forget(),
             Fact::Vertex { step: Step::Released(_) | Step::Settled { .. }, .. }
             | Fact::Restarted { .. } => self.invite_fault(),
@@ -147,10 +158,8 @@ impl World {
             Fact::Vertex { .. }
             | Fact::AttemptFailed(_)
             | Fact::Quarantined { .. }
-            | Fact::Checkpointed { .. }
             | Fact::CheckpointCommitted { .. }
             | Fact::Numbered { .. }
-            | Fact::Suspended { .. }
             | Fact::Resumed { .. }
             | Fact::Committed { .. } => {}
         }

@@ -17,8 +17,10 @@ mod faults;
 mod job;
 mod journal;
 mod network;
+mod regions;
 pub mod scale;
 mod shape;
+mod stream;
 mod tally;
 mod trace;
 mod violation;
@@ -31,6 +33,9 @@ pub use violation::{Check, Violation};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use trace::Trace;
 use world::World;
+
+/// Seeds from this one on have pipelined edges, streaming jobs and suspensions.
+pub const FIRST_STREAMING_SEED: u64 = 1_000_000_000;
 
 /// One seed in this many is also played twice with a trace, which takes far longer.
 const REPEAT_ONE_IN: u64 = 32;

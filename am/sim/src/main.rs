@@ -25,7 +25,7 @@ struct Arguments {
     /// How many seeds to play.
     #[arg(long, default_value = "1000")]
     seeds: NonZero<u64>,
-    /// The seed to begin with.
+    /// The seed to begin with. Those from 1000000000 on have regions and streaming jobs.
     #[arg(long, default_value_t = 0)]
     first: u64,
     /// [default: one for each core]

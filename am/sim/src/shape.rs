@@ -2,8 +2,9 @@
 
 use fastrand::Rng;
 use heddle_proto::plan::{
-    Blacklist, CommitMode, EdgePlan, Failover, Format, GuestLimits, InputPlan, JobPlan, JobPolicy,
-    OutputPlan, PluginUse, Restart, Route, SinkPlan, SlowStart, VertexPlan, VertexPolicy,
+    Blacklist, CommitMode, EdgePlan, Failover, Format, Gangs, GuestLimits, InputPlan, JobPlan,
+    JobPolicy, OutputPlan, PluginUse, Restart, Route, SinkPlan, SlowStart, VertexPlan,
+    VertexPolicy,
 };
 use heddle_proto::{BlobHash, VertexId};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub(crate) const STALL_TIMEOUT_MS: u64 = 12_000;
 
 pub(crate) struct Shape {
     pub plan: Arc<JobPlan>,
+    pub gangs: Gangs,
     /// For each edge, whether every attempt writes something different to it.
     pub random_edges: Vec<bool>,
     /// For each vertex, about how long a task computes.
@@ -50,6 +52,7 @@ impl Shape {
         Self {
             random_edges: plan.edges.iter().map(|_| rng.u8(..3) < random_share).collect(),
             task_ms: (0..vertices).map(|_| pick(rng, &[10, 100, 300, 900])).collect(),
+            gangs: plan.gangs(),
             plan: plan.into(),
         }
     }

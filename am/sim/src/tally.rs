@@ -37,6 +37,15 @@ pub enum Seen {
     RepeatedCommit,
     TornWrite,
     Snapshot,
+    PipelinedRead,
+    LostPeer,
+    Checkpoint,
+    DeclinedCheckpoint,
+    Restore,
+    Rescale,
+    Suspension,
+    Savepoint,
+    StreamSucceeded,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

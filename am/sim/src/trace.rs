@@ -3,6 +3,7 @@
 use heddle_am_core::Fact;
 use heddle_proto::control::{FromWorker, Outcome, ToWorker};
 use heddle_proto::plan::JobPlan;
+use heddle_proto::stream::FromStream;
 use std::fmt::{Arguments, Write};
 
 pub(crate) struct Trace(Option<String>);
@@ -43,15 +44,19 @@ macro_rules! note {
 pub(crate) use note;
 
 pub(crate) fn plan(plan: &JobPlan) -> String {
-    let mut lines = vec![format!("commit by {:?}, {:?}", plan.commit, plan.policy)];
+    let mut lines =
+        vec![format!("commit by {:?}, {:?}, {:?}", plan.commit, plan.policy, plan.stream)];
     for (id, vertex) in (0..).zip(&plan.vertices) {
         let edges = plan.edges_into(id);
-        let from = edges.map(|(id, edge)| format!("e{id}: v{} {}", edge.from, edge.route.name()));
+        let from = edges.map(|(id, edge)| {
+            let piped = if edge.pipelined { " pipelined" } else { "" };
+            format!("e{id}: v{} {}{piped}", edge.from, edge.route.name())
+        });
         lines.push(format!(
-            "v{id}: parallelism {:?}, input after {:?}, from {:?}, outputs {:?}, manager {}, \
+            "v{id}: parallelism {:?}, input after and followed {:?}, from {:?}, outputs {:?}, manager {}, \
              max_attempts {}, {:?}",
             vertex.parallelism,
-            vertex.input.as_ref().map(|input| &input.after),
+            vertex.input.as_ref().map(|input| (&input.after, input.source.follow)),
             from.collect::<Vec<_>>(),
             vertex.sinks.iter().map(|sink| sink.output).collect::<Vec<_>>(),
             vertex.manager.is_some(),
@@ -94,6 +99,10 @@ pub(crate) fn from_worker(message: &FromWorker) -> String {
     let report = match message {
         FromWorker::Report(report) => report,
         FromWorker::MayCommit(attempt) => return format!("MayCommit({attempt})"),
+        FromWorker::Stream(FromStream::Answer { attempt, checkpoint, result }) => {
+            let verb = if result.is_ok() { "answers" } else { "declines" };
+            return format!("{attempt} {verb} checkpoint {checkpoint}");
+        }
         other => return format!("{other:?}"),
     };
     let progress = report.progress.iter().map(|(attempt, progress)| {
@@ -118,6 +127,9 @@ pub(crate) fn from_worker(message: &FromWorker) -> String {
 pub(crate) fn fact(fact: &Fact) -> String {
     match fact {
         Fact::Submitted { job, .. } => format!("Submitted({job})"),
+        Fact::Checkpointed { job, taken } => {
+            format!("Checkpointed({job}) {}, last {}", taken.checkpoint.id, taken.last)
+        }
         Fact::Ended { status, .. } => format!("Ended({}) as {}", status.id, status.state.name()),
         other => format!("{other:?}").chars().take(240).collect(),
     }

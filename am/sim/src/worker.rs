@@ -2,6 +2,7 @@
 
 mod attempt;
 mod calls;
+mod flow;
 
 use crate::Seen;
 use crate::data::Work;
@@ -12,6 +13,7 @@ use crate::violation::Verdict;
 use crate::world::{Event, World};
 use attempt::Attempt;
 use fastrand::Rng;
+pub(crate) use flow::{Channel, Item};
 use heddle_am_core::Input;
 use heddle_proto::control::{Call, FromWorker, Location, Report, ToWorker, WorkerInfo};
 use heddle_proto::plan::EdgeId;
@@ -166,7 +168,11 @@ impl World {
             ToWorker::CommitAnswer { attempt, answer } => self.hear_answer(number, attempt, answer),
             ToWorker::Call { id, call } => self.start_call(number, id, call),
             ToWorker::CancelCall(id) => self.cancel_call(number, id),
-            ToWorker::HeartbeatAnswer { .. } | ToWorker::Stream { .. } => {}
+            ToWorker::Stream { job, message } => {
+                let attempts = worker.attempts.iter_mut().filter(|(id, _)| id.task.job == job);
+                attempts.flat_map(|(_, it)| &mut it.flow).for_each(|flow| flow.hear(&message));
+            }
+            ToWorker::HeartbeatAnswer { .. } => {}
         }
     }
 

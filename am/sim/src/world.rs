@@ -3,6 +3,7 @@
 use crate::agenda::Agenda;
 use crate::am::{Am, AmEvent};
 use crate::client::{Client, ClientEvent};
+use crate::data::Work;
 use crate::faults::Weather;
 use crate::job::{Job, Upsets};
 use crate::journal::Store;
@@ -10,11 +11,13 @@ use crate::network::{Link, LinkEvent};
 use crate::shape::{one_in, pick};
 use crate::trace::{Trace, note};
 use crate::violation::{Verdict, breach};
-use crate::worker::{Worker, WorkerEvent};
+use crate::worker::{Channel, Item, Worker, WorkerEvent};
 use crate::{Tally, trace};
 use fastrand::Rng;
 use heddle_am_core::Config;
-use heddle_proto::JobId;
+use heddle_proto::{Fence, JobId, TaskId};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
 /// How long jobs may take to end once faults have stopped.
 const PATIENCE_MS: u64 = 500_000;
@@ -51,6 +54,12 @@ pub(crate) struct World {
     pub clients: Vec<Client>,
     /// By id. A submission that is sent again has a new one.
     pub jobs: Vec<Job>,
+    /// Whether jobs may have regions, and be suspended.
+    pub streams: bool,
+    /// What is under way between checkpointed tasks.
+    pub channels: BTreeMap<Channel, VecDeque<Item>>,
+    /// What the finished tasks of other regions have sent, by the start of their region.
+    pub piped: BTreeMap<(Fence, u64, TaskId), Rc<Work>>,
     events: u64,
 }
 
@@ -67,7 +76,11 @@ impl World {
             transitions: 50,
             ..usual
         };
-        Self {
+        let streams = seed >= crate::FIRST_STREAMING_SEED;
+        let mut world = Self {
+            streams,
+            channels: BTreeMap::new(),
+            piped: BTreeMap::new(),
             agenda: Agenda::new(),
             trace,
             tally: Tally::default(),
@@ -79,12 +92,18 @@ impl World {
             workers: (0..rng.usize(1..=4)).map(|number| Worker::new(number, &mut rng)).collect(),
             links: Vec::new(),
             clients: (0..pick(&mut rng, &[1, 1, 2, 3]))
-                .map(|it| Client::new(it, &mut rng))
+                .map(|it| Client::new(it, streams, &mut rng))
                 .collect(),
             jobs: Vec::new(),
             events: 0,
             rng,
+        };
+        if streams {
+            // Only the first worker always comes back, so any one job must fit on it.
+            let needs = world.clients.iter().map(|client| client.shape.most_slots());
+            world.workers[0].slots = needs.max().unwrap_or(1);
         }
+        world
     }
 
     pub(crate) fn play(&mut self) -> Verdict {

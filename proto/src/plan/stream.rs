@@ -122,10 +122,11 @@ impl JobPlan {
             );
             require!(
                 edge.pipelined
-                    || edge.route != Route::Broadcast
+                    || !matches!(edge.route, Route::Broadcast | Route::Range)
                     || gangs.index_of(edge.from) != gangs.index_of(edge.to),
-                "`{to}` would wait for all of its broadcast from `{from}`, which pipelined edges \
-                 make run beside it; make that edge pipelined too, or the others blocking"
+                "`{to}` would wait for all of its {} edge from `{from}`, which pipelined edges \
+                 make run beside it; make those edges blocking",
+                edge.route.name()
             );
         }
         for (id, vertex) in (0..).zip(&self.vertices) {

@@ -268,7 +268,10 @@ impl Job {
             }
             (Running | Restarting, VertexReopened(vertex)) => {
                 self.unfinished.insert(vertex);
-                if let Err(failure) = self.commits.remove_writer(vertex, cx.layout) {
+                // What a streaming job commits is safe in a checkpoint.
+                if self.stream.is_none()
+                    && let Err(failure) = self.commits.remove_writer(vertex, cx.layout)
+                {
                     self.stop(Ending::Failed(failure), cx);
                 }
             }

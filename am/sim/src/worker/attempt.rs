@@ -1,5 +1,6 @@
 //! An attempt on a worker: it reads its producers, computes, asks to commit, and reports.
 
+use super::flow::Flow;
 use super::{WorkerEvent, worker_at};
 use crate::Seen;
 use crate::data::{self, Work};
@@ -28,6 +29,8 @@ enum Phase {
     Stalled {
         silent: bool,
     },
+    /// It is checkpointed, and has read its blocking edges.
+    Flowing,
     AwaitingAnswer,
     Refused,
     Granted,
@@ -41,6 +44,7 @@ pub(crate) struct Attempt {
     steps: u64,
     unread: Vec<(EdgeId, TaskId)>,
     read: Vec<(EdgeId, Rc<Work>)>,
+    pub(super) flow: Option<Flow>,
 }
 
 /// So that a vertex's total must equal its number of tasks.
@@ -56,7 +60,7 @@ pub(super) fn event_of(vertex: u32, task: u32) -> Vec<u8> {
 impl Attempt {
     pub(super) fn progress(&mut self, now_ms: u64) -> Option<Progress> {
         let (fraction, waiting, works) = match self.phase {
-            Phase::Reading | Phase::Ending(_) => (0.0, false, true),
+            Phase::Reading | Phase::Flowing | Phase::Ending(_) => (0.0, false, true),
             Phase::AwaitingProducer => (0.0, true, false),
             Phase::Computing { from_ms, until_ms } => {
                 (((now_ms - from_ms) as f32 / (until_ms - from_ms) as f32).min(1.0), false, true)
@@ -66,7 +70,8 @@ impl Attempt {
             Phase::AwaitingAnswer | Phase::Refused | Phase::Granted => (1.0, true, false),
         };
         self.steps += u64::from(works);
-        Some(Progress { fraction, metrics: one_record(), steps: self.steps, waiting })
+        let metrics = self.flow.as_ref().map_or_else(one_record, Flow::metrics);
+        Some(Progress { fraction, metrics, steps: self.steps, waiting })
     }
 }
 
@@ -74,14 +79,27 @@ impl World {
     pub(super) fn start_attempt(&mut self, worker: usize, launch: Launch) {
         let (id, mut unread) = (launch.attempt, Vec::new());
         let edges = self.jobs[id.task.job.0 as usize].plan().edges_into(id.task.vertex);
+        let restored_tasks = launch.restore.as_ref().map(|restore| restore.tasks);
         for ((edge_id, edge), &producers) in edges.zip(&launch.producers) {
+            if restored_tasks.is_some_and(|tasks| tasks > 0 || edge.pipelined) {
+                continue;
+            }
             let own = id.task.index..producers.min(id.task.index + 1);
             let tasks = if edge.route == Route::Forward { own } else { 0..producers };
             unread.extend(
                 tasks.map(|index| (edge_id, TaskId { vertex: edge.from, index, ..id.task })),
             );
         }
+        let flow = self.restore(&launch);
+        let phase = match restored_tasks.is_some() && flow.is_none() {
+            true => {
+                let failure = Failure::new(Code::CHECKPOINT, "a file of the checkpoint is gone");
+                Phase::Ending(Outcome::Failed(failure.fatal()))
+            }
+            false => Phase::Reading,
+        };
         let attempt = Attempt {
+            flow,
             launch,
             phase: Phase::Reading,
             ticket: 0,
@@ -91,7 +109,7 @@ impl World {
         };
         self.workers[worker].attempts.insert(id, attempt);
         let delay_ms = self.rng.u64(..30);
-        self.enter(worker, id, Phase::Reading, Some(delay_ms));
+        self.enter(worker, id, phase, Some(delay_ms));
     }
 
     pub(super) fn kill_attempt(&mut self, worker: usize, id: AttemptId) {
@@ -134,6 +152,7 @@ impl World {
             !self.jobs[id.task.job.0 as usize].plan().vertex(id.task.vertex).sinks.is_empty();
         match std::mem::replace(&mut attempt.phase, Phase::Reading) {
             Phase::Reading => return self.read(worker, id),
+            Phase::Flowing => self.flow(worker, id),
             Phase::Computing { .. } | Phase::Refused if has_sinks => {
                 self.send_to_am(worker, FromWorker::MayCommit(id));
                 self.enter(worker, id, Phase::AwaitingAnswer, None);
@@ -164,6 +183,10 @@ impl World {
     fn read(&mut self, worker: usize, id: AttemptId) -> Verdict {
         let mut position = 0;
         while let Some(&(edge, task)) = self.attempt(worker, id).unread.get(position) {
+            if self.job(task.job).plan().edge(edge).pipelined {
+                position += usize::from(!self.read_pipe(worker, id, position));
+                continue;
+            }
             let Some(location) = self.workers[worker].locations.get(&task).cloned() else {
                 position += 1;
                 continue;
@@ -195,10 +218,68 @@ impl World {
         if position > 0 {
             self.tally.saw(Seen::WaitForProducer);
             self.enter(worker, id, Phase::AwaitingProducer, None);
-        } else {
+        } else if let Some(mut flow) = self.attempt(worker, id).flow.take() {
+            let read = std::mem::take(&mut self.attempt(worker, id).read);
+            self.begin_flow(worker, &mut flow, read);
+            self.attempt(worker, id).flow = Some(flow);
+            self.flow(worker, id);
+        } else if !self.loses_peer(worker, id) {
             self.compute(worker, id);
         }
         Ok(())
+    }
+
+    /// Returns whether the producer has sent all.
+    fn read_pipe(&mut self, worker: usize, id: AttemptId, position: usize) -> bool {
+        let attempt = self.attempt(worker, id);
+        let (edge, task) = attempt.unread[position];
+        let key =
+            attempt.launch.deployment.as_ref().map(|it| (attempt.launch.fence, it.number, task));
+        let Some(work) = key.and_then(|key| self.piped.get(&key)).cloned() else { return false };
+        self.tally.saw(Seen::PipelinedRead);
+        let attempt = self.attempt(worker, id);
+        attempt.unread.swap_remove(position);
+        attempt.read.push((edge, work));
+        true
+    }
+
+    /// Ends the attempt, now and then, if some of its region is out of reach.
+    fn loses_peer(&mut self, worker: usize, id: AttemptId) -> bool {
+        let Some(deployment) = self.attempt(worker, id).launch.deployment.clone() else {
+            return false;
+        };
+        let is_apart = |slot| matches!(self.holder(worker, slot), Ok(None));
+        let is_lost = deployment.slots.iter().any(is_apart) && one_in(&mut self.rng, 6);
+        if is_lost {
+            self.tally.saw(Seen::LostPeer);
+            self.upsets.lost_workers += 1;
+            let outcome = Outcome::PeerLost(Failure::new(Code::SHUFFLE, "a channel broke"));
+            self.enter(worker, id, Phase::Ending(outcome), Some(1_000));
+        }
+        is_lost
+    }
+
+    fn flow(&mut self, worker: usize, id: AttemptId) {
+        if self.loses_peer(worker, id) {
+            return;
+        }
+        if self.befalls(self.weather.attempt_failures / 16) {
+            return self.fail(worker, id, 0);
+        }
+        let Some(mut flow) = self.attempt(worker, id).flow.take() else { return };
+        let outcome = self.step_flow(worker, &mut flow);
+        self.attempt(worker, id).flow = Some(flow);
+        let delay_ms = self.rng.u64(1..120);
+        self.enter(worker, id, outcome.map_or(Phase::Flowing, Phase::Ending), Some(delay_ms));
+    }
+
+    fn fail(&mut self, worker: usize, id: AttemptId, after_ms: u64) {
+        let fatal = one_in(&mut self.rng, 20);
+        self.tally.saw(Seen::FailedAttempt);
+        self.job(id.task.job).charge(id);
+        self.job(id.task.job).excuses.fatal_error |= fatal;
+        let failure = Failure { fatal, ..Failure::new(Code::PLUGIN_FAILED, "the task failed") };
+        self.enter(worker, id, Phase::Ending(Outcome::Failed(failure)), Some(after_ms));
     }
 
     /// The worker that answers a fetch, if any does.
@@ -251,12 +332,7 @@ impl World {
         let is_watched =
             shape.plan.vertex(id.task.vertex).policy.stall_timeout_ms == STALL_TIMEOUT_MS;
         if self.befalls(self.weather.attempt_failures) {
-            let fatal = one_in(&mut self.rng, 20);
-            self.tally.saw(Seen::FailedAttempt);
-            self.job(id.task.job).charge(id);
-            self.job(id.task.job).excuses.fatal_error |= fatal;
-            let failure = Failure { fatal, ..Failure::new(Code::PLUGIN_FAILED, "the task failed") };
-            self.enter(worker, id, Phase::Ending(Outcome::Failed(failure)), Some(takes_ms / 2));
+            self.fail(worker, id, takes_ms / 2);
         } else if is_watched && self.befalls(self.weather.stalls) {
             self.tally.saw(Seen::StalledAttempt);
             self.job(id.task.job).charge(id);
@@ -287,6 +363,10 @@ impl World {
 
         let mut produced = Produced { metrics: one_record(), ..Produced::default() };
         for (edge, planned) in shape.plan.edges_from(vertex) {
+            if planned.pipelined {
+                produced.edges.push(EdgeSummary { edge, ..EdgeSummary::default() });
+                continue;
+            }
             let checksum = work.checksum(edge, job);
             self.workers[worker].edge_data.insert((id, edge), work.clone());
             produced.edges.push(summary(edge, planned.route, checksum));
@@ -302,6 +382,10 @@ impl World {
             produced.events.push(event_of(vertex, index));
         }
         self.report_end(worker, id, Outcome::Succeeded(produced.into()));
+        if let Some(deployment) = &work.launch.deployment {
+            self.piped.insert((work.launch.fence, deployment.number, id.task), work.clone());
+            (0..self.workers.len()).for_each(|worker| self.wake_readers(worker, id.task.job));
+        }
     }
 
     fn report_end(&mut self, worker: usize, id: AttemptId, outcome: Outcome) {

@@ -4,12 +4,13 @@ use super::attempt::event_of;
 use super::{WorkerEvent, host};
 use crate::shape::{one_in, pick};
 use crate::trace::note;
-use crate::violation::{Verdict, breach, ensure};
+use crate::violation::{Verdict, ensure};
 use crate::world::{Event, World};
-use crate::{Seen, Violation, data, job};
+use crate::{Seen, Violation, data, job, stream};
 use heddle_proto::control::{
     Call, CallOutput, FromWorker, InputEvent, ManagerOrders, ManagerView, TaskInput,
 };
+use heddle_proto::stream::StreamCall;
 use heddle_proto::{CallId, Code, Failure, JobId, VertexId};
 use std::sync::Arc;
 
@@ -39,7 +40,9 @@ impl World {
         let result = if self.befalls(self.weather.call_failures) {
             let excuses = &mut self.job(id.job).excuses;
             match *call {
-                Call::Commit { .. } => excuses.failed_commits += 1,
+                Call::Commit { .. } | Call::Stream(StreamCall::Commit { .. }) => {
+                    excuses.failed_commits += 1
+                }
                 Call::Abort(_) => {}
                 _ => excuses.fatal_error = true,
             }
@@ -56,14 +59,21 @@ impl World {
         match call {
             Call::Initialize { vertex, events, .. } => return self.initialize(id, *vertex, events),
             Call::Manage { vertex, view } => return self.manage(id, *vertex, view),
-            Call::Stream(_) => breach!(Protocol, "the batch job {id} calls {call:?}"),
-            Call::Setup(output) => job.output(*output).set_up = true,
+            Call::Stream(StreamCall::Commit { output, last, files, .. }) => {
+                self.tally.add(Seen::RepeatedCommit, job.stream.publish(*output, files));
+                job.output(*output).published |= last;
+            }
+            Call::Setup(output) | Call::Stream(StreamCall::Setup { output, .. }) => {
+                job.output(*output).set_up = true
+            }
             Call::Recover { output, files } => {
                 let staged = &job.output(*output).staged;
                 let missing = (0..).zip(files).filter(|(_, file)| !staged.contains_key(&file.path));
                 return Ok(CallOutput::Missing(missing.map(|(position, _)| position).collect()));
             }
-            Call::Prepare { files, .. } => return Ok(CallOutput::Prepared(job::prepared(files))),
+            Call::Prepare { files, .. } | Call::Stream(StreamCall::Prepare { files, .. }) => {
+                return Ok(CallOutput::Prepared(job::prepared(files)));
+            }
             Call::Commit { output, .. } => {
                 let output = job.output(*output);
                 self.tally
@@ -71,6 +81,9 @@ impl World {
                 output.staged.clear();
             }
             Call::Abort(number) => {
+                let mut decided = job.stream.decided.keys().filter(|(of, _)| of == number);
+                let is_safe = decided.all(|file| job.stream.published.contains(file));
+                ensure!(is_safe, CommitOnce, "job {id} aborts what a checkpoint has decided");
                 let output = job.output(*number);
                 ensure!(
                     output.decided.is_none(),
@@ -111,6 +124,12 @@ impl World {
         ensure!(rest.is_empty(), ExactResult, "v{vertex} of job {id} was also given {rest:?}");
         self.tally.add(Seen::InitializerEvents, !events.is_empty());
 
+        if job.shape.is_checkpointed(vertex) {
+            let grows = job.plan().vertex(vertex).input.as_ref().is_some_and(|it| it.source.follow);
+            let found = if grows { self.agenda.now_ms() / 700 } else { u64::MAX };
+            let splits = (0..found.min(stream::SPLITS.into()) as u8).map(stream::split).collect();
+            return Ok(CallOutput::Tasks(vec![TaskInput { splits, hosts: Vec::new() }]));
+        }
         let (listing, count) = (self.rng.u16(..), pick(&mut self.rng, &[0, 1, 2, 2, 3, 3, 5]));
         if count == 0 {
             job.listed_nothing.insert(vertex);
