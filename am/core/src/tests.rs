@@ -1,6 +1,7 @@
 //! These drive the whole core through its public calls. They are inside the crate only so that a
 //! few can inject events that no input causes.
 
+mod checkpoints;
 mod cluster;
 mod commit;
 mod dispatch;
@@ -11,7 +12,10 @@ mod managers;
 mod plans;
 mod protocol;
 mod recovery;
+mod regions;
 mod restarts;
 mod scheduling;
 mod sizing;
 mod speculation;
+mod streaming;
+mod suspension;

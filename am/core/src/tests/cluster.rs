@@ -5,6 +5,7 @@ pub(super) use crate::*;
 pub(super) use heddle_proto::control::*;
 pub(super) use heddle_proto::plan::Route;
 pub(super) use heddle_proto::status::{JobStatus, Metrics, State};
+use heddle_proto::stream::StreamCall;
 pub(super) use heddle_proto::{AttemptId, CallId, Code, Failure, JobId, TaskId, WorkerId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,7 +43,13 @@ pub(super) fn kind(call: &Call) -> String {
         Call::Abort(output) => format!("abort {output}"),
         Call::Manage { vertex, .. } => format!("manage {vertex}"),
         Call::Recover { output, .. } => format!("recover {output}"),
-        Call::Stream(call) => format!("{call:?}"),
+        Call::Stream(StreamCall::Setup { output, .. }) => format!("setup {output}"),
+        Call::Stream(StreamCall::Prepare { output, checkpoint, .. }) => {
+            format!("prepare {output} for {checkpoint}")
+        }
+        Call::Stream(StreamCall::Commit { output, checkpoint, .. }) => {
+            format!("commit {output} for {checkpoint}")
+        }
     }
 }
 

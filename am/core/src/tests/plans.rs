@@ -1,5 +1,6 @@
 //! Plans for tests. Vertices are named `v0`, `v1` and so on.
 
+use super::streaming::{INTERVAL_MS, TIMEOUT_MS};
 use heddle_proto::BlobHash;
 use heddle_proto::plan::*;
 
@@ -38,6 +39,23 @@ impl Plan {
     /// Two vertices and a hash edge. The second writes `/out`.
     pub(super) fn shuffle(producers: u32, consumers: u32) -> Self {
         Self::new().vertex(producers).vertex(consumers).reads(0, Route::Hash).writes("/out")
+    }
+
+    /// Like `shuffle`, with the edge pipelined.
+    pub(super) fn pipeline(producers: u32, consumers: u32) -> Self {
+        Self::new().vertex(producers).vertex(consumers).pipes(0, Route::Hash).writes("/out")
+    }
+
+    pub(super) fn streaming(mut self) -> Self {
+        let (interval_ms, timeout_ms) = (INTERVAL_MS, TIMEOUT_MS);
+        self.0.stream = Some(StreamPolicy { interval_ms, timeout_ms, ..StreamPolicy::default() });
+        self
+    }
+
+    pub(super) fn pipes(self, from: u32, route: Route) -> Self {
+        let mut plan = self.reads(from, route);
+        plan.0.edges.last_mut().unwrap().pipelined = true;
+        plan
     }
 
     pub(super) fn vertex(mut self, parallelism: impl Into<Option<u32>>) -> Self {
