@@ -20,10 +20,11 @@ import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
 import org.apache.flink.streaming.api.transformations.PhysicalTransformation;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
-/** Arguments: wordcount IN OUT RUNS. */
+/** Arguments: wordcount|stream IN OUT RUNS. */
 public class FlinkJobs {
   public static void main(String[] args) throws Exception {
-    if (!args[0].equals("wordcount")) throw new IllegalArgumentException(args[0]);
+    boolean streams = args[0].equals("stream");
+    if (!streams && !args[0].equals("wordcount")) throw new IllegalArgumentException(args[0]);
     for (int run = 1; run <= Integer.parseInt(args[3]); run++) {
       Configuration conf = new Configuration();
       for (String key : new String[] {"rest.address", "rest.bind-address", "jobmanager.rpc.address",
@@ -33,12 +34,13 @@ public class FlinkJobs {
       conf.setString("pipeline.object-reuse", "true");
       conf.setString("pipeline.generic-types", "false"); // Fail rather than fall back to Kryo.
       conf.setString("restart-strategy.type", "none");
-      conf.setString("execution.runtime-mode", "BATCH");
+      conf.setString("execution.runtime-mode", streams ? "STREAMING" : "BATCH");
+      if (streams) FlinkBids.checkpointTo(args[2] + "/_checkpoints", conf);
       var env = StreamExecutionEnvironment.createLocalEnvironment(2, conf);
       var source = FileSource.forRecordStreamFormat(new TextLineInputFormat(), new Path(args[1]));
       DataStream<String> lines =
           env.fromSource(source.build(), WatermarkStrategy.noWatermarks(), "lines");
-      wordcount(lines).sinkTo(
+      (streams ? FlinkBids.totals(lines) : wordcount(lines)).sinkTo(
           FileSink.forRowFormat(new Path(args[2] + "/" + run), new SimpleStringEncoder<String>())
               .withBucketAssigner(new BasePathBucketAssigner<>())
               .withRollingPolicy(OnCheckpointRollingPolicy.build()).build());

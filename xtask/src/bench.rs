@@ -6,6 +6,8 @@ mod measure;
 mod options;
 mod peers;
 mod resilience;
+mod soak;
+mod streaming;
 mod table;
 mod workload;
 
@@ -13,11 +15,12 @@ pub(crate) use options::{Options, USAGE};
 
 use crate::process::CommandExt;
 use crate::project::{Profile, Project};
-use crate::{files, step};
+use crate::{files, job, step};
 use anyhow::{Context, Result, anyhow};
+use options::Trial;
 use peers::Peers;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use workload::Input;
 
 struct Bench<'a> {
@@ -67,7 +70,30 @@ pub(crate) fn run(project: &Project, options: &Options) -> Result<()> {
     }
     outcome?;
     let Some(binary) = &binary else { return Ok(()) };
-    options.trials.iter().try_for_each(|trial| resilience::run(&bench, binary, *trial))
+    let trials = Trials { bench: &bench, binary, scale: options.scale };
+    options.trials.iter().try_for_each(|trial| trials.run(*trial))
+}
+
+struct Trials<'a> {
+    bench: &'a Bench<'a>,
+    binary: &'a Path,
+    scale: f64,
+}
+
+impl Trials<'_> {
+    /// Prints the trial's figures, and fails if it misses its target.
+    fn run(&self, trial: Trial) -> Result<()> {
+        job::prepare_plugins(self.bench.project, self.binary, &self.bench.fresh_scratch()?)?;
+        match trial {
+            Trial::Takeover => self.takeover()?,
+            Trial::Straggler => self.straggler()?,
+            Trial::Rescale => self.rescale()?,
+            Trial::Latency => self.latency()?,
+            Trial::BigState => self.big_state()?,
+            Trial::Soak => self.soak()?,
+        }
+        files::remove(&self.bench.scratch())
+    }
 }
 
 impl<'a> Bench<'a> {

@@ -1,5 +1,6 @@
 //! `cargo xtask chaos`: jobs on real processes under seeded faults. See `docs/development.md`.
 
+mod bids;
 mod faults;
 mod options;
 mod plan;

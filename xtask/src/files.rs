@@ -34,3 +34,17 @@ pub(crate) fn committed_text(folder: &Path) -> Result<String> {
     names.sort();
     names.iter().map(|name| Ok(fs::read_to_string(folder.join(name))?)).collect()
 }
+
+/// What a folder holds, if it exists.
+#[cfg(target_os = "linux")]
+pub(crate) fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+}
+
+/// Every file below a folder, if it exists.
+#[cfg(target_os = "linux")]
+pub(crate) fn below(folder: &Path) -> Vec<std::path::PathBuf> {
+    let paths = names(folder).into_iter().map(|name| folder.join(name));
+    paths.flat_map(|path| if path.is_dir() { below(&path) } else { vec![path] }).collect()
+}

@@ -88,7 +88,13 @@ pub(crate) fn prepare_plugins(project: &Project, heddle: &Path, scratch: &Path) 
         project.command(heddle).arg("check").arg(job.file).read()?;
         files::remove(&folder)?;
     }
-    Ok(())
+    project.command(heddle).arg("check").arg(project.root.join("examples/stream")).read().map(drop)
+}
+
+/// A line of a job file.
+pub(crate) fn declare_plugin(name: &str, folder: &Path) -> String {
+    // A JSON string is also a TOML string.
+    format!("plugins.{name} = {}\n", json!(folder.to_string_lossy().replace("${", "$${")))
 }
 
 impl Job {
@@ -162,8 +168,7 @@ impl Job {
     }
 
     fn output_names(&self) -> Vec<String> {
-        let entries = fs::read_dir(&self.output).into_iter().flatten().flatten();
-        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+        files::names(&self.output)
     }
 }
 
@@ -225,11 +230,7 @@ impl Shape {
             ),
         };
 
-        // A JSON string is also a TOML string.
-        let plugin = |name: &str, folder: &str| {
-            let path = root.join(folder).to_string_lossy().replace("${", "$${");
-            format!("plugins.{name} = {}\n", json!(path))
-        };
+        let plugin = |name: &str, folder: &str| declare_plugin(name, &root.join(folder));
         let mut text = format!("speculation = {speculation}\n");
         text += &plugin("testing", "plugins/testing");
         text.extend(example.map(|name| plugin("example", &format!("examples/{name}"))));

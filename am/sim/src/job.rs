@@ -284,17 +284,18 @@ impl Job {
         })
     }
 
+    fn may_fail_checkpoints(&self, upsets: Upsets) -> bool {
+        let is_hasty = self.plan().stream.is_some_and(|stream| stream.timeout_ms < 10_000);
+        self.excuses.declined_checkpoint || (is_hasty && upsets.endangered_data)
+    }
+
     fn excuses(&self, failure: &Failure, status: &JobStatus, upsets: Upsets) -> bool {
         let (plan, charges) = (self.plan(), &self.excuses.charges);
         match failure.code {
             Code::NO_SLOTS => plan.policy.slot_timeout_ms.is_some_and(|timeout_ms| {
                 status.ended_at_ms >= Some(status.submitted_at_ms + timeout_ms)
             }),
-            Code::CHECKPOINT => {
-                self.excuses.declined_checkpoint
-                    || (upsets.endangered_data
-                        && plan.stream.is_some_and(|it| it.timeout_ms < 10_000))
-            }
+            Code::CHECKPOINT => self.may_fail_checkpoints(upsets),
             Code::BAD_JOB => plan.edges.iter().any(|edge| {
                 edge.route == Route::Forward && !edge.pipelined && self.shape.is_ganged(edge.to)
             }),
@@ -313,7 +314,10 @@ impl Job {
                     ) => restarts,
                     Some(Restart::Exponential { .. }) | None => u32::MAX,
                 };
+                // Failed checkpoints spend restarts too.
+                let spent_more = restarts < u32::MAX && self.may_fail_checkpoints(upsets);
                 self.excuses.fatal_error
+                    || (spent_more && !charges.is_empty())
                     || charges.values().sum::<u32>() > restarts
                     || charges
                         .iter()

@@ -32,6 +32,7 @@ pub fn run(workload: &str, scale: f64, dir: &Path) {
         "wordcount" => text(dir, scaled((1 << 30) / FILES)),
         "sort" => records(dir, scaled(10_000_000 / FILES)),
         "join" => tables(dir, scaled(20_000_000 / FILES), scaled(2_000_000 / FILES)),
+        "stream" => bids(dir, scaled(20_000_000 / 2)),
         _ => panic!("unknown workload {workload}"),
     }
 }
@@ -89,6 +90,20 @@ fn tables(dir: &Path, orders_per_file: u64, customers_per_file: u64) {
         for order in part * orders_per_file..(part + 1) * orders_per_file {
             let customer = id(rng.below(FILES * customers_per_file));
             writeln!(out, "{order},{customer},{}", 1 + rng.below(100_000)).unwrap();
+        }
+    });
+}
+
+/// Each of two files covers all the event time, 50 bids a millisecond, up to 1 s out of order.
+fn bids(dir: &Path, bids_per_file: u64) {
+    const START_MS: u64 = 1_700_000_000_000;
+    write_parts(dir, 2, |_, rng, out| {
+        for number in 0..bids_per_file {
+            let auction = rng.below(100_000);
+            let (bidder, price) = (rng.below(1_000_000), rng.below(1_000_000));
+            let ts = START_MS + number / 50 - rng.below(1_001);
+            let fields = format_args!(r#""auction":{auction},"bidder":{bidder},"price":{price}"#);
+            writeln!(out, r#"{{{fields},"ts":{ts}}}"#).unwrap();
         }
     });
 }

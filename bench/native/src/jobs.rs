@@ -11,6 +11,7 @@ pub fn run(workload: &str, input: &Path, output: &Path) {
         "wordcount" => wordcount(input, output),
         "sort" => sort(input, output),
         "join" => join(input, output),
+        "stream" => stream(input, output),
         _ => panic!("unknown workload {workload}"),
     }
 }
@@ -143,6 +144,37 @@ fn join(input: &Path, output: &Path) {
     let mut out = create(output, 0);
     for (country, sum) in total {
         writeln!(out, "{}\t{sum}", country.escape_ascii()).unwrap();
+    }
+    out.flush().unwrap();
+}
+
+/// Holds every window until the input ends, and so needs no watermarks.
+fn stream(input: &Path, output: &Path) {
+    #[derive(serde::Deserialize)]
+    struct Bid {
+        auction: u64,
+        price: u64,
+        ts: u64,
+    }
+    type Window = HashMap<u64, (u64, u64)>;
+    fn add(window: &mut Window, auction: u64, (count, price): (u64, u64)) {
+        let total = window.entry(auction).or_default();
+        *total = (total.0 + count, total.1.max(price));
+    }
+    let mut parts = fold_lines(input, BTreeMap::<u64, Window>::new(), |windows, line| {
+        let Bid { auction, price, ts } = serde_json::from_slice(line).unwrap();
+        add(windows.entry(ts - ts % 10_000).or_default(), auction, (1, price));
+    });
+    let mut windows = parts.pop().unwrap();
+    for (start, part) in parts.into_iter().flatten() {
+        let window = windows.entry(start).or_default();
+        part.into_iter().for_each(|(auction, total)| add(window, auction, total));
+    }
+    let mut out = create(output, 0);
+    for (start, window) in windows {
+        for (auction, (count, price)) in window {
+            writeln!(out, "{start}\t{auction}\t{count}\t{price}").unwrap();
+        }
     }
     out.flush().unwrap();
 }

@@ -44,7 +44,7 @@ Vertex count
 fn the_plan_as_json_has_defaults_filled_in() {
     let outcome = Project::with_job(COUNT).heddle(&["check", "job.toml", "--json"]).succeeds();
     assert_eq!(outcome.vertex("read")["config"], json!({ "field": 1 }));
-    let edge = json!({ "vertex": "read", "name": "read", "route": "hash", "sorted": true });
+    let edge = json!({ "vertex": "read", "name": "read", "route": "hash", "sorted": true, "pipelined": false });
     assert_eq!(outcome.vertex("count")["from"], json!([edge]));
 }
 

@@ -62,6 +62,36 @@ fn join_totals_orders_by_their_customers_country() {
 }
 
 #[test]
+fn stream_counts_each_auctions_bids_in_windows() {
+    let mut windows = BTreeMap::<_, (u64, u64)>::new();
+    for line in sample_lines("stream/data") {
+        let bid: BTreeMap<String, u64> = serde_json::from_str(&line).unwrap();
+        let window = windows.entry((bid["ts"] / 10_000 * 10_000, bid["auction"])).or_default();
+        *window = (window.0 + 1, window.1.max(bid["price"]));
+    }
+    let line = |((start, auction), (count, most))| format!("{start}\t{auction}\t{count}\t{most}");
+    let expected: Vec<_> = windows.into_iter().map(line).collect();
+    for mut output in outputs("stream") {
+        output.sort();
+        assert_eq!(output, expected);
+    }
+}
+
+#[test]
+fn sessions_puts_each_order_down_to_the_last_click_within_an_hour() {
+    let expected = [
+        "ada\t1767225780000\t1767226800000\t2\t1650\tdyes,wool",
+        "ada\t1767238200000\t1767238200000\t1\t25000\tlooms",
+        "bo\t1767229800000\t1767229800000\t1\t9900\t",
+        "cy\t1767231600000\t1767234600000\t3\t1250\twool",
+    ];
+    for mut output in outputs("sessions") {
+        output.sort();
+        assert_eq!(output, expected);
+    }
+}
+
+#[test]
 fn daily_reads_only_the_chosen_days() {
     let read = |day| fs::read_to_string(repository(&format!("examples/daily/data/{day}.log")));
     let text = ["2026-03-02", "2026-03-03", "2026-03-04"].map(|day| read(day).unwrap()).concat();

@@ -193,10 +193,15 @@ fn a_frozen_am_wakes_after_a_takeover_and_exits_without_writing() {
     standby.signal(Signal::TERM);
     standby.finish().succeeds();
 
-    let journal = project.files("_cluster/store/journal");
+    // A name with `#` is a write under way, which the frozen AM may have been in the middle of.
+    let segments = || {
+        let files = project.files("_cluster/store/journal").into_iter();
+        Vec::from_iter(files.filter(|name| !name.contains('#')))
+    };
+    let journal = segments();
     frozen.signal(Signal::CONT);
     frozen.finish().exits(1).says("another AM has taken over");
-    assert_eq!(project.files("_cluster/store/journal"), journal);
+    assert_eq!(segments(), journal);
 }
 
 #[test]

@@ -8,8 +8,9 @@ use std::path::PathBuf;
 pub(crate) const USAGE: &str = "\
 usage: cargo xtask bench [WORKLOAD...] [OPTION...]
 
-WORKLOAD is wordcount, sort, join or big-sort. The default is the first three.
-It can also be takeover or straggler, which time Heddle alone under a fault and ignore --scale.
+WORKLOAD is wordcount, sort, join, stream or big-sort. The default is the first four.
+It can also be a trial of Heddle alone: takeover or straggler, which ignore --scale, or
+rescale, latency, big-state or soak, which ignore --runs.
 
   --runs N        timed runs of each engine, from 1 to 100 (default 3)
   --scale X       multiplies the size of the inputs, from 0.00001 to 100 (default 1)
@@ -19,11 +20,15 @@ It can also be takeover or straggler, which time Heddle alone under a fault and 
 
 Packages and data are kept in HEDDLE_BENCH_DIR, by default `bench` in the target directory.";
 
-/// A workload that times Heddle under a fault.
+/// A measurement of Heddle alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trial {
     Takeover,
     Straggler,
+    Rescale,
+    Latency,
+    BigState,
+    Soak,
 }
 
 pub(crate) struct Options {
@@ -55,10 +60,14 @@ impl Options {
                 "--scale" => options.scale = flags::number(word, value()?, 0.00001..=100.0)?,
                 "takeover" => options.trials.push(Trial::Takeover),
                 "straggler" => options.trials.push(Trial::Straggler),
+                "rescale" => options.trials.push(Trial::Rescale),
+                "latency" => options.trials.push(Trial::Latency),
+                "big-state" => options.trials.push(Trial::BigState),
+                "soak" => options.trials.push(Trial::Soak),
                 "--no-peers" => options.with_peers = false,
                 "--only-peers" => options.with_heddle = false,
                 "--heddle" => options.binary = Some(std::path::absolute(value()?)?),
-                _ => match WORKLOADS.iter().find(|workload| workload.name == word) {
+                _ => match Workload::named(word) {
                     Some(workload) => options.workloads.push(workload),
                     None => bail!("{word:?} is neither a workload nor an option"),
                 },
@@ -70,7 +79,7 @@ impl Options {
         );
         ensure!(
             options.with_heddle || options.trials.is_empty(),
-            "no peer runs takeover or straggler; leave out --only-peers"
+            "no peer runs a trial; leave out --only-peers"
         );
         if options.workloads.is_empty() && options.trials.is_empty() {
             options.workloads.extend(WORKLOADS.iter().filter(|workload| workload.is_comparison()));
@@ -93,7 +102,7 @@ mod tests {
 
     #[test]
     fn the_big_sort_runs_only_when_named() {
-        assert_eq!(names(&parse("").unwrap()), ["wordcount", "sort", "join"]);
+        assert_eq!(names(&parse("").unwrap()), ["wordcount", "sort", "join", "stream"]);
         let options = parse("--runs 5 big-sort --scale=0.5").unwrap();
         assert_eq!((names(&options), options.runs, options.scale), (vec!["big-sort"], 5, 0.5));
     }

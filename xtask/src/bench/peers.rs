@@ -47,7 +47,9 @@ impl<'a> Peers<'a> {
             let (classes, jars) = (bench.home.join(class), PathBuf::from(&packages).join(jars));
             let mut javac = project.command("javac");
             javac.args(["-proc:none", "-d"]).arg(&classes).arg("-cp").arg(jars.join("*"));
-            javac.args([class, "Report"].map(|name| format!("bench/peers/{name}.java"))).read()?;
+            javac
+                .args(["-sourcepath", "bench/peers", &format!("bench/peers/{class}.java")])
+                .read()?;
             Ok(JvmProgram { class, classes, jars })
         };
         let (spark, flink) =
@@ -57,11 +59,12 @@ impl<'a> Peers<'a> {
 
     pub(super) fn run(&self, input: &Input) -> Result<Vec<Row>> {
         machine::require_disk(&self.bench.home, input.scratch_bytes(self.bench.runs + 1))?;
-        let mut jvm_peers = vec![
-            ("Spark RDD, warm", &self.spark, Some("rdd")),
-            ("Spark Dataset, warm", &self.spark, Some("ds")),
-        ];
-        if input.workload.job == "wordcount" {
+        let (is_batch, mut jvm_peers) = (input.workload.job != "stream", Vec::new());
+        if is_batch {
+            jvm_peers.push(("Spark RDD, warm", &self.spark, Some("rdd")));
+            jvm_peers.push(("Spark Dataset, warm", &self.spark, Some("ds")));
+        }
+        if matches!(input.workload.job, "wordcount" | "stream") {
             jvm_peers.push(("Flink, warm", &self.flink, None));
         }
 
@@ -71,9 +74,11 @@ impl<'a> Peers<'a> {
                 Row::measure(input, engine, || self.warm(self.java(program)?.args(api), input))?;
             rows.push(Row { is_baseline: true, ..row });
         }
-        let mut duckdb = self.isolation.command(&self.python);
-        duckdb.arg(self.bench.project.root.join("bench/peers/duckdb_jobs.py"));
-        rows.push(Row::measure(input, "DuckDB, warm", || self.warm(&mut duckdb, input))?);
+        if is_batch {
+            let mut duckdb = self.isolation.command(&self.python);
+            duckdb.arg(self.bench.project.root.join("bench/peers/duckdb_jobs.py"));
+            rows.push(Row::measure(input, "DuckDB, warm", || self.warm(&mut duckdb, input))?);
+        }
         rows.push(Row::measure(input, "Rust, by hand", || {
             (0..self.bench.runs).map(|_| self.native(input)).collect()
         })?);

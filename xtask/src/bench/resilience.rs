@@ -1,14 +1,12 @@
 //! Times how a cluster with default settings copes with a dead AM and with a slow worker.
 
-use super::options::Trial;
 use super::table::spread;
-use super::{Bench, machine};
+use super::{Trials, machine};
 use crate::cluster::{Cluster, Daemon, Host, Layout};
-use crate::job::{self, Job, Pace, Shape, Workload};
+use crate::job::{Job, Pace, Shape, Workload};
 use crate::process::CommandExt;
-use crate::{files, step, wait};
+use crate::{step, wait};
 use anyhow::{Context, Result, ensure};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -24,24 +22,8 @@ const SLOW_PERIOD: Duration = Duration::from_millis(100);
 /// About two seconds for each task.
 const BURN: Pace = Pace::Burn { rounds: 1_000_000 };
 
-/// Prints the trial's table, and fails if it misses its target.
-pub(super) fn run(bench: &Bench, binary: &Path, trial: Trial) -> Result<()> {
-    job::prepare_plugins(bench.project, binary, &bench.fresh_scratch()?)?;
-    let trials = Trials { bench, binary };
-    match trial {
-        Trial::Takeover => trials.takeover()?,
-        Trial::Straggler => trials.straggler()?,
-    }
-    files::remove(&bench.scratch())
-}
-
-struct Trials<'a> {
-    bench: &'a Bench<'a>,
-    binary: &'a Path,
-}
-
 impl Trials<'_> {
-    fn takeover(&self) -> Result<()> {
+    pub(super) fn takeover(&self) -> Result<()> {
         step("takeover");
         let (mut leading, mut moving) = (Vec::new(), Vec::new());
         for run in 0..self.bench.runs {
@@ -64,7 +46,7 @@ impl Trials<'_> {
         Ok(())
     }
 
-    fn straggler(&self) -> Result<()> {
+    pub(super) fn straggler(&self) -> Result<()> {
         let time = |name: &'static str, slowed: bool, speculation: bool| {
             step(format_args!("straggler: {name}"));
             let plain = Shape::plain(Workload::WordCount, 256 << 10, WORKERS as u32);

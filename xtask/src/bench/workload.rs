@@ -20,10 +20,11 @@ pub(super) struct Workload {
     input_bytes: f64,
 }
 
-pub(super) static WORKLOADS: [Workload; 4] = [
+pub(super) static WORKLOADS: [Workload; 5] = [
     Workload::comparison("wordcount", 1.08e9),
     Workload::comparison("sort", 1e9),
     Workload::comparison("join", 0.53e9),
+    Workload::comparison("stream", 1.35e9),
     Workload {
         name: "big-sort",
         buffer_memory: Some("256MiB"),
@@ -34,6 +35,10 @@ pub(super) static WORKLOADS: [Workload; 4] = [
 ];
 
 impl Workload {
+    pub(super) fn named(name: &str) -> Option<&'static Self> {
+        WORKLOADS.iter().find(|workload| workload.name == name)
+    }
+
     const fn comparison(job: &'static str, input_bytes: f64) -> Self {
         Self { name: job, job, buffer_memory: None, base_scale: 1.0, input_bytes }
     }

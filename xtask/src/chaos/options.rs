@@ -12,6 +12,7 @@ usage: cargo xtask chaos [OPTION...]
   --jobs J        rounds at once, from 1 to 64 (default 3 for each CPU)
   --heddle FILE   test this binary instead of building one in release
 
+Seeds from 1000000000 on run a streaming job.
 A round that fails keeps its files in `chaos/seed-S` in the target directory.";
 
 const MAX_JOBS: usize = 64;

@@ -15,16 +15,26 @@ pub(super) const WORKERS: [Host; 3] = [
 pub(super) const CLIENT: Host = Host::numbered("client", 21);
 pub(super) const HOSTS: [Host; 6] = [AMS[0], AMS[1], WORKERS[0], WORKERS[1], WORKERS[2], CLIENT];
 
+const FIRST_STREAMING_SEED: u64 = 1_000_000_000;
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) seed: u64,
     pub(super) shape: Shape,
+    /// The `stream` example runs in place of that job.
+    pub(super) stream: Option<Stream>,
     pub(super) small_buffers: bool,
     pub(super) short_timeouts: bool,
     /// Faults start as the job is submitted, not once it is under way.
     pub(super) early: bool,
     pub(super) faults: Vec<Fault>,
     pub(super) in_commit: Option<CommitFault>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stream {
+    pub(super) tasks: u32,
+    pub(super) interval_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +83,13 @@ impl Plan {
         let random = &mut Rng::with_seed(seed);
         // The periods share no factor, so every combination comes up, and each trait does within
         // the first four seeds.
+        let stream = (seed >= FIRST_STREAMING_SEED).then(|| Stream {
+            tasks: random.u32(2..=6),
+            // The shortest keeps a checkpoint or its commit under way nearly all the time.
+            interval_ms: [10, 100, 1000][(seed % 3) as usize],
+        });
         let in_commit = match seed % 9 {
+            _ if stream.is_some() => None,
             0 => Some(CommitFault::Kill),
             1 => Some(CommitFault::Freeze(Duration::from_millis(random.u64(..2000)))),
             _ => None,
@@ -120,7 +136,7 @@ impl Plan {
             faults[0] = Fault { kind: Kind::Kill, target: Target::Leader, at, ..faults[0] };
             faults.sort_by_key(|fault| fault.at);
         }
-        Self { seed, shape, small_buffers, short_timeouts, early, faults, in_commit }
+        Self { seed, shape, stream, small_buffers, short_timeouts, early, faults, in_commit }
     }
 }
 
@@ -156,6 +172,9 @@ fn fault(random: &mut Rng, may_stop_ams: bool) -> (Kind, Target) {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(Stream { tasks, interval_ms }) = self.stream {
+            return write!(f, "stream, {tasks} tasks, a checkpoint every {interval_ms} ms");
+        }
         f.write_str(match self.shape.workload {
             Workload::WordCount => "word count",
             Workload::Sort => "sort",

@@ -1,7 +1,8 @@
 //! One round: a new cluster, one job, the plan's faults, and then the checks.
 
+use super::bids::Bids;
 use super::faults::Faults;
-use super::plan::{AMS, CLIENT, CommitFault, HOSTS, Plan, WORKERS};
+use super::plan::{AMS, CLIENT, CommitFault, HOSTS, Plan, Stream, WORKERS};
 use super::tally::Tally;
 use crate::cluster::{Cluster, Daemon, Host, Layout};
 use crate::job::Job;
@@ -12,7 +13,7 @@ use crate::{files, wait};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 const SHORT_TIMEOUTS: [&str; 4] = ["--heartbeat-timeout", "2s", "--lease", "1s"];
@@ -22,14 +23,12 @@ const DEPOSED: &str = "another AM has taken over";
 
 struct Round<'a> {
     plan: &'a Plan,
-    job: Job,
     cluster: Cluster<'a>,
     faults: Faults<'a>,
 }
 
 pub(super) fn play(project: &Project, heddle: &Path, folder: &Path, plan: &Plan) -> Result<Tally> {
     files::write(&folder.join("plan.txt"), &format!("{plan:#?}\n"))?;
-    let job = Job::create(project, folder, &plan.shape, plan.seed)?;
     let network = Network::create(&HOSTS)?;
     let launcher = |host: &Host| network.command(project, host, heddle);
     let buffer_memory = if plan.small_buffers { "1MiB" } else { "256MiB" };
@@ -41,9 +40,12 @@ pub(super) fn play(project: &Project, heddle: &Path, folder: &Path, plan: &Plan)
         worker_flags: &["--slots", "2", "--buffer-memory", buffer_memory],
     };
     let cluster = Cluster::start(folder, &layout, &launcher)?;
-    let mut round = Round { plan, job, cluster, faults: Faults::new(&network, folder)? };
+    let mut round = Round { plan, cluster, faults: Faults::new(&network, folder)? };
 
-    let outcome = round.run_job(folder).and_then(|()| round.check_aftermath());
+    let outcome = match plan.stream {
+        Some(stream) => round.run_stream(project, folder, stream),
+        None => round.run_batch(&Job::create(project, folder, &plan.shape, plan.seed)?, folder),
+    };
     if let Err(error) = &outcome {
         round.faults.note(format_args!("failed: {error:#}"));
         round.save_evidence(folder);
@@ -52,9 +54,9 @@ pub(super) fn play(project: &Project, heddle: &Path, folder: &Path, plan: &Plan)
 }
 
 impl Round<'_> {
-    fn run_job(&mut self, folder: &Path) -> Result<()> {
+    fn run_batch(&mut self, job: &Job, folder: &Path) -> Result<()> {
         let mut command = self.cluster.client("submit");
-        command.arg(&self.job.file);
+        command.arg(&job.file);
         let mut submit = Daemon::start(CLIENT, command, folder)?;
 
         let deadline = Instant::now() + JOB_TIMEOUT;
@@ -67,7 +69,7 @@ impl Round<'_> {
             }
             ensure!(Instant::now() < deadline, "the job did not end in {JOB_TIMEOUT:?}");
             self.tend()?;
-            let running = self.job.is_under_way();
+            let running = job.is_under_way();
             has_run |= running;
             if began.is_none() && (running || self.plan.early && self.upload_has_begun()) {
                 began = Some(Instant::now());
@@ -76,8 +78,8 @@ impl Round<'_> {
                 let meets_the_job = running || !has_run;
                 self.faults.start(&mut self.cluster, fault, meets_the_job)?;
             }
-            if let Some(fault) = in_commit.take_if(|_| self.job.is_half_committed()) {
-                self.interrupt_commit(fault)?;
+            if let Some(fault) = in_commit.take_if(|_| job.is_half_committed()) {
+                self.interrupt_commit(fault, job)?;
             }
             std::thread::sleep(wait::POLL_INTERVAL);
         };
@@ -87,14 +89,60 @@ impl Round<'_> {
         let complaint = said.find("error").map_or("", |start| &said[start..]);
         ensure!(status.success(), "submit ended with {status}: {}", complaint.trim_end());
         ensure!(in_commit.is_none(), "the commit was never seen half done");
-        self.job.check_output()
+        job.check_output()?;
+        self.check_aftermath("succeeded", || job.check_output())
+    }
+
+    /// Feeds the job for as long as faults last, and reads its output all the while.
+    fn run_stream(&mut self, project: &Project, folder: &Path, stream: Stream) -> Result<()> {
+        let mut bids = Bids::create(folder, self.plan.seed)?;
+        let mut command = self.cluster.client("submit");
+        command.args(project.example("stream", Some(&bids.input), &bids.output));
+        command.args(["--detach", "--set", "follow=true"]);
+        command.args(["--set", &format!("parallelism={}", stream.tasks)]);
+        command.args(["--set", &format!("interval={}ms", stream.interval_ms)]);
+        let mut submit = Daemon::start(CLIENT, command, folder)?;
+
+        let deadline = Instant::now() + JOB_TIMEOUT;
+        let (mut pending, mut began) = (self.plan.faults.iter().peekable(), None);
+        while !bids.is_all_committed() {
+            let ended = submit.reap()?.filter(|status| !status.success());
+            ensure!(ended.is_none(), "submit failed: {}", submit.latest_run());
+            ensure!(Instant::now() < deadline, "the output is not whole after {JOB_TIMEOUT:?}");
+            self.tend()?;
+            bids.read_committed()?;
+            if began.is_none() && (bids.has_output() || self.plan.early && self.upload_has_begun())
+            {
+                began = Some(Instant::now());
+            }
+            if let Some(fault) = pending.next_if(|f| began.is_some_and(|at| at.elapsed() >= f.at)) {
+                self.faults.start(&mut self.cluster, fault, true)?;
+            }
+            match pending.peek().is_none() && self.faults.all_ended() {
+                true => bids.close()?,
+                false => bids.feed()?,
+            }
+            std::thread::sleep(wait::POLL_INTERVAL);
+        }
+
+        let job = wait::until("the job to be cancelled", || {
+            self.tend()?;
+            let job = self.cluster.query("jobs", &[]).unwrap_or_default()[0].clone();
+            // The AM may be changing, in which case this is tried again.
+            let _ = job["id"].as_str().map(|id| self.cluster.query("cancel", &[id]));
+            Ok((job["state"] == "killed").then_some(job))
+        })?;
+        let checkpoints = job["stream"]["completed_checkpoints"].as_u64();
+        self.faults.tally.count("checkpoints", checkpoints.context("no checkpoints are shown")?);
+        self.faults.tally.count("lines committed", bids.committed_lines());
+        self.check_aftermath("killed", || bids.check_at_rest())
     }
 
     fn upload_has_begun(&self) -> bool {
         fs::read_dir(self.cluster.store().join("blobs")).is_ok_and(|mut all| all.next().is_some())
     }
 
-    fn interrupt_commit(&mut self, fault: CommitFault) -> Result<()> {
+    fn interrupt_commit(&mut self, fault: CommitFault, job: &Job) -> Result<()> {
         let leader = self.cluster.leader().context("no single AM leads during the commit")?;
         let daemon = self.cluster.daemon(&leader)?;
         let how = match fault {
@@ -109,7 +157,7 @@ impl Round<'_> {
         };
         self.faults.note(format_args!("{how} {} during the commit", leader.name));
         // It was half done before the signal too, so this AM decided and never saw it finish.
-        ensure!(self.job.is_half_committed(), "the commit ended before the fault could land");
+        ensure!(job.is_half_committed(), "the commit ended before the fault could land");
 
         wait::until("the standby to take over", || {
             self.tend()?;
@@ -154,7 +202,7 @@ impl Round<'_> {
     }
 
     /// Requires that the cluster heals, and is left as if nothing had gone wrong.
-    fn check_aftermath(&mut self) -> Result<()> {
+    fn check_aftermath(&mut self, end: &str, check_output: impl Fn() -> Result<()>) -> Result<()> {
         wait::until("the faults to end", || {
             self.tend().map(|()| self.faults.all_ended().then_some(()))
         })?;
@@ -166,11 +214,11 @@ impl Round<'_> {
         });
         let jobs = jobs.map_err(|error| error.context(lacking))?;
         let [job] = items(&jobs) else { bail!("one job was submitted, but there are: {jobs}") };
-        ensure!(job["state"] == "succeeded", "the job is now {}", job["state"]);
+        ensure!(job["state"] == end, "the job is now {}", job["state"]);
         self.count_effects(job);
 
         // Whatever woke late has now had its chance to spoil the output.
-        self.job.check_output()?;
+        check_output()?;
         self.cluster.stop()?;
         match self.cluster.daemons().find(|daemon| daemon.logged().contains("panicked at")) {
             Some(daemon) => bail!("{} panicked", daemon.host.name),
@@ -182,7 +230,7 @@ impl Round<'_> {
         let silent = self.cluster.ams.iter().find(|am| !am.latest_run().contains("AM listening"));
         ensure!(silent.is_none() && self.cluster.leader().is_some(), "no leader with a standby");
         for worker in &WORKERS {
-            let mut left = files_below(&self.cluster.worker_folder(worker));
+            let mut left = files::below(&self.cluster.worker_folder(worker));
             left.retain(|file| !file.ends_with("lock"));
             ensure!(left.is_empty(), "{} keeps orphaned files: {left:?}", worker.name);
         }
@@ -230,9 +278,4 @@ impl Round<'_> {
 
 fn items(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }

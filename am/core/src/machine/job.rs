@@ -360,7 +360,7 @@ impl Job {
             self.go_on_streaming(cx);
         } else if matches!(self.state, State::Running | State::Committing) && may_commit {
             let all_succeeded = self.unfinished.is_empty();
-            match self.commits.go_on(all_succeeded, cx) {
+            match self.commits.go_on(&self.unfinished, cx) {
                 Err(failure) => self.stop(Ending::Failed(failure), cx),
                 Ok(()) if !all_succeeded => {}
                 Ok(()) if self.outputs_unsettled > 0 => self.state = State::Committing,

@@ -139,8 +139,11 @@ impl Layout {
     fn find_needy(&self) -> Vec<bool> {
         let mut needy = vec![false; self.plan.vertices.len()];
         let edges = self.plan.edges.iter();
-        let dividing =
-            edges.filter(|edge| !matches!(edge.route, Route::Forward | Route::Broadcast));
+        let dividing = edges.filter(|edge| match edge.route {
+            Route::Forward => false,
+            Route::Broadcast => edge.pipelined,
+            Route::Hash | Route::Range | Route::RoundRobin | Route::Plugin => true,
+        });
         let mut found: Vec<_> = dividing.map(|edge| edge.to).collect();
         while let Some(vertex) = found.pop() {
             if !std::mem::replace(&mut needy[vertex as usize], true) {

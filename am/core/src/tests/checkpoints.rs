@@ -28,7 +28,10 @@ fn a_checkpoint_is_durable_before_its_files_are_committed_and_announced_after() 
     cluster.take_checkpoint();
     assert_eq!(cluster.calls_made(), ["setup 0", "prepare 0 for 1"]);
     cluster.record(true);
-    assert_eq!((cluster.committed(), cluster.completed()), (vec![vec![stored(sink(0), 1)]], vec![]));
+    assert_eq!(
+        (cluster.committed(), cluster.completed()),
+        (vec![vec![stored(sink(0), 1)]], vec![])
+    );
     cluster.answer_all("commit");
     assert_eq!(cluster.completed(), [1]);
 }
@@ -40,7 +43,10 @@ fn a_declined_checkpoint_is_discarded_and_the_next_carries_on() {
     cluster.take_checkpoint();
     assert_eq!((cluster.aborted(), cluster.completed()), (vec![1], vec![2]));
     assert_eq!(cluster.checkpoint_states(), [Failed, Completed]);
-    assert_eq!(cluster.stream_status().checkpoints[0].reason.as_deref(), Some("no room, at task v0/0"));
+    assert_eq!(
+        cluster.stream_status().checkpoints[0].reason.as_deref(),
+        Some("no room, at task v0/0")
+    );
 }
 
 #[test]

@@ -88,5 +88,19 @@ fn slots_granted_to_a_region_that_was_recalled_meanwhile_are_returned() {
     cluster.core.push(Input::Suspend { request: RequestId(99), job: JOB });
     cluster.settle();
     cluster.obey_kills();
-    assert_eq!((cluster.state(), cluster.attempts(), cluster.busy_slots()), (State::Suspended, vec![], 0));
+    assert_eq!(
+        (cluster.state(), cluster.attempts(), cluster.busy_slots()),
+        (State::Suspended, vec![], 0)
+    );
+}
+
+#[test]
+fn a_vertex_commits_only_once_the_regions_before_it_cannot_start_again() {
+    let plan = Plan::new().vertex(1).vertex(1).pipes(0, Route::Hash).commit_by_vertex();
+    let mut cluster = Cluster::running(&[2], plan.vertex(1).reads(0, Route::Hash).writes("/out"));
+    cluster.succeed(attempt(0, 0, 0));
+    cluster.succeed(attempt(2, 0, 0));
+    assert_eq!(cluster.pending_calls(), [""; 0]);
+    cluster.succeed(attempt(1, 0, 0));
+    assert_eq!(cluster.pending_calls(), ["prepare 0"]);
 }

@@ -9,7 +9,12 @@ impl Cluster {
         self.push(Input::Suspend { request: SUSPEND, job: JOB });
     }
 
-    fn resume(&mut self, plan: Option<Plan>, tasks: Option<u32>, drop_state: bool) -> Result<JobId, Code> {
+    fn resume(
+        &mut self,
+        plan: Option<Plan>,
+        tasks: Option<u32>,
+        drop_state: bool,
+    ) -> Result<JobId, Code> {
         let plan = plan.map(|plan| std::sync::Arc::new(plan.0));
         let rescale = Vec::from_iter(tasks.map(|tasks| Rescale { vertex: None, tasks }));
         self.ask(|request| {

@@ -3,6 +3,7 @@
 mod cluster;
 mod process;
 mod project;
+pub(crate) mod stream;
 
 pub(crate) use cluster::Cluster;
 pub(crate) use process::{Outcome, Process, Signal};

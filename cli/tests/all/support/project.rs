@@ -2,6 +2,7 @@
 
 use super::{Outcome, Process, one_vertex_job, raw_plugin, shared_folder, testing_plugin};
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -92,7 +93,11 @@ impl Project {
     pub(crate) fn output_bytes(&self, folder: &str) -> Vec<u8> {
         let files = self.files(folder);
         assert!(files.iter().any(|file| file == "_SUCCESS"), "no _SUCCESS in {folder}: {files:?}");
-        (files.iter())
+        self.committed_bytes(folder)
+    }
+
+    fn committed_bytes(&self, folder: &str) -> Vec<u8> {
+        (self.files(folder).iter())
             .filter(|file| !file.split('/').any(|name| name.starts_with(['_', '.'])))
             .flat_map(|file| fs::read(self.path(folder).join(file)).unwrap())
             .collect()
@@ -103,6 +108,19 @@ impl Project {
     pub(crate) fn output(&self, folder: &str) -> Vec<String> {
         let text = String::from_utf8(self.output_bytes(folder)).unwrap();
         text.split_terminator('\n').map(str::to_owned).collect()
+    }
+
+    /// The lines that a job which may still run has committed so far, sorted.
+    pub(crate) fn committed(&self, folder: &str) -> Vec<String> {
+        let text = String::from_utf8(self.committed_bytes(folder)).unwrap();
+        let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+        lines.sort();
+        lines
+    }
+
+    pub(crate) fn append(&self, path: &str, text: &str) {
+        let mut file = fs::File::options().append(true).open(self.path(path)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
     }
 
     #[track_caller]

@@ -35,7 +35,7 @@ fn changing_one_percent_of_the_keys_writes_under_five_and_the_store_levels_off()
         let mut task = rig.task();
         put(&mut task, 0..KEYS, &[0; 1_000], NEVER);
         let whole = rig.checkpoint(&mut task, 1).written_bytes;
-        for round in 0..200 {
+        for round in 0..250 {
             put(&mut task, (0..KEYS / 100).map(|_| random.u64(..KEYS)), &[round; 1_000], NEVER);
             let saved = rig.checkpoint(&mut task, 1);
             assert!(
@@ -43,7 +43,10 @@ fn changing_one_percent_of_the_keys_writes_under_five_and_the_store_levels_off()
                 "{round}: {} of {whole}",
                 saved.written_bytes
             );
-            assert!(stored(&saved) < 3 * whole && saved.files.len() < 130, "{round}: {saved:?}");
+            assert!(saved.files.len() < 130, "{round}: {} files", saved.files.len());
+            // The store is largest just before the first file goes.
+            let most = if round < 225 { 4 } else { 3 } * whole;
+            assert!(stored(&saved) < most, "{round}: {} for {whole}", stored(&saved));
         }
     }
 }

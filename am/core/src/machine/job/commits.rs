@@ -104,14 +104,20 @@ impl Commits {
     }
 
     /// Prepares and decides whatever the commit mode now allows.
-    pub(super) fn go_on(&mut self, all_succeeded: bool, cx: &mut Context) -> Result<(), Failure> {
+    pub(super) fn go_on(
+        &mut self,
+        unfinished: &BTreeSet<VertexId>,
+        cx: &mut Context,
+    ) -> Result<(), Failure> {
         let together = cx.layout.plan.commit == CommitMode::Job;
-        if together && !all_succeeded {
+        if together && !unfinished.is_empty() {
             return Ok(());
         }
+        let revocable = after_unfinished_regions(unfinished, cx.layout);
         for ((output, stage), &writers) in (0..).zip(&mut self.stages).zip(&self.writers) {
             if let Stage::Writing(written) = stage
                 && written.len() == writers
+                && !written.keys().any(|&writer| revocable[writer as usize])
             {
                 let files: Vec<_> = std::mem::take(written).into_values().flatten().collect();
                 check_size(&files, &cx.layout.plan.output(output).path)?;
@@ -190,6 +196,17 @@ fn cannot_rerun(message: String) -> Failure {
 }
 
 /// Each one once, though a vertex may write it through several sinks.
+/// For each vertex, whether its work would be undone if some unfinished region started again.
+fn after_unfinished_regions(unfinished: &BTreeSet<VertexId>, layout: &Layout) -> Vec<bool> {
+    let mut revocable = Vec::new();
+    for vertex in 0..layout.plan.vertices.len() as u32 {
+        let mut sources = layout.edges_into(vertex).iter().map(|&edge| layout.plan.edge(edge).from);
+        let is_open = layout.is_ganged(vertex) && unfinished.contains(&vertex);
+        revocable.push(is_open || sources.any(|source| revocable[source as usize]));
+    }
+    revocable
+}
+
 fn outputs_of(vertex: VertexId, layout: &Layout) -> impl Iterator<Item = OutputId> + use<> {
     let sinks = layout.plan.vertex(vertex).sinks.iter();
     sinks.map(|sink| sink.output).collect::<BTreeSet<_>>().into_iter()
