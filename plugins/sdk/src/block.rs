@@ -3,7 +3,7 @@
 //! Under wasmtime a `memory.copy` is a call into the host, and a branch on a word's length is often
 //! mispredicted. So short cells are loaded, compared and stored as whole blocks.
 
-use std::cell::Cell;
+use crate::hot::hot_cells;
 
 #[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
 mod scalar;
@@ -17,9 +17,9 @@ pub(crate) use simd::Block;
 
 pub(crate) const BLOCK: usize = 16;
 
-thread_local! {
+hot_cells! {
     /// The start of the batch being processed, and at how many of its offsets a whole block starts.
-    static READABLE: Cell<(*const u8, usize)> = const { Cell::new((std::ptr::null(), 0)) };
+    static READABLE: Cell<(*const u8, usize)> = (std::ptr::null(), 0);
 }
 
 /// While `work` runs, loads from any part of `batch` may read on into the rest of it.

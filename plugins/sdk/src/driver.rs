@@ -94,7 +94,11 @@ pub(crate) fn open<P: Handle + 'static>(
 impl<P: Handle> Drive for Driver<P> {
     fn process(&mut self, input: u32, Batch { keys, values }: &Batch, times: &[i64]) -> Result {
         with_readable(&values.data, || {
+            let mut foreseen = 0;
             for index in 0..values.len as usize {
+                if index == foreseen {
+                    foreseen = self.task.foresee(keys, index);
+                }
                 let time = times.get(index).copied();
                 if time.is_some() {
                     time::set_current(time);

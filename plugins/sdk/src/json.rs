@@ -67,55 +67,88 @@ pub fn fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Result<[F
     }
 }
 
-/// For the usual line: no nesting, no escapes, and no space but one after a colon or comma.
+/// For the usual line: no nesting, no escapes, and no space but one after a colon or comma. Its
+/// quotes alone say where each name and value is.
 #[inline(always)]
 fn flat_fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Option<[Field<'a>; N]> {
-    let (mut found, mut at) = ([Field(&[]); N], 0);
-    let past_space = |at: usize| at + usize::from(line.get(at) == Some(&b' '));
-    let string_end = |start| find(line, start, [b'"', b'\\']).filter(|&end| line[end] == b'"');
-    (line.first() == Some(&b'{')).then_some(())?;
-    loop {
-        let opening = past_space(at + 1);
-        (line.get(opening) == Some(&b'"')).then_some(())?;
-        let closing = string_end(opening + 1)?;
+    let ([b'{', .., b'}'], last) = (line, line.len().wrapping_sub(1)) else { return None };
+    let (mut found, mut quotes) = ([Field(&[]); N], Quotes::of(line));
+    let mut opening = quotes.next();
+    (opening == 1).then_some(())?;
+    while opening < last {
+        let closing = quotes.next();
         (line.get(closing + 1) == Some(&b':')).then_some(())?;
-        let start = past_space(closing + 2);
-        at = match *line.get(start)? {
-            b'"' => string_end(start + 1)? + 1,
-            b'-' | b'0'..=b'9' | b't' | b'f' | b'n' => {
-                find(line, start, [b',', b'}']).filter(|&end| line[end - 1] > b' ')?
-            }
-            _ => return None,
-        };
-        let name = &line[opening + 1..closing];
+        let start = closing + 2 + usize::from(line.get(closing + 2) == Some(&b' '));
+        let (name, first) = (line.get(opening + 1..closing)?, *line.get(start)?);
+        opening = quotes.next();
+        let mut string_end = None;
+        if first == b'"' {
+            string_end = Some(quotes.next() + 1);
+            opening = quotes.next();
+        }
+        let mut end = last;
+        if opening < last {
+            end = opening - 1 - usize::from(line[opening - 1] == b' ');
+            (line[end] == b',').then_some(())?;
+        }
+        let value = line.get(start..end)?;
+        // In ASCII, `[` and `{` differ by one bit.
+        let is_plain = || first > b' ' && first | 0x20 != b'{' && value.last() > Some(&b' ');
+        string_end.map_or_else(is_plain, |string_end| string_end == end).then_some(())?;
         for (field, wanted) in found.iter_mut().zip(names) {
             if name == wanted.as_bytes() {
-                *field = Field(&line[start..at]);
+                *field = Field(value);
             }
-        }
-        match line.get(at)? {
-            b',' => {}
-            b'}' if at + 1 == line.len() => {
-                return found.iter().all(|it| !it.0.is_empty()).then_some(found);
-            }
-            _ => return None,
         }
     }
+    (!quotes.has_escapes && found.iter().all(|it| !it.0.is_empty())).then_some(found)
 }
 
-/// The first of either byte, from `at` on.
-#[inline(always)]
-fn find(line: &[u8], mut at: usize, [one, other]: [u8; 2]) -> Option<usize> {
-    while at < line.len() {
-        let block = Block::load(line, at);
-        match block.find(one) | block.find(other) {
-            0 => at += BLOCK,
-            found => {
-                return Some(at + found.trailing_zeros() as usize).filter(|&at| at < line.len());
+/// Finds a line's quotes, 64 bytes at a time.
+struct Quotes<'a> {
+    line: &'a [u8],
+    /// Where the next 64 bytes start. `unseen` is of those before them.
+    scanned: usize,
+    unseen: u64,
+    has_escapes: bool,
+}
+
+impl<'a> Quotes<'a> {
+    #[inline(always)]
+    fn of(line: &'a [u8]) -> Self {
+        Self { line, scanned: 0, unseen: 0, has_escapes: false }
+    }
+
+    /// The line's length if there is no further one.
+    #[inline(always)]
+    fn next(&mut self) -> usize {
+        if self.unseen == 0 && !self.scan() {
+            return self.line.len();
+        }
+        let at = self.scanned - 64 + self.unseen.trailing_zeros() as usize;
+        self.unseen &= self.unseen - 1;
+        at
+    }
+
+    /// Returns whether it found any.
+    #[inline(always)]
+    fn scan(&mut self) -> bool {
+        while self.scanned < self.line.len() {
+            let (mut quotes, mut escapes) = (0, 0);
+            for at in [0, BLOCK, 2 * BLOCK, 3 * BLOCK] {
+                let block = Block::load(self.line, self.scanned + at);
+                quotes |= u64::from(block.find(b'"')) << at;
+                escapes |= u64::from(block.find(b'\\')) << at;
+            }
+            let inside = u64::MAX >> 64_usize.saturating_sub(self.line.len() - self.scanned);
+            self.has_escapes |= escapes & inside != 0;
+            (self.unseen, self.scanned) = (quotes & inside, self.scanned + 64);
+            if self.unseen != 0 {
+                return true;
             }
         }
+        false
     }
-    None
 }
 
 #[inline(never)]

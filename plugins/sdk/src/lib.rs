@@ -39,6 +39,7 @@ mod event;
 mod exports;
 mod group;
 mod host;
+mod hot;
 mod initializer;
 pub mod json;
 mod manager;

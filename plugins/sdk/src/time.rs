@@ -1,16 +1,16 @@
 //! Event time and processing time, both in milliseconds since the Unix epoch.
 
 use crate::host;
-use std::cell::Cell;
+use crate::hot::hot_cells;
 use std::time::Duration;
 
-thread_local! {
+hot_cells! {
     /// The event time of what is being handled, which plain `emit` passes on.
-    static CURRENT: Cell<Option<i64>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<i64>> = None;
     /// The latest that the host has yet to be told of.
-    static SEEN: Cell<i64> = const { Cell::new(i64::MIN) };
-    static WATERMARK: Cell<i64> = const { Cell::new(i64::MIN) };
-    static NOW: Cell<Option<i64>> = const { Cell::new(None) };
+    static SEEN: Cell<i64> = i64::MIN;
+    static WATERMARK: Cell<i64> = i64::MIN;
+    static NOW: Cell<Option<i64>> = None;
 }
 
 /// The task's watermark: no record with an earlier time is still to come, but for late ones.

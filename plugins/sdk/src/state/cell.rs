@@ -48,6 +48,11 @@ impl Cell {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_short(&self) -> bool {
+        matches!(self, Self::Short(_))
+    }
+
     pub(super) fn heap_bytes(&self) -> usize {
         if let Self::Long(bytes) = self { bytes.len() + 8 } else { 0 }
     }

@@ -5,6 +5,7 @@
 
 use super::Saved;
 use super::cell::{Cell, Taker};
+use crate::block::with_readable;
 use crate::encoding::{Role, Sink, encode_nested, read_msgpack};
 use crate::host::{self, Column};
 use crate::{Encode, Encoding, Error, Raw, Result, time};
@@ -12,6 +13,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::{Entry, OccupiedEntry};
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::rc::Rc;
 
 const NEVER: i64 = i64::MAX;
@@ -23,10 +25,17 @@ const PAGE_ENTRIES: u32 = 256;
 const WHOLE_ANSWER_BYTES: usize = 8 << 20;
 /// One in this many changes is encoded, to learn how large values are.
 const SAMPLED: u32 = 16;
+/// How many records are foreseen at a time, and for how large a table that pays.
+pub(crate) const FORESEEN: usize = 64;
+const FORESEEN_FROM_SLOTS: usize = 4_096;
 
 /// A table of any type of value.
-pub(crate) trait WriteBack {
+pub(crate) trait AnyTable {
     fn write_back(&self) -> Result;
+
+    /// Brings the slots that these records are likely to need into the processor's cache. Their
+    /// misses then overlap, where one record after another would wait for each.
+    fn foresee(&self, keys: &Column, records: Range<usize>);
 }
 
 struct Slot<V> {
@@ -52,6 +61,8 @@ pub(crate) struct Table<V> {
     changed: Option<Vec<(Cell, Cell)>>,
     /// What each of the task's tables may hold.
     budget: Rc<std::cell::Cell<usize>>,
+    /// Of the latest entry that was added, and so most likely of the next that is asked for.
+    last_subkey: Cell,
     key_bytes: usize,
     /// A running mean.
     value_bytes: usize,
@@ -87,6 +98,7 @@ impl<V: Saved> Table<V> {
             is_complete: false,
             changed: None,
             budget,
+            last_subkey: Cell::EMPTY,
             key_bytes: 0,
             value_bytes: 0,
             changes: 0,
@@ -230,6 +242,7 @@ impl<V: Saved> Table<V> {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(vacancy) => {
                 self.key_bytes += key.heap_bytes() + subkey.heap_bytes();
+                self.last_subkey = if subkey.is_short() { subkey.clone() } else { Cell::EMPTY };
                 let is_stored = !self.is_complete;
                 let mut slot = Slot {
                     key,
@@ -339,9 +352,32 @@ impl<V: Saved> Table<V> {
     }
 }
 
-impl<V: Saved> WriteBack for RefCell<Table<V>> {
+impl<V: Saved> AnyTable for RefCell<Table<V>> {
     fn write_back(&self) -> Result {
         self.borrow_mut().write_back()
+    }
+
+    fn foresee(&self, keys: &Column, records: Range<usize>) {
+        let table = self.borrow();
+        let takes_these_keys = matches!(table.opened, Some((_, own)) if own.0 == keys.encoding);
+        if table.slots.len() < FORESEEN_FROM_SLOTS || !takes_these_keys {
+            return;
+        }
+        let mut hashes = [0; FORESEEN];
+        with_readable(&keys.data, || {
+            for (guess, record) in hashes.iter_mut().zip(records.clone()) {
+                *guess = hash(table.seed, &Cell::new(keys.cell(record).bytes), &table.last_subkey);
+            }
+        });
+        let mut touched = 0;
+        for &hash in hashes.iter().take(records.len()) {
+            table.slots.find(hash, |slot| {
+                let ends = slot.key.is_short() ^ slot.subkey.is_short() ^ slot.value.is_some();
+                touched ^= slot.expires_at ^ i64::from(ends);
+                true
+            });
+        }
+        std::hint::black_box(touched);
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a task keeps across failures: keyed state, timers, and the bytes that it saves for itself.
 
 use super::Task;
-use crate::state::table::{Table, WriteBack};
+use crate::state::table::{AnyTable, FORESEEN, Table};
 use crate::timers::Queue;
 use crate::{Error, ListState, MapState, Result, Saved, Timers, ValueState, host, time};
 use std::cell::{Cell, OnceCell, RefCell};
@@ -17,7 +17,7 @@ const CACHE_BYTES: u64 = 48 << 20;
 #[derive(Default)]
 pub(super) struct Keeping {
     is_streaming: bool,
-    tables: RefCell<BTreeMap<String, Rc<dyn WriteBack>>>,
+    tables: RefCell<BTreeMap<String, Rc<dyn AnyTable>>>,
     budget: Rc<Cell<usize>>,
     timers: OnceCell<Rc<RefCell<Queue>>>,
     sequence: Rc<Cell<u64>>,
@@ -104,6 +104,15 @@ impl Task {
     /// The host sets its alarm by them, so they are sent at the end of every call.
     pub(crate) fn send_timers(&self) {
         self.timers_in_use().into_iter().for_each(|queue| queue.borrow_mut().send());
+    }
+
+    /// Readies the tables for the records from `first` on. Returns where those end that it saw to.
+    pub(crate) fn foresee(&self, keys: &host::Column, first: usize) -> usize {
+        let tables = self.keeping.tables.borrow();
+        let most = if tables.is_empty() { usize::MAX } else { first + FORESEEN };
+        let end = most.min(keys.len as usize);
+        tables.values().for_each(|table| table.foresee(keys, first..end));
+        end
     }
 
     pub(crate) fn write_back(&self) -> Result {
