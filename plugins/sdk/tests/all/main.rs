@@ -6,3 +6,4 @@ mod groups;
 mod managers;
 mod outputs;
 mod services;
+mod streams;

@@ -210,3 +210,20 @@ fn a_commit_whose_staging_folder_was_deleted_fails_and_keeps_the_old_output() ->
     assert_eq!(job.files(), &old_output());
     Ok(())
 }
+
+#[test]
+fn a_checkpoints_commit_can_be_cut_off_and_leaves_earlier_parts_alone() -> Result {
+    let earlier = "part-0000000001-00000-test.txt";
+    let new = ["part-0000000002-00000-test.txt=one", "part-0000000002-00001-test.txt=two"];
+    for changes in 0..3 {
+        let output = output(&[earlier]).fact("checkpoint", 2).fact("continuing", true);
+        let mut output = output.fact("streaming", true).fact("last", false).fact("overwrite", true);
+        output.setup("files")?;
+        output.prepare("files")?;
+        output.interrupt_after(changes);
+        assert_eq!(output.commit("files").is_ok(), changes == 2);
+        output.commit("files")?;
+        assert_eq!(listing(&output), [&format!("{earlier}=old"), new[0], new[1]]);
+    }
+    Ok(())
+}
