@@ -18,7 +18,8 @@ Exit codes: 0 done, 1 the job or request failed, 2 bad usage or job file, 3 clus
 Environment:
   HEDDLE_AM, HEDDLE_IDENTITY  Defaults for --am and --identity in client commands
   HEDDLE_CACHE                The folder for compiled plugins
-  HEDDLE_LOG                  How much Heddle logs: off, error, warn, info, debug or trace";
+  HEDDLE_LOG                  How much Heddle logs: off, error, warn, info, debug or trace
+  HEDDLE_SECRET_NAME          The value of the secret NAME, for workers and `run`";
 
 /// Runs dataflow jobs whose code is sandboxed WebAssembly
 #[derive(Parser)]
@@ -203,6 +204,9 @@ pub(crate) struct RunArgs {
     /// Where to make the scratch folder [default: the temporary folder]
     #[arg(long)]
     pub(crate) dir: Option<PathBuf>,
+    /// A folder with a file for each secret, which is otherwise read from HEDDLE_SECRET_NAME
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub(crate) secrets: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) format: Format,
 }
@@ -279,6 +283,9 @@ pub(crate) struct WorkerArgs {
     /// The name that inputs' locality hints are matched against [default: the host name]
     #[arg(long, value_name = "NAME")]
     pub(crate) host: Option<String>,
+    /// A folder with a file for each secret, which is otherwise read from HEDDLE_SECRET_NAME
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub(crate) secrets: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -387,6 +394,10 @@ fn is_host(text: &str) -> bool {
 fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let mut found = host_and_port(text)?.to_socket_addrs().map_err(|error| error.to_string())?;
     found.next().ok_or_else(|| "that host has no address".into())
+}
+
+fn folder(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("there is no such folder")
 }
 
 fn store_folder(text: &str) -> Result<PathBuf, &'static str> {

@@ -57,6 +57,7 @@ impl LocalCluster {
         count: u32,
         capacity: Capacity,
         scratch: &Path,
+        secrets: Option<&Path>,
         sandbox: &Sandbox,
     ) -> Result {
         let identity = self.authority.issue(Role::Worker, "worker")?;
@@ -71,6 +72,7 @@ impl LocalCluster {
                 slots: capacity.slots_among(count),
                 buffer_bytes: capacity.buffer_bytes_among(count),
                 state_bytes: capacity.state_bytes(),
+                secrets: secrets.map(Into::into),
                 sandbox: sandbox.clone(),
             };
             self.workers.push(Worker::start(config).await?);
@@ -94,6 +96,13 @@ impl LocalCluster {
             failure = self.am.failed() => failure,
             (failure, ..) = workers => failure,
         }
+    }
+
+    /// Lets the workers hear the last of a job that has ended.
+    pub(crate) async fn settle(&self) {
+        let idle = join_all(self.workers.iter().map(Worker::idle));
+        // They may have other jobs open, from a state folder.
+        let _ = tokio::time::timeout(LEASE, idle).await;
     }
 
     pub(crate) async fn stop(self) {

@@ -25,6 +25,10 @@ use error::{Error, Exit, Result};
 use heddle_proto::{Code, Failure};
 use std::process::ExitCode;
 
+/// Tasks move between threads, and the C library keeps what each thread frees to that thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let exit = match Cli::try_parse() {
         Ok(Cli::CompilePlugin) => return heddle_sandbox::compile_main(),

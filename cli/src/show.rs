@@ -4,6 +4,7 @@ mod attempts;
 pub(crate) mod plan;
 mod policy;
 pub(crate) mod progress;
+mod services;
 mod stream;
 mod table;
 mod words;

@@ -98,7 +98,7 @@ fn check_ports(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<(), 
             outputs[producer].push((output_name.value.as_str(), span));
         }
         check_distinct(vertex, "input", &inputs)?;
-        outputs[index].extend(vertex.sinks.iter().map(|(name, _)| (&*name.value, &name.span)));
+        outputs[index].extend(vertex.writes());
     }
     vertices.iter().zip(outputs).try_for_each(|(it, ports)| check_distinct(it, "output", &ports))
 }
@@ -145,7 +145,7 @@ fn check_fed(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<(), Pr
     for (index, vertex) in vertices.iter().enumerate() {
         let is_stock = vertex.processor.plugin == STOCK;
         let is_fed = vertex.input.is_some() || !vertex.edges.is_empty();
-        let is_wanted = !vertex.sinks.is_empty() || read.contains(&index);
+        let is_wanted = vertex.writes().next().is_some() || read.contains(&index);
         if is_wanted && !is_fed && (is_stock || vertex.parallelism.is_none()) {
             let name = quoted(&vertex.name.value);
             let or = if is_stock {
@@ -170,7 +170,7 @@ fn check_joined(vertices: &[VertexSpec], producers: &[Vec<usize>]) -> Result<(),
         producers.iter().for_each(|&producer| neighbours[producer].push(consumer));
     }
     let mut waiting: Vec<_> =
-        (0..vertices.len()).filter(|&index| !vertices[index].sinks.is_empty()).collect();
+        (0..vertices.len()).filter(|&index| vertices[index].writes().next().is_some()).collect();
     let mut joined = vec![waiting.is_empty(); vertices.len()];
     while let Some(index) = waiting.pop() {
         if !std::mem::replace(&mut joined[index], true) {

@@ -4,8 +4,11 @@
 //! in between, and this crate runs no code. [`JobFile::load`] checks all that the text alone can
 //! show. [`JobFile::plan`] checks it against the plugins. `docs/job-files.md` describes the keys.
 
+mod access;
+mod asynchrony;
 mod error;
 mod graph;
+mod kafka;
 mod node;
 mod overlap;
 mod params;

@@ -224,6 +224,10 @@ impl<'a> Node<'a> {
 }
 
 impl<'a> Table<'a> {
+    pub(crate) fn entries(&self) -> &[Node<'a>] {
+        &self.entries
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&Node<'a>> {
         self.entries.iter().find(|entry| entry.key == key)
     }

@@ -4,9 +4,10 @@ use crate::Options;
 use crate::error::{NOWHERE, Problem, quoted};
 use crate::spec::JobSpec;
 use crate::suggest::suggest;
-use crate::vertex::{EdgeSpec, InputSpec, OutputSpec, UseSpec, VertexSpec};
+use crate::vertex::{EdgeSpec, InputSpec, ListerSpec, OutputSpec, UseSpec, VertexSpec};
 use heddle_proto::plan::{
-    EdgePlan, InputPlan, JobPlan, OutputPlan, PluginUse, Route, SinkPlan, VertexPlan,
+    AsyncPolicy, EdgePlan, InputPlan, JobPlan, Lister, OutputPlan, PluginUse, Route, SinkPlan,
+    VertexPlan,
 };
 use heddle_proto::{BlobHash, VertexId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,6 +60,8 @@ pub(crate) fn build(
             sinks: (vertex.sinks.iter())
                 .map(|(name, output)| SinkPlan { name: name.value.clone(), output: *output })
                 .collect(),
+            topics: vertex.topics.iter().map(|topic| topic.value.clone()).collect(),
+            asynchrony: asynchrony(vertex, offer)?,
             max_attempts: vertex.max_attempts,
             policy: vertex.policy,
             manager: manager.transpose()?.map(|(manager, _)| manager),
@@ -74,6 +77,8 @@ pub(crate) fn build(
         commit: spec.commit,
         sync: !options.no_sync,
         policy: spec.policy,
+        http: spec.http.clone(),
+        secrets: spec.secrets.clone(),
     };
     plan.check().map_err(|failure| {
         // The plan's own checks name the vertex, if they concern one.
@@ -98,6 +103,17 @@ pub(crate) fn build(
         )?;
     }
     Ok(plan)
+}
+
+fn asynchrony(vertex: &VertexSpec, processor: &Offer) -> Result<Option<AsyncPolicy>, Problem> {
+    let is_async = processor.traits.iter().any(|it| it == "async");
+    match &vertex.asynchrony {
+        Some(table) if is_async => Ok(Some(table.value)),
+        Some(table) => Err(table
+            .problem(format!("the processor {} is not async", quoted(&processor.name)))
+            .help("remove `async`; or, in Rust, make it an `AsyncProcessor`")),
+        None => Ok(is_async.then(AsyncPolicy::default)),
+    }
 }
 
 fn edges_into(
@@ -190,11 +206,16 @@ impl Resolved {
         limit: Option<u64>,
         ids: &BTreeMap<&str, VertexId>,
     ) -> Result<InputPlan, Problem> {
-        let (initializer, _) = self.find(&input.initializer, "initializer")?;
+        let lister = match &input.lister {
+            ListerSpec::Initializer(wanted) => {
+                Lister::Initializer(self.find(wanted, "initializer")?.0)
+            }
+            ListerSpec::Kafka(kafka) => Lister::Kafka(kafka.clone()),
+        };
         let after: BTreeSet<_> = input.after.iter().map(|name| ids[name.value.as_str()]).collect();
         let after = after.into_iter().collect();
         Ok(InputPlan {
-            initializer,
+            lister,
             path: input.path.clone(),
             format: input.format,
             limit,

@@ -7,10 +7,10 @@ use crate::paths::Bases;
 use crate::source::Source;
 use crate::suggest::suggest;
 use crate::vertex::{OutputSpec, UseSpec, VertexReader, VertexSpec};
-use crate::{Options, PluginSource, STOCK, graph, overlap, policy, stream};
+use crate::{Options, PluginSource, STOCK, access, graph, overlap, policy, stream};
 use heddle_proto::limits::{NAME_BYTES, VERTICES};
-use heddle_proto::plan::{CommitMode, JobPolicy, StreamPolicy};
-use std::collections::BTreeMap;
+use heddle_proto::plan::{CommitMode, HttpPolicy, JobPolicy, StreamPolicy};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -29,6 +29,8 @@ const KEYS: &[&str] = &[
     "slot_timeout",
     "speculation",
     "blacklist",
+    "http",
+    "secrets",
 ];
 const MOST_SIDE_FILES: usize = 1_000;
 
@@ -41,6 +43,8 @@ pub(crate) struct JobSpec {
     pub(crate) commit: CommitMode,
     pub(crate) policy: JobPolicy,
     pub(crate) stream: Option<StreamPolicy>,
+    pub(crate) http: HttpPolicy,
+    pub(crate) secrets: BTreeSet<String>,
     /// Producers come before their consumers.
     pub(crate) vertices: Vec<VertexSpec>,
     pub(crate) outputs: Vec<OutputSpec>,
@@ -57,6 +61,7 @@ impl JobSpec {
         let name = root.optional("name", |node| {
             node.text().and_then(|name| check_label(&name, &node.span()).map(|()| name))
         })?;
+        let name = name.unwrap_or_else(|| default_name(&source.path));
         let commit = root.optional("commit", |node| {
             node.choice(&[("job", CommitMode::Job), ("vertex", CommitMode::Vertex)])
         })?;
@@ -66,18 +71,20 @@ impl JobSpec {
         let speculation = root.optional("speculation", Node::flag)?.unwrap_or_default();
         let stream = root.optional("stream", stream::of_job)?;
         let mut reader =
-            VertexReader::new(&bases, options.overwrite, speculation, stream.is_some());
+            VertexReader::new(&bases, &name, options.overwrite, speculation, stream.is_some());
         let vertices = (vertex_nodes(&root)?.iter())
             .map(|node| reader.read(node))
             .collect::<Result<_, _>>()?;
 
         let mut spec = Self {
-            name: name.unwrap_or_else(|| default_name(&source.path)),
+            name: name.clone(),
             plugins,
             side_files,
             commit: commit.unwrap_or(CommitMode::Job),
             policy,
             stream,
+            http: root.optional("http", |node| access::http(node, &bases))?.unwrap_or_default(),
+            secrets: access::secrets(&root)?,
             vertices: graph::in_order(vertices)?,
             outputs: reader.into_outputs(),
         };
@@ -87,9 +94,8 @@ impl JobSpec {
     }
 
     fn uses(&self) -> impl Iterator<Item = &UseSpec> {
-        let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
         (self.vertices.iter().map(|vertex| &vertex.processor))
-            .chain(inputs.map(|input| &input.initializer))
+            .chain(self.vertices.iter().filter_map(VertexSpec::initializer))
             .chain(self.vertices.iter().filter_map(|vertex| vertex.manager.as_ref()))
             .chain(self.outputs.iter().map(|output| &output.committer))
     }

@@ -24,8 +24,11 @@ pub(crate) fn of_job(node: &Node) -> Result<StreamPolicy, Problem> {
     Ok(policy)
 }
 
-pub(crate) fn of_input(table: &Table, is_streaming: bool) -> Result<SourcePolicy, Problem> {
-    let default = SourcePolicy::default();
+pub(crate) fn of_input(
+    table: &Table,
+    is_streaming: bool,
+    default: SourcePolicy,
+) -> Result<SourcePolicy, Problem> {
     let time = |key, default| Ok(table.optional(key, Node::duration_ms)?.unwrap_or(default));
     let policy = SourcePolicy {
         follow: table.optional("follow", Node::flag)?.unwrap_or(default.follow),
@@ -40,6 +43,7 @@ pub(crate) fn of_input(table: &Table, is_streaming: bool) -> Result<SourcePolicy
         refuse_any(table, &FOLLOWING_KEYS)?;
     }
     if table.get("follow").is_none()
+        && !default.follow
         && let Some(node) = FOLLOWING_KEYS.iter().find_map(|key| table.get(key))
     {
         let problem = node.key_problem(format!("`{}` is for an input that is followed", node.key));

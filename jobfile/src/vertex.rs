@@ -3,11 +3,11 @@
 use crate::error::{At, Problem, Span, quoted};
 use crate::node::{Node, Table, check_name};
 use crate::paths::Bases;
-use crate::{STOCK, policy, stream};
+use crate::{STOCK, asynchrony, kafka, policy, stream};
 use heddle_proto::limits::{PORTS, TASKS_PER_VERTEX, VERTICES};
 use heddle_proto::plan::{
-    Format, GuestLimits, InputPath, OutputId, Rolling, Route, SourcePolicy, VertexPlan,
-    VertexPolicy,
+    AsyncPolicy, Format, GuestLimits, InputPath, KafkaInput, KafkaSink, OutputId, Rolling, Route,
+    SourcePolicy, VertexPlan, VertexPolicy,
 };
 use heddle_proto::units::{parse_duration, parse_size};
 
@@ -27,6 +27,7 @@ const VERTEX_KEYS: &[&str] = &[
     "task_bytes",
     "stall_timeout",
     "manager",
+    "async",
 ];
 const INPUT_KEYS: &[&str] = &[
     "path",
@@ -41,6 +42,7 @@ const INPUT_KEYS: &[&str] = &[
     "skip_missing",
     "max_delay",
     "idle_after",
+    "kafka",
 ];
 const MANAGER_KEYS: &[&str] = &["name", "config", "memory", "call_timeout"];
 const EDGE_KEYS: &[&str] = &["route", "sorted", "pipelined", "name"];
@@ -54,6 +56,7 @@ const OUTPUT_KEYS: &[&str] = &[
     "call_timeout",
     "roll_size",
     "roll_after",
+    "kafka",
 ];
 
 /// The stock plugin's initializer and committer.
@@ -71,6 +74,8 @@ pub(crate) struct VertexSpec {
     pub(crate) input: Option<InputSpec>,
     pub(crate) edges: Vec<EdgeSpec>,
     pub(crate) sinks: Vec<(At<String>, OutputId)>,
+    pub(crate) topics: Vec<At<KafkaSink>>,
+    pub(crate) asynchrony: Option<At<AsyncPolicy>>,
 }
 
 /// A processor, initializer, committer or manager, with what it is given.
@@ -84,8 +89,14 @@ pub(crate) struct UseSpec {
 }
 
 #[derive(Debug)]
+pub(crate) enum ListerSpec {
+    Initializer(UseSpec),
+    Kafka(KafkaInput),
+}
+
+#[derive(Debug)]
 pub(crate) struct InputSpec {
-    pub(crate) initializer: UseSpec,
+    pub(crate) lister: ListerSpec,
     pub(crate) path: Option<InputPath>,
     pub(crate) format: Format,
     /// The vertices that the initializer waits for.
@@ -116,6 +127,7 @@ pub(crate) struct OutputSpec {
 /// Reads vertices one by one, and gathers their outputs, which they may share.
 pub(crate) struct VertexReader<'a> {
     bases: &'a Bases<'a>,
+    job_name: &'a str,
     overwrite_all: bool,
     /// For the vertices that do not say.
     speculation: bool,
@@ -126,11 +138,12 @@ pub(crate) struct VertexReader<'a> {
 impl<'a> VertexReader<'a> {
     pub(crate) fn new(
         bases: &'a Bases<'a>,
+        job_name: &'a str,
         overwrite_all: bool,
         speculation: bool,
         is_streaming: bool,
     ) -> Self {
-        Self { bases, overwrite_all, speculation, is_streaming, outputs: Vec::new() }
+        Self { bases, job_name, overwrite_all, speculation, is_streaming, outputs: Vec::new() }
     }
 
     pub(crate) fn into_outputs(self) -> Vec<OutputSpec> {
@@ -143,11 +156,18 @@ impl<'a> VertexReader<'a> {
         table.required("processor", "stock.pass")?;
         let edges = table.entries_of("from", "from.VERTEX = { route = \"hash\" }")?;
         let named_outputs = table.entries_of("outputs", "outputs.NAME = { path = \"out\" }")?;
-        let sinks = (table.get("output").into_iter().chain(&named_outputs))
-            .map(|node| Ok((node.name()?, self.output(node)?)))
-            .collect::<Result<_, Problem>>()?;
+        let (mut sinks, mut topics) = (Vec::new(), Vec::new());
+        for node in table.get("output").into_iter().chain(&named_outputs) {
+            let example = if node.key == "output" { "output" } else { "outputs.NAME" };
+            let table = node.table(OUTPUT_KEYS, &format!("{example} = {{ path = \"out\" }}"))?;
+            match (node.name()?, table.get("kafka")) {
+                (At { value, span }, Some(topic)) => {
+                    topics.push(At { value: kafka::output(&table, topic, value)?, span });
+                }
+                (name, None) => sinks.push((name, self.output(&table, node)?)),
+            }
+        }
         let vertex = VertexSpec {
-            name,
             processor: read_use(&table, "processor", node)?,
             parallelism: table
                 .optional("parallelism", |node| Ok(node.at(node.count(1..=TASKS_PER_VERTEX)?)))?,
@@ -156,41 +176,52 @@ impl<'a> VertexReader<'a> {
                 .unwrap_or(VertexPlan::DEFAULT_MAX_ATTEMPTS),
             policy: policy::of_vertex(&table, self.speculation)?,
             manager: table.optional("manager", read_manager)?,
-            input: table.optional("input", |node| self.input(node))?,
+            input: table.optional("input", |node| self.input(node, &name.value))?,
             edges: edges.iter().map(read_edge).collect::<Result<_, _>>()?,
+            asynchrony: table.optional("async", |node| {
+                Ok(At { value: asynchrony::read(node)?, span: node.key_span.clone() })
+            })?,
+            name,
             sinks,
+            topics,
         };
         check_who_decides(&table, &vertex)?;
         Ok(vertex)
     }
 
-    fn input(&self, node: &Node) -> Result<InputSpec, Problem> {
+    fn input(&self, node: &Node, vertex: &str) -> Result<InputSpec, Problem> {
         let table = node.table(INPUT_KEYS, "input = { path = \"data\" }")?;
-        let initializer = read_use(&table, "initializer", node)?;
-        if initializer.plugin == STOCK {
-            table.required("path", "data")?;
-        }
+        let (lister, source) = if let Some(topic) = table.get("kafka") {
+            let group = format!("heddle.{}.{vertex}", self.job_name);
+            let (input, source) = kafka::input(&table, topic, group, self.is_streaming)?;
+            (ListerSpec::Kafka(input), source)
+        } else {
+            let initializer = read_use(&table, "initializer", node)?;
+            if initializer.plugin == STOCK {
+                table.required("path", "data")?;
+            }
+            let source = stream::of_input(&table, self.is_streaming, SourcePolicy::default())?;
+            (ListerSpec::Initializer(initializer), source)
+        };
         Ok(InputSpec {
-            initializer,
+            lister,
             path: table.optional("path", |node| self.bases.input(node))?,
             format: read_format(&table)?,
             after: table.optional("after", read_after)?.unwrap_or_default(),
-            source: stream::of_input(&table, self.is_streaming)?,
+            source,
             span: node.key_span.clone(),
         })
     }
 
-    fn output(&mut self, node: &Node) -> Result<OutputId, Problem> {
-        let example = if node.key == "output" { "output" } else { "outputs.NAME" };
-        let table = node.table(OUTPUT_KEYS, &format!("{example} = {{ path = \"out\" }}"))?;
+    fn output(&mut self, table: &Table, node: &Node) -> Result<OutputId, Problem> {
         let path = table.required("path", "out")?;
         let overwrite = table.optional("overwrite", Node::flag)?;
         let output = OutputSpec {
-            committer: read_use(&table, "committer", node)?,
+            committer: read_use(table, "committer", node)?,
             path: path.at(self.bases.output(path)?),
-            format: read_format(&table)?,
+            format: read_format(table)?,
             overwrite: self.overwrite_all || overwrite == Some(true),
-            rolling: stream::of_output(&table, self.is_streaming)?,
+            rolling: stream::of_output(table, self.is_streaming)?,
         };
         match self.outputs.iter().position(|known| known.path.value == output.path.value) {
             Some(index) if self.outputs[index].is_written_like(&output) => Ok(index as OutputId),
@@ -209,6 +240,19 @@ impl<'a> VertexReader<'a> {
 }
 
 impl VertexSpec {
+    /// The names of its outputs that are not edges.
+    pub(crate) fn writes(&self) -> impl Iterator<Item = (&str, &Span)> {
+        let files = self.sinks.iter().map(|(name, _)| (&*name.value, &name.span));
+        files.chain(self.topics.iter().map(|topic| (&*topic.value.name, &topic.span)))
+    }
+
+    pub(crate) fn initializer(&self) -> Option<&UseSpec> {
+        match &self.input.as_ref()?.lister {
+            ListerSpec::Initializer(initializer) => Some(initializer),
+            ListerSpec::Kafka(_) => None,
+        }
+    }
+
     /// The vertices that must come first: those of its edges, in order, then those of `after`.
     pub(crate) fn upstream(&self) -> impl Iterator<Item = &At<String>> {
         let after = self.input.iter().flat_map(|input| &input.after);

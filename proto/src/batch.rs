@@ -313,6 +313,16 @@ impl ColumnBuf {
     }
 }
 
+impl From<Batch<'_>> for BatchBuf {
+    fn from(records: Batch<'_>) -> Self {
+        let [keys, values] = [records.keys, records.values].map(|column| {
+            let Column { encoding, len, data, ends } = column;
+            ColumnBuf { encoding, len, data: data.into(), ends: ends.into() }
+        });
+        Self { keys, values }
+    }
+}
+
 impl BatchBuf {
     pub fn from_columns(keys: ColumnBuf, values: ColumnBuf) -> Result<Self, Malformed> {
         Batch::new(keys.view(), values.view())?;

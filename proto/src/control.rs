@@ -230,6 +230,18 @@ pub enum Split {
         label: String,
         bytes: Vec<u8>,
     },
+    Partition(Partition),
+}
+
+/// Part of a Kafka partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+    /// The first offset, or the earliest that there is.
+    pub start: Option<i64>,
+    /// The offset after the last.
+    pub end: Option<i64>,
 }
 
 /// The input of one task.
@@ -274,6 +286,8 @@ pub enum Call {
         slots: u32,
         /// What the vertices in the input's `after` sent, ordered by vertex, then task.
         events: Vec<InputEvent>,
+        /// The input is followed, and has been listed before.
+        again: bool,
     },
     /// Ask the vertex's manager what to do next.
     Manage {
@@ -362,6 +376,9 @@ impl std::fmt::Display for Split {
         match self {
             Self::File { path, start, end, .. } => write!(f, "{path} (bytes {start}..{end})"),
             Self::Opaque { label, .. } => f.write_str(label),
+            Self::Partition(Partition { topic, number, .. }) => {
+                write!(f, "partition {number} of the topic `{topic}`")
+            }
         }
     }
 }

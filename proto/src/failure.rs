@@ -33,6 +33,7 @@ impl Code {
     pub const CHECKPOINT: Self = Self(305);
     pub const STATE_MISMATCH: Self = Self(306);
     pub const UNKNOWN_SAVEPOINT: Self = Self(307);
+    pub const SECRET: Self = Self(308);
 
     pub const UNREACHABLE: Self = Self(401);
     pub const NOT_ALLOWED: Self = Self(402);

@@ -49,3 +49,5 @@ pub const TASK_STATE_BYTES: usize = 256 << 20;
 pub const STATE_KEY_BYTES: usize = 60 << 10;
 /// The tables of keyed state in one vertex.
 pub const STATE_TABLES: usize = 256;
+/// The body of an HTTP request or response.
+pub const BODY_BYTES: usize = 256 << 20;

@@ -1,17 +1,25 @@
 //! A job as it is submitted: parameters filled in, plugins named by hash, nothing left to look up.
 
+mod access;
+mod asynchrony;
 mod check;
 mod gangs;
+mod kafka;
 mod policy;
 mod stream;
 
+pub use access::{HttpPolicy, Site, check_secret_name};
+pub use asynchrony::AsyncPolicy;
 pub use gangs::{Gang, Gangs};
+pub use kafka::{
+    KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
+};
 pub use policy::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
 pub use stream::{Rolling, SourcePolicy, StreamPolicy};
 
 use crate::{BlobHash, VertexId};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A plan from the network must pass [`JobPlan::check`] before anything indexes into it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +36,9 @@ pub struct JobPlan {
     pub policy: JobPolicy,
     /// Present for a streaming job: one that takes checkpoints, and commits at each.
     pub stream: Option<StreamPolicy>,
+    pub http: HttpPolicy,
+    /// The names of those that plugins may read. Only workers know their values.
+    pub secrets: BTreeSet<String>,
 }
 
 /// An edge, by its position in [`JobPlan::edges`].
@@ -45,6 +56,10 @@ pub struct VertexPlan {
     pub input: Option<InputPlan>,
     /// Several vertices may write to one output.
     pub sinks: Vec<SinkPlan>,
+    /// Tasks write to these as they go, so nothing commits them.
+    pub topics: Vec<KafkaSink>,
+    /// Present if the processor is async.
+    pub asynchrony: Option<AsyncPolicy>,
     /// How many failed attempts fail a task.
     pub max_attempts: u32,
     pub policy: VertexPolicy,
@@ -73,7 +88,7 @@ pub struct GuestLimits {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InputPlan {
-    pub initializer: PluginUse,
+    pub lister: Lister,
     /// Absent for an initializer that reads no files.
     pub path: Option<InputPath>,
     pub format: Format,
@@ -83,6 +98,13 @@ pub struct InputPlan {
     pub after: Vec<VertexId>,
     /// Only a checkpointed vertex heeds it.
     pub source: SourcePolicy,
+}
+
+/// What finds an input's splits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Lister {
+    Initializer(PluginUse),
+    Kafka(KafkaInput),
 }
 
 /// A file, folder or glob. Kept in two parts so that a `[` in `base` is never taken for a glob.
@@ -157,11 +179,23 @@ impl GuestLimits {
 impl VertexPlan {
     pub const DEFAULT_MAX_ATTEMPTS: u32 = 4;
     pub const MAX_ATTEMPTS: std::ops::RangeInclusive<u32> = 1..=100;
+
+    pub fn kafka_input(&self) -> Option<&KafkaInput> {
+        self.input.as_ref()?.kafka()
+    }
 }
 
 impl InputPlan {
     /// The name of the port through which a vertex reads its input.
     pub const PORT: &str = "input";
+
+    pub fn initializer(&self) -> Option<&PluginUse> {
+        if let Lister::Initializer(initializer) = &self.lister { Some(initializer) } else { None }
+    }
+
+    pub fn kafka(&self) -> Option<&KafkaInput> {
+        if let Lister::Kafka(kafka) = &self.lister { Some(kafka) } else { None }
+    }
 }
 
 impl Format {
@@ -213,7 +247,7 @@ impl JobPlan {
         (0..).zip(&self.edges).filter(move |(_, edge)| edge.to == vertex)
     }
 
-    /// A vertex's output ports are these, and then its sinks.
+    /// A vertex's output ports are these, then its sinks, and then its topics.
     pub fn edges_from(&self, vertex: VertexId) -> impl Iterator<Item = (EdgeId, &EdgePlan)> {
         (0..).zip(&self.edges).filter(move |(_, edge)| edge.from == vertex)
     }
@@ -231,13 +265,13 @@ impl JobPlan {
     pub fn plugin_uses(&self) -> impl Iterator<Item = &PluginUse> {
         let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
         (self.vertices.iter().map(|vertex| &vertex.processor))
-            .chain(inputs.map(|input| &input.initializer))
+            .chain(inputs.filter_map(InputPlan::initializer))
             .chain(self.vertices.iter().filter_map(|vertex| vertex.manager.as_ref()))
             .chain(self.outputs.iter().map(|output| &output.committer))
     }
 
     /// Every plugin and side file that the job needs.
-    pub fn blobs(&self) -> std::collections::BTreeSet<BlobHash> {
+    pub fn blobs(&self) -> BTreeSet<BlobHash> {
         let plugins = self.plugin_uses().map(|plugin| plugin.component);
         plugins.chain(self.side_files.values().copied()).collect()
     }

@@ -27,6 +27,8 @@ pub struct PipeId {
     pub edge: EdgeId,
     pub from: u32,
     pub to: u32,
+    /// It holds little, because its consumer has a [pace](crate::plan::JobPlan::pace).
+    pub is_narrow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

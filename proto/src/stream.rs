@@ -79,12 +79,24 @@ pub enum ToStream {
     Splits { attempt: AttemptId, splits: Vec<SavedSplit> },
     /// From the AM's shell, not its core. Every worker answers with one [`FromStream::State`].
     ReadState { query: u64, vertex: VertexId, key: String },
+    /// For any one worker, to tell a Kafka input's group: its splits in a completed checkpoint.
+    Acknowledge { vertex: VertexId, splits: Vec<SavedSplit> },
+}
+
+/// What a processor can ask of its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    /// A checkpoint, without waiting for the interval.
+    Commit,
+    /// A suspension.
+    Shutdown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromStream {
     /// The attempt is restored and has read its blocking inputs, so it can take a checkpoint.
     Ready(AttemptId),
+    Wish(AttemptId, Wish),
     Answer {
         attempt: AttemptId,
         checkpoint: CheckpointId,
@@ -93,7 +105,10 @@ pub enum FromStream {
     },
     /// For the AM's shell. A JSON object with a field for each table that has the key, or `None` if
     /// no attempt on this worker owns the key.
-    State { query: u64, result: Result<Option<String>, Failure> },
+    State {
+        query: u64,
+        result: Result<Option<String>, Failure>,
+    },
 }
 
 /// A streaming job's calls to a committer. Each is answered as its batch namesake is.

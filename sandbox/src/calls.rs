@@ -5,7 +5,7 @@ use crate::imports::vertex::Managed;
 use crate::instance::Instance;
 use crate::state::{Context, State};
 use crate::{Event, Plugin, Source, StagedFile, Storage, TaskCounts};
-use heddle_proto::control::{ManagerOrders, TaskInput};
+use heddle_proto::control::{ManagerOrders, Split, TaskInput};
 use heddle_proto::{Code, Failure, limits};
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,15 @@ impl Plugin {
         state.tasks = Some(Tasks::default());
         let mut instance = Instance::new(self, state).await?;
         instance.try_call::<_, ()>(&initialize, (offer,)).await?;
-        Ok(instance.state().tasks.take().unwrap_or_default().inputs)
+        let State { tasks, context: Context { secrets, .. }, .. } = instance.state();
+        let inputs = tasks.take().unwrap_or_default().inputs;
+        for split in inputs.iter().flat_map(|input| input.splits.iter()) {
+            if let Split::Opaque { label, bytes } = split {
+                secrets.check_absent(label.as_bytes(), "a split")?;
+                secrets.check_absent(bytes, "a split")?;
+            }
+        }
+        Ok(inputs)
     }
 
     pub async fn manage(
@@ -51,6 +59,7 @@ impl Plugin {
         if kept.len() > limits::MANAGER_STATE_BYTES {
             return Err(Failure::new(Code::LIMIT, "the manager's state is over 1 MiB").fatal());
         }
+        instance.state().context.secrets.check_absent(&kept, "its state")?;
         let orders = instance.state().managed.take().map(|managed| managed.orders);
         Ok(ManagerOrders { state: kept, ..orders.unwrap_or_default() })
     }
@@ -81,6 +90,7 @@ impl Plugin {
         if result.len() > limits::PREPARED_BYTES {
             return Err(Failure::new(Code::LIMIT, "`prepare` returned more than 16 MiB").fatal());
         }
+        instance.state().context.secrets.check_absent(&result, "what `prepare` returns")?;
         if let Some(storage) = &mut instance.state().storage {
             storage.sync().map_err(|message| Failure::new(Code::OUTPUT, message))?;
         }

@@ -3,10 +3,12 @@
 pub(crate) mod events;
 mod host;
 mod keyed;
+pub(crate) mod pending;
 pub(crate) mod splits;
 pub(crate) mod storage;
 pub(crate) mod streams;
 pub(crate) mod task;
+pub(crate) mod tickets;
 pub(crate) mod vertex;
 
 use crate::plugin::interface;
@@ -30,6 +32,9 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     streams::define(linker.instance(&interface("streams"))?)?;
     keyed::define_state(linker.instance(&interface("state"))?)?;
     keyed::define_timers(linker.instance(&interface("timers"))?)?;
+    tickets::define_tickets(linker.instance(&interface("tickets"))?)?;
+    tickets::define_http(linker.instance(&interface("http"))?)?;
+    pending::define(linker.instance(&interface("pending"))?)?;
     Ok(linker)
 }
 

@@ -12,19 +12,26 @@ mod instance;
 mod log;
 mod plugin;
 mod processor;
+mod secrets;
 mod state;
 mod wire;
 
 pub use calls::CommitStep;
 pub use compile::compile_main;
+pub use imports::pending::Tries;
 pub use imports::storage::Storage;
 pub use imports::streams::{SavedStates, StreamContext, processing_time};
 pub use imports::task::{Emitted, TaskHost};
+pub use imports::tickets::{Bell, Charge, Web};
 pub use log::LogSink;
 pub use plugin::Plugin;
 pub use processor::Processor;
+pub use secrets::Secrets;
 pub use state::{Context, SideFiles};
-pub use wire::{Entry, Event, Offer, Port, Reading, Source, StagedFile, TaskCounts};
+pub use wire::{
+    Entry, Event, Header, HttpFailure, HttpRequest, HttpResponse, Offer, Port, Reading, Source,
+    StagedFile, TaskCounts,
+};
 
 use cache::Cache;
 use heddle_proto::{BlobHash, Code, Failure};

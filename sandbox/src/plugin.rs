@@ -84,6 +84,9 @@ impl Plugin {
             facts: Vec::new(),
             side_files: Arc::default(),
             log: Arc::new(|_, line| tracing::debug!("plugin: {line:?}")),
+            secrets: Arc::default(),
+            web: None,
+            bell: None,
         };
         let describe = self.export("catalog", "describe")?;
         let mut instance = Instance::new(self, State::new(context)).await?;

@@ -1,5 +1,6 @@
 //! Drives the `processor` interface.
 
+mod concurrent;
 mod streaming;
 
 use crate::instance::{Export, Instance};
@@ -21,7 +22,12 @@ pub struct Processor<H> {
     end_input: Export,
     close: Export,
     streaming: streaming::Exports,
+    concurrent: concurrent::Exports,
     host: PhantomData<H>,
+}
+
+fn needed(export: &Result<Export, Failure>) -> Result<&Export, Failure> {
+    export.as_ref().map_err(Failure::clone)
 }
 
 impl<H: TaskHost> Processor<H> {
@@ -40,6 +46,7 @@ impl<H: TaskHost> Processor<H> {
             end_input: export("end-input")?,
             close: export("close")?,
             streaming: streaming::Exports::of(plugin),
+            concurrent: concurrent::Exports::of(plugin),
             instance: Instance::new(plugin, state).await?,
             host: PhantomData,
         };

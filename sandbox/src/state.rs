@@ -2,9 +2,10 @@
 
 use crate::imports::events::Sent;
 use crate::imports::splits::Tasks;
+use crate::imports::tickets::Tickets;
 use crate::imports::vertex::Managed;
 use crate::log::{Log, LogSink, Printed};
-use crate::{Event, Storage, TaskHost};
+use crate::{Bell, Event, Secrets, Storage, TaskHost, Web};
 use heddle_proto::plan::GuestLimits;
 use heddle_proto::status::{Accumulator, Level};
 use heddle_proto::units::format_size;
@@ -32,6 +33,10 @@ pub struct Context {
     pub facts: Vec<(&'static str, String)>,
     pub side_files: SideFiles,
     pub log: LogSink,
+    pub secrets: Arc<Secrets>,
+    pub web: Option<Arc<dyn Web>>,
+    /// Present for an async processor.
+    pub bell: Option<Bell>,
 }
 
 pub(crate) struct State {
@@ -43,6 +48,7 @@ pub(crate) struct State {
     pub received: Vec<Event>,
     pub panic: Option<String>,
     pub fatal: bool,
+    pub tickets: Tickets,
     /// Time that the host spent working for the guest, which no timeout counts.
     pub excused_us: Arc<AtomicU64>,
     /// Each of these is present only for the kinds of plugin that may use it.
@@ -77,6 +83,7 @@ impl State {
             received: Vec::new(),
             panic: None,
             fatal: false,
+            tickets: Tickets::default(),
             excused_us: Arc::default(),
             task: None,
             storage: None,

@@ -88,6 +88,53 @@ pub struct Reading {
     pub wait_ms: u32,
 }
 
+#[derive(ComponentType, Lift, Lower)]
+#[component(record)]
+pub struct Header {
+    pub name: String,
+    pub value: Vec<u8>,
+}
+
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<Header>,
+    pub body: Vec<u8>,
+    #[component(name = "timeout-ms")]
+    pub timeout_ms: u32,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub struct HttpResponse {
+    pub status: u16,
+    pub headers: Vec<Header>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct HttpFailure {
+    pub kind: String,
+    pub message: String,
+}
+
+impl Header {
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.name.len() + self.value.len()
+    }
+}
+
+impl HttpRequest {
+    pub(crate) fn size(&self) -> usize {
+        let headers = self.headers.iter().map(Header::size).sum::<usize>();
+        self.method.len() + self.url.len() + headers + self.body.len()
+    }
+}
+
 #[derive(ComponentType, Lower)]
 #[component(record)]
 pub(crate) struct Entries {

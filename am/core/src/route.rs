@@ -143,6 +143,9 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
         FromWorker::Stream(FromStream::Ready(id)) => {
             vec![Event::attempt(id, AttemptEvent::Ready(worker))]
         }
+        FromWorker::Stream(FromStream::Wish(id, wish)) => {
+            vec![Event::attempt(id, AttemptEvent::Wished(worker, wish))]
+        }
         FromWorker::Stream(FromStream::Answer { attempt, checkpoint, result }) => {
             vec![Event::attempt(
                 attempt,

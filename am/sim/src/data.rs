@@ -43,6 +43,7 @@ fn split_bytes(launch: &Launch) -> impl Iterator<Item = &[u8]> {
     launch.splits.iter().map(|split| match split {
         Split::Opaque { bytes, .. } => bytes.as_slice(),
         Split::File { path, .. } => path.as_bytes(),
+        Split::Partition(_) => unreachable!("no topic is ever listed"),
     })
 }
 

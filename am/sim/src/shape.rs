@@ -61,6 +61,8 @@ impl Shape {
 pub(crate) fn empty_plan() -> JobPlan {
     JobPlan {
         stream: None,
+        http: Default::default(),
+        secrets: Default::default(),
         name: "simulated".into(),
         vertices: Vec::new(),
         edges: Vec::new(),
@@ -82,6 +84,8 @@ pub(crate) fn plain_vertex(id: VertexId, parallelism: Option<u32>) -> VertexPlan
         max_attempts: VertexPlan::DEFAULT_MAX_ATTEMPTS,
         policy: VertexPolicy::default(),
         manager: None,
+        topics: Vec::new(),
+        asynchrony: None,
     }
 }
 
@@ -141,7 +145,7 @@ fn add_vertex(plan: &mut JobPlan, most_tasks: u32, rng: &mut Rng) {
         if one_in(rng, if has_sources { 6 } else { 2 }) {
             vertex.input = Some(InputPlan {
                 source: Default::default(),
-                initializer: plugin(),
+                lister: heddle_proto::plan::Lister::Initializer(plugin()),
                 path: None,
                 format: Format::Lines,
                 limit: None,

@@ -11,7 +11,7 @@ use crate::scratch::Scratch;
 use crate::state_folder::StateFolder;
 use crate::{follow, print, sandbox, show, terminal};
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{JobStatus, Level, LogLine};
+use heddle_proto::status::{JobStatus, Level, LogLine, State};
 use heddle_proto::{Code, Failure, JobId};
 use heddle_sandbox::Sandbox;
 use std::env;
@@ -28,6 +28,7 @@ struct Run {
     plan: JobPlan,
     state: Option<StateFolder>,
     stop: Interrupt,
+    secrets: Option<PathBuf>,
     /// The folder that stands in for an output of `-`, in a job that commits as it goes.
     streamed: Option<PathBuf>,
 }
@@ -66,7 +67,7 @@ pub(crate) async fn run(args: RunArgs) -> Result {
     let claim = Claim::take(outputs.map(|output| Path::new(&output.path)), plan.sync)?;
 
     let streamed = (prints && plan.stream.is_some()).then(|| stdout_folder.clone().into());
-    let run = Run { job, plan, state, stop, streamed };
+    let run = Run { job, plan, state, stop, secrets: args.secrets, streamed };
     let store = run.state.as_ref().map(StateFolder::path);
     let mut cluster = LocalCluster::start(store, scratch.path()).await?;
     let ended = run.on(&mut cluster, args.workers, capacity, scratch.path(), &sandbox).await;
@@ -105,13 +106,21 @@ impl Run {
             Ok(link)
         };
         let starting = async {
-            tokio::try_join!(halting, cluster.add_workers(workers, capacity, scratch, sandbox))
+            let secrets = self.secrets.as_deref();
+            tokio::try_join!(
+                halting,
+                cluster.add_workers(workers, capacity, scratch, secrets, sandbox)
+            )
         };
         let (link, ()) = self.stop.unless_requested(starting).await?;
         let ended = tokio::select! {
             ended = self.with(&link) => ended,
             failure = cluster.failed() => Err(Error::new(Exit::Failed, failure)),
         };
+        // The last offsets are still to be committed to Kafka.
+        if self.plan.stream.is_some() && ended.as_ref().is_ok_and(|it| it.state.has_ended()) {
+            cluster.settle().await;
+        }
         link.close().await;
         ended
     }
@@ -136,9 +145,37 @@ impl Run {
         }
         let ending =
             async { tokio::try_join!(follow::watch(link, id), logs).map(|(status, ())| status) };
+        let suspended = tokio::select! {
+            status = self.printing(ending) => return status,
+            Some(status) = async { self.stop_when_asked(link, id).await.transpose() } => return status,
+            Some(status) = self.until_it_stops_itself(link, id) => status?,
+        };
+        if self.state.is_some() {
+            terminal::note("A plugin has stopped the job. Run the same command again to go on.");
+        } else {
+            terminal::note("A plugin has stopped the job.");
+            // This tidies its outputs.
+            follow::cancel(link, id).await?;
+            follow::watch(link, id).await?;
+        }
+        Ok(suspended)
+    }
+
+    async fn until_it_stops_itself(&self, link: &Link, id: JobId) -> Option<Result<JobStatus>> {
+        let suspended = link.persist("run this again", async |client| {
+            let mut changes = client.watch(id).await?;
+            loop {
+                match changes.status().await? {
+                    status if status.state == State::Suspended => return Ok(Some(status)),
+                    status if status.state.has_ended() => return Ok(None),
+                    _ => {}
+                }
+            }
+        });
         tokio::select! {
-            status = self.printing(ending) => status,
-            Some(status) = async { self.stop_when_asked(link, id).await.transpose() } => status,
+            biased;
+            () = self.stop.requested() => None,
+            suspended = suspended => suspended.transpose(),
         }
     }
 

@@ -63,6 +63,7 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
         slots: args.capacity.slots_among(1),
         buffer_bytes: args.capacity.buffer_bytes_among(1),
         state_bytes: args.capacity.state_bytes(),
+        secrets: args.secrets,
         sandbox: sandbox::open()?,
     };
     let worker = Worker::start(config).await.map_err(broke_down)?;

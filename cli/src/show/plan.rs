@@ -1,10 +1,10 @@
 //! A plan, as `heddle check` prints it.
 
-use super::{policy, stream};
+use super::{policy, services, stream};
 use crate::terminal::escape;
 use heddle_proto::VertexId;
 use heddle_proto::plan::{
-    CommitMode, EdgePlan, Gang, InputPath, InputPlan, JobPlan, PluginUse, Route, SinkPlan,
+    CommitMode, EdgePlan, Gang, InputPath, InputPlan, JobPlan, Lister, PluginUse, Route, SinkPlan,
     VertexPlan,
 };
 use heddle_proto::units::format_size;
@@ -19,12 +19,14 @@ pub(crate) fn as_text(plan: &JobPlan) -> String {
     lines.extend(plan.stream.as_ref().map(stream::policy_line));
     lines.extend(policy::job_lines(&plan.policy));
     lines.extend(plan.side_files.keys().map(|name| format!("  side file {name}")));
+    lines.extend(services::job_lines(plan));
     for (id, vertex) in (0..).zip(&plan.vertices) {
         lines.push(String::new());
         lines.push(format!("Vertex {}", vertex.name));
         lines.push(format!("  runs    {}", use_text(&vertex.processor)));
         lines.push(format!("  tasks   {}", tasks_text(plan, id, gangs.of(id))));
         lines.extend(vertex.manager.iter().map(|it| format!("  manager {}", use_text(it))));
+        lines.extend(vertex.asynchrony.iter().map(services::async_line));
         lines.extend(policy::vertex_lines(&vertex.policy));
         if let Some(input) = &vertex.input {
             lines.push(input_text(input));
@@ -33,6 +35,7 @@ pub(crate) fn as_text(plan: &JobPlan) -> String {
         }
         lines.extend(plan.edges_into(id).map(|(_, edge)| edge_text(plan, edge)));
         lines.extend(vertex.sinks.iter().map(|sink| sink_text(plan, sink)));
+        lines.extend(vertex.topics.iter().map(services::sink_line));
     }
     lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n")
 }
@@ -50,6 +53,10 @@ fn tasks_text(plan: &JobPlan, id: VertexId, gang: &Gang) -> String {
     let decider = vertex.input.as_ref().filter(|_| !gang.checkpointed && gang.vertices.len() == 1);
     let forward = plan.edges_into(id).find(|(_, edge)| edge.route == Route::Forward);
     let most = match (decider, vertex.parallelism, forward) {
+        (Some(input), tasks, _) if input.kafka().is_some() => {
+            let most = tasks.map(|tasks| format!(", up to {tasks}")).unwrap_or_default();
+            format!("one for each partition{most}")
+        }
         (Some(_), Some(tasks), _) => {
             format!("as its initializer decides, which is asked for {tasks}")
         }
@@ -69,7 +76,10 @@ fn after<'a>(plan: &'a JobPlan, input: &'a InputPlan) -> impl Iterator<Item = &'
 }
 
 fn input_text(input: &InputPlan) -> String {
-    let initializer = use_text(&input.initializer);
+    let initializer = match &input.lister {
+        Lister::Initializer(initializer) => use_text(initializer),
+        Lister::Kafka(kafka) => return services::input_line(kafka),
+    };
     match &input.path {
         Some(path) => {
             format!("  reads   {} ({}, {initializer})", joined(path), input.format.name())
@@ -121,6 +131,8 @@ pub(crate) fn as_json(plan: &JobPlan) -> Value {
             "ignore_percent": plan.policy.blacklist.ignore_percent,
         },
         "files": Vec::from_iter(plan.side_files.keys()),
+        "http": services::http_json(&plan.http),
+        "secrets": plan.secrets,
         "vertices": Vec::from_iter(vertices),
     })
 }
@@ -130,8 +142,9 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
         json!({
             "path": input.path.as_ref().map(joined),
             "format": input.format.name(),
-            "initializer": reference(&input.initializer),
-            "config": config_json(&input.initializer),
+            "initializer": input.initializer().map(reference),
+            "config": input.initializer().map(config_json),
+            "kafka": input.kafka().map(services::input_json),
             "after": Vec::from_iter(after(plan, input)),
             "follow": input.source.follow,
             "discover_every_ms": input.source.discover_ms,
@@ -177,9 +190,10 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
         "task_bytes": vertex.policy.task_bytes,
         "stall_timeout_ms": vertex.policy.stall_timeout_ms,
         "manager": manager,
+        "async": vertex.asynchrony.map(services::async_json),
         "input": input,
         "from": Vec::from_iter(edges),
-        "outputs": Vec::from_iter(outputs),
+        "outputs": Vec::from_iter(outputs.chain(vertex.topics.iter().map(services::sink_json))),
     })
 }
 

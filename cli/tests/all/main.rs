@@ -1,5 +1,6 @@
 //! The `heddle` binary, as users run it.
 
+mod asynchrony;
 mod check;
 mod cluster;
 mod commit;
@@ -9,6 +10,9 @@ mod examples;
 mod faults;
 mod following;
 mod history;
+mod http;
+mod kafka;
+mod kafka_faults;
 mod managers;
 mod pipelines;
 mod run;

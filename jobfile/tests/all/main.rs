@@ -4,5 +4,7 @@ mod paths;
 mod plans;
 mod policy;
 mod refusals;
+mod services;
+mod streaming;
 mod support;
 mod text;

@@ -12,7 +12,7 @@ fn keys_left_out_get_their_defaults() {
     assert_eq!((vertex.parallelism, vertex.max_attempts), (None, VertexPlan::DEFAULT_MAX_ATTEMPTS));
     assert_eq!((&*vertex.processor.config, vertex.processor.limits), ("{}", GuestLimits::DEFAULT));
     assert_eq!((&*vertex.sinks[0].name, output.overwrite), ("output", false));
-    for stock in [&vertex.input.as_ref().unwrap().initializer, &output.committer] {
+    for stock in [vertex.input.as_ref().unwrap().initializer().unwrap(), &output.committer] {
         assert_eq!((&*stock.plugin, &*stock.offer), ("stock", "files"));
     }
 }

@@ -91,10 +91,11 @@ fn offers() -> Vec<Offer> {
         traits: traits.iter().map(|&it| it.into()).collect(),
     };
     vec![
-        offer("pass", "processor", &[]),
+        offer("pass", "processor", &["streaming"]),
+        offer("call", "processor", &["async", "streaming"]),
         offer("count", "processor", &["grouped"]),
         offer("files", "initializer", &[]),
-        offer("files", "committer", &[]),
+        offer("files", "committer", &["streaming"]),
         offer("waves", "manager", &[]),
     ]
 }

@@ -1,5 +1,6 @@
 //! Feeds batches to a processor, record by record or key by key.
 
+use crate::asynchronous::Concurrent;
 use crate::block::with_readable;
 use crate::host::{self, Batch, Groups};
 use crate::services::warn_if_config_unread;
@@ -20,6 +21,7 @@ pub trait Drive {
     fn advance(&mut self, clock: Clock, time: i64) -> Result<bool>;
     fn snapshot(&mut self) -> Result<Vec<u8>>;
     fn read_split(&mut self, payload: &[u8], position: Option<&[u8]>) -> Result<host::Reading>;
+    fn concurrent(&mut self) -> Option<(&mut dyn Concurrent, &Task)>;
     fn task(&self) -> &Task;
 }
 
@@ -51,6 +53,10 @@ pub(crate) trait Handle {
 
     fn read_split(&mut self, _: &[u8], _: Option<&[u8]>) -> Result<host::Reading> {
         Err(Error::fatal("this processor is no `source`"))
+    }
+
+    fn concurrent(&mut self) -> Option<&mut dyn Concurrent> {
+        None
     }
 }
 
@@ -85,9 +91,12 @@ pub(crate) fn open<P: Handle + 'static>(
     open: impl FnOnce(&Task) -> Result<P>,
 ) -> Result<Box<dyn Drive>> {
     let task = Task::new()?;
-    let processor = open(&task)?;
+    let mut processor = open(&task)?;
     task.check_saved_is_taken()?;
     task.send_timers();
+    if processor.concurrent().is_some() {
+        task.flush();
+    }
     Ok(Box::new(Driver { processor, task, told: time::watermark() }))
 }
 
@@ -179,12 +188,16 @@ impl<P: Handle> Drive for Driver<P> {
         self.processor.read_split(payload, position)
     }
 
+    fn concurrent(&mut self) -> Option<(&mut dyn Concurrent, &Task)> {
+        Some((self.processor.concurrent()?, &self.task))
+    }
+
     fn task(&self) -> &Task {
         &self.task
     }
 }
 
 #[cold]
-fn locate(error: Error, kind: &str, cell: Raw<'_>) -> Error {
+pub(crate) fn locate(error: Error, kind: &str, cell: Raw<'_>) -> Error {
     error.at(format_args!("at the {kind} {cell}"))
 }

@@ -144,9 +144,15 @@ impl Owned {
     }
 }
 
+impl From<Raw<'_>> for Owned {
+    fn from(cell: Raw<'_>) -> Self {
+        Self { encoding: cell.encoding, bytes: cell.bytes.to_vec() }
+    }
+}
+
 impl Sink for Owned {
     fn put(&mut self, cell: Raw<'_>) -> bool {
-        *self = Self { encoding: cell.encoding, bytes: cell.bytes.to_vec() };
+        *self = cell.into();
         true
     }
 }

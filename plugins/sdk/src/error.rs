@@ -35,6 +35,11 @@ impl Error {
         self.0.fatal
     }
 
+    pub(crate) fn into_fatal(mut self) -> Self {
+        self.0.fatal = true;
+        self
+    }
+
     /// Names the record or key that was being handled.
     #[cold]
     pub(crate) fn at(mut self, place: fmt::Arguments<'_>) -> Self {

@@ -1,13 +1,14 @@
 //! The component's exports, in terms of a [`Plugin`].
 
+use crate::asynchronous::Concurrent;
 use crate::driver::Drive;
 use crate::error::or_deferred;
 use crate::host::bindings::exports::heddle::plugin::{
-    catalog, committer, initializer, manager, processor, source, streaming,
+    catalog, committer, concurrent, initializer, manager, processor, source, streaming,
 };
 use crate::host::{self, Batch, Groups, StagedFile};
 use crate::plugin::Kind;
-use crate::{Clock, Error, Plugin, Result, counter, time};
+use crate::{Clock, Error, Plugin, Result, Task, counter, time};
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
@@ -37,7 +38,13 @@ pub(crate) fn step<T>(
     processor: &mut dyn Drive,
     work: impl FnOnce(&mut dyn Drive) -> Result<T>,
 ) -> Result<T> {
-    settle(|| work(processor).inspect(|_| processor.task().send_timers()))
+    settle(|| {
+        let result = work(processor)?;
+        processor.task().send_timers();
+        // What was left would be taken for the output of the next record to go on.
+        processor.concurrent().into_iter().for_each(|(_, task)| task.flush());
+        Ok(result)
+    })
 }
 
 fn call<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
@@ -68,14 +75,17 @@ fn drive<T>(work: impl FnOnce(&mut dyn Drive) -> Result<T>) -> Result<T, String>
     })
 }
 
+fn concurrent(processor: &mut dyn Drive) -> Result<(&mut dyn Concurrent, &Task)> {
+    processor.concurrent().ok_or_else(|| Error::fatal("this processor is not async"))
+}
+
 impl<P: Offers> catalog::Guest for Exports<P> {
     fn describe() -> Vec<catalog::Offer> {
         let offers = P::PLUGIN.offers.iter().map(|offer| {
             let (kind, traits) = match offer.kind {
-                Kind::Processor { grouped, streams, is_source, .. } => {
-                    let traits =
-                        [(grouped, "grouped"), (streams, "streaming"), (is_source, "source")];
-                    ("processor", traits.iter().filter(|it| it.0).map(|it| it.1.into()).collect())
+                Kind::Processor { manner, streams, .. } => {
+                    let traits = manner.into_iter().chain(streams.then_some("streaming"));
+                    ("processor", traits.map(Into::into).collect())
                 }
                 Kind::Initializer(_) => ("initializer", Vec::new()),
                 Kind::Committer(ref steps) => {
@@ -130,6 +140,24 @@ impl<P: Offers> streaming::Guest for Exports<P> {
 
     fn snapshot() -> Result<Vec<u8>, String> {
         drive(|processor| processor.snapshot())
+    }
+}
+
+impl<P: Offers> concurrent::Guest for Exports<P> {
+    fn start(input: u32, tries: Vec<u64>, records: Batch, times: Vec<i64>) -> Result<(), String> {
+        drive(|it| concurrent(it).map(|(it, task)| it.start(task, input, &tries, &records, &times)))
+    }
+
+    fn resume(tickets: Vec<u64>) -> Result<(), String> {
+        drive(|processor| concurrent(processor).map(|(it, task)| it.resume(task, &tickets)))
+    }
+
+    fn abandon(tries: Vec<u64>) -> Result<(), String> {
+        drive(|processor| concurrent(processor).map(|(it, task)| it.abandon(task, &tries)))
+    }
+
+    fn window() -> Result<(), String> {
+        drive(|processor| concurrent(processor)?.0.window())
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) use bindings::exports::heddle::plugin::committer::StagedFile;
 pub(crate) use bindings::exports::heddle::plugin::source::Reading;
 pub(crate) use contract::data::{Batch, Column, Groups, Side};
 pub(crate) use contract::events::Event;
+pub(crate) use contract::http::{Failure, Header, Request, Response};
 pub(crate) use contract::splits::{FileRange, Payload, Split};
 pub(crate) use contract::state::Entries;
 pub(crate) use contract::storage::Entry;
@@ -27,7 +28,8 @@ pub(crate) use contract::vertex::{Progress, Source as Edge};
 pub(crate) use crate::testing::imports::*;
 #[cfg(target_family = "wasm")]
 pub(crate) use contract::{
-    events, host::*, splits::add_task, state, storage, streams, task, timers, vertex,
+    events, host::*, http, pending, splits::add_task, state, storage, streams, task, tickets,
+    timers, vertex,
 };
 
 #[cfg(target_family = "wasm")]

@@ -23,10 +23,11 @@
 //!
 //! Keys and values are any serde types; see [`Encode`] and [`Decode`]. For config, several inputs
 //! or outputs, or state between records, implement [`Processor`]. For streaming jobs there are also
-//! [`StreamProcessor`] and [`WindowProcessor`].
+//! [`StreamProcessor`] and [`WindowProcessor`], and for calling services [`AsyncProcessor`].
 
 #![warn(missing_docs)]
 
+mod asynchronous;
 mod block;
 mod column;
 mod combiner;
@@ -40,12 +41,15 @@ mod exports;
 mod group;
 mod host;
 mod hot;
+pub mod http;
 mod initializer;
 pub mod json;
+pub mod kafka;
 mod manager;
 mod output;
 mod plugin;
 mod processor;
+mod secret;
 mod services;
 mod state;
 mod storage;
@@ -54,9 +58,13 @@ mod task;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
 pub mod text;
+mod ticket;
 mod time;
 mod timers;
 
+pub use asynchronous::{
+    AsyncProcessor, AsyncRecord, RecordState, request_commit, request_shutdown,
+};
 pub use combiner::{Combiner, Max, Merge, Min, Sum};
 pub use committer::{Committer, Destination, StagedFile};
 pub use counter::{Accumulator, Counter, count};
@@ -69,11 +77,13 @@ pub use manager::{Edge, Vertex};
 pub use output::Output;
 pub use plugin::Plugin;
 pub use processor::{FromTask, Processor, Record};
+pub use secret::Secret;
 pub use services::{Level, SideFile, config, job_id, job_name, log, memory_limit};
 pub use state::{Entries, ListState, MapState, Saved, ValueState};
 pub use storage::{Entry, Storage};
 pub use stream::{Reading, StreamProcessor, Window, WindowProcessor, Windows};
 pub use task::{Input, Port, Task};
+pub use ticket::sleep;
 pub use time::{now, saw_time, watermark};
 pub use timers::{Clock, Timer, Timers};
 

@@ -5,8 +5,8 @@ use crate::driver::{self, Drive, Handle};
 use crate::processor::needs_sorted_input;
 use crate::services::warn_if_config_unread;
 use crate::stream::{self, Windowing};
+use crate::{AsyncProcessor, Reading, StreamProcessor, WindowProcessor};
 use crate::{Committer, Context, Error, FromTask, Group, Processor, Record, Result, Source};
-use crate::{Reading, StreamProcessor, WindowProcessor};
 
 /// Lists what the plugin offers. Use it once, at the root of a `cdylib` crate.
 ///
@@ -21,6 +21,7 @@ use crate::{Reading, StreamProcessor, WindowProcessor};
 /// | `processor` | a type that implements [`Processor`] |
 /// | `stream` | a type that implements [`StreamProcessor`] |
 /// | `windows` | a type that implements [`WindowProcessor`] |
+/// | `async` | a type that implements [`AsyncProcessor`] |
 /// | `source` | `fn(split: &[u8], position: &mut P, out: &mut O) -> Result<Reading>`, called again and again for each [opaque split](crate::Split::opaque) |
 /// | `initializer` | `fn(source: &mut Source) -> Result` |
 /// | `committer` | a type that implements [`Committer`] |
@@ -90,6 +91,9 @@ macro_rules! __offer {
     (windows $name:ident = $type:path) => {
         $crate::__private::Offer::windows::<$type>(stringify!($name))
     };
+    (async $name:ident = $type:path) => {
+        $crate::__private::Offer::asynchronous::<$type>(stringify!($name))
+    };
     (source $name:ident = $function:path) => {
         $crate::__private::Offer::source(stringify!($name), $crate::__private::source_streams(&$function), || {
             $crate::__private::open_source($function)
@@ -109,7 +113,7 @@ macro_rules! __offer {
     ($kind:ident $name:ident = $item:path) => {
         compile_error!(concat!(
             "`", stringify!($kind), "` is not a kind of offer; use map, map_keyed, reduce, ",
-            "processor, stream, windows, source, initializer, committer or manager"
+            "processor, stream, windows, async, source, initializer, committer or manager"
         ))
     };
 }
@@ -131,7 +135,12 @@ type Open = fn() -> Result<Box<dyn Drive>>;
 type Manage = fn(&[u8]) -> Result<Vec<u8>>;
 
 pub(crate) enum Kind {
-    Processor { grouped: bool, streams: bool, is_source: bool, open: Open },
+    /// `manner` is the trait that says how it is to be fed, if not record by record.
+    Processor {
+        manner: Option<&'static str>,
+        streams: bool,
+        open: Open,
+    },
     Initializer(fn(&mut Source) -> Result),
     Committer(Steps),
     Manager(Manage),
@@ -140,12 +149,19 @@ pub(crate) enum Kind {
 impl Offer {
     /// A processor that `open` starts.
     pub const fn function(name: &'static str, grouped: bool, streams: bool, open: Open) -> Self {
-        Self { name, kind: Kind::Processor { grouped, streams, is_source: false, open } }
+        let manner = if grouped { Some("grouped") } else { None };
+        Self { name, kind: Kind::Processor { manner, streams, open } }
     }
 
     /// A processor that reads its own splits.
     pub const fn source(name: &'static str, streams: bool, open: Open) -> Self {
-        Self { name, kind: Kind::Processor { grouped: false, streams, is_source: true, open } }
+        Self { name, kind: Kind::Processor { manner: Some("source"), streams, open } }
+    }
+
+    /// A processor with many records pending.
+    pub const fn asynchronous<P: AsyncProcessor>(name: &'static str) -> Self {
+        let open = crate::asynchronous::open::<P>;
+        Self { name, kind: Kind::Processor { manner: Some("async"), streams: P::STREAMS, open } }
     }
 
     /// A processor whose fields are checkpointed.

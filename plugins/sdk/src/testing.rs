@@ -5,6 +5,7 @@ pub(crate) mod imports;
 mod keyed;
 mod managed;
 mod stream;
+mod web;
 
 pub use stream::Step;
 

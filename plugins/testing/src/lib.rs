@@ -46,6 +46,7 @@
 //!   counts its words through a combiner of `memory` bytes.
 //!
 //! `stream.rs` describes the processors for streaming jobs, and the initializer `numbers`.
+//! `service.rs` describes the guests that are async, or deal with HTTP, secrets or Kafka.
 //!
 //! # Initializers
 //!
@@ -86,6 +87,7 @@ mod generate;
 mod manage;
 mod misbehave;
 mod observe;
+mod service;
 mod shape;
 mod stream;
 
@@ -113,6 +115,13 @@ heddle::plugin! {
     windows windows = stream::Counts,
     stream latency = stream::Latency,
     stream ballast = stream::Ballast,
+    async steps = service::Steps,
+    map first_word = service::first_word,
+    map describe = service::describe,
+    map rewrite = service::rewrite,
+    initializer fetch = service::fetch_splits,
+    initializer leak = service::leak,
+    committer fetch = service::Report,
     initializer numbers = stream::number_splits,
     initializer generate = generate::splits,
     initializer listen = events::listen,

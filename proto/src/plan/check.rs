@@ -1,6 +1,6 @@
 //! The rules that make a plan safe to run. The AM trusts no client to have applied them.
 
-use super::{GuestLimits, JobPlan, PluginUse, Route, VertexPlan};
+use super::{GuestLimits, JobPlan, PluginUse, Route, VertexPlan, check_topic};
 use crate::{Code, Failure, VertexId, limits};
 use std::collections::BTreeSet;
 
@@ -48,6 +48,7 @@ impl JobPlan {
                 .map_err(|problem| format!("vertex `{}`: {problem}", vertex.name))?;
         }
         self.check_outputs()?;
+        self.check_access()?;
         self.check_streaming()
     }
 
@@ -67,6 +68,7 @@ impl JobPlan {
             source.chain(self.edges_into(id).map(|(_, edge)| self.input_name(edge))).collect();
         let outputs: Vec<_> = (self.edges_from(id).map(|(_, edge)| self.output_name(edge)))
             .chain(vertex.sinks.iter().map(|sink| sink.name.as_str()))
+            .chain(vertex.topics.iter().map(|sink| sink.name.as_str()))
             .collect();
         for (kind, names) in [("input", inputs), ("output", outputs)] {
             require!(names.len() <= limits::PORTS, "it has more than {} {kind}s", limits::PORTS);
@@ -85,6 +87,21 @@ impl JobPlan {
             "hash and range edges send equal keys to different tasks; use one route for both"
         );
         vertex.policy.check()?;
+        if let Some(asynchrony) = &vertex.asynchrony {
+            asynchrony.check()?;
+            require!(
+                self.edges_into(id).all(|(_, edge)| !edge.sorted),
+                "an async processor takes no sorted edge; put a `stock.pass` vertex before it"
+            );
+        }
+        vertex.topics.iter().try_for_each(|sink| check_topic(&sink.topic))?;
+        if let Some((input, kafka)) = vertex.input.as_ref().zip(vertex.kafka_input()) {
+            kafka.check()?;
+            require!(
+                input.source.follow == kafka.end.is_none() && input.path.is_none(),
+                "a Kafka input has no `path`, and is followed unless it has an `end`"
+            );
+        }
         require!(
             vertex.policy.task_bytes.is_none()
                 || (vertex.input.is_none() && vertex.manager.is_none() && !has(Route::Forward)),

@@ -102,6 +102,7 @@ impl Split {
         match self {
             Self::File { path, start, .. } => format!("{start}:{path}"),
             Self::Opaque { label, .. } => format!(":{label}"),
+            Self::Partition(partition) => format!("kafka:{}:{}", partition.topic, partition.number),
         }
     }
 }

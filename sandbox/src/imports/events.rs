@@ -14,6 +14,7 @@ pub(crate) struct Sent {
 
 pub(super) fn define(mut events: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
     events.func_wrap("send", |mut store, (payload,): (Vec<u8>,)| {
+        store.data().context.secrets.check_absent(&payload, "an event")?;
         let State { task: Some(_), sent, .. } = store.data_mut() else {
             return Err(invalid("only a processor can send events"));
         };

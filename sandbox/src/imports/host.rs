@@ -22,6 +22,7 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
         Ok(())
     })?;
     host.func_wrap("count", |mut store, (name, amount): (String, i64)| {
+        store.data().context.secrets.check_absent(name.as_bytes(), "the name of a counter")?;
         let counters = &mut store.data_mut().counters;
         if name.len() > limits::NAME_BYTES {
             return Err(invalid("the plugin named a counter with more than 128 bytes"));
@@ -34,6 +35,7 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
         Ok(())
     })?;
     host.func_wrap("observe", |mut store, (name, numbers): (String, Vec<i64>)| {
+        store.data().context.secrets.check_absent(name.as_bytes(), "the name of an accumulator")?;
         let accumulators = &mut store.data_mut().accumulators;
         if name.len() > limits::NAME_BYTES {
             return Err(invalid("the plugin named an accumulator with more than 128 bytes"));
@@ -56,6 +58,9 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
                 .map_err(|error| format!("cannot read the side file `{shown}`: {error}")),
             None => Err(format!("the job file lists no side file named `{shown}` under `files`")),
         },))
+    })?;
+    host.func_wrap("secret", |store, (name,): (String,)| {
+        Ok((store.data().context.secrets.tell(&name),))
     })?;
     host.func_wrap("panicked", |mut store, (message,): (String,)| {
         store.data_mut().panic = Some(clip(&message).to_owned());

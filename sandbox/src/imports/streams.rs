@@ -41,8 +41,10 @@ pub(super) fn define(mut streams: LinkerInstance<'_, State>) -> wasmtime::Result
     })?;
     streams.func_wrap("saw-time", |mut store, (time,): (i64,)| {
         serve(&mut store, |host, _| {
-            let latest = &mut host.stream().latest_time;
-            *latest = (*latest).max(Some(time));
+            if !host.tries().is_some_and(|tries| tries.saw_time(time)) {
+                let latest = &mut host.stream().latest_time;
+                *latest = (*latest).max(Some(time));
+            }
             Ok(())
         })
     })?;

@@ -1,6 +1,7 @@
 //! The `task` interface.
 
 use super::invalid;
+use super::pending::Tries;
 use super::streams::StreamContext;
 use crate::state::State;
 use crate::wire::{GuestBatch, OwnedColumn, Port};
@@ -22,6 +23,8 @@ pub trait TaskHost: Any + Send {
     fn overdrawn(&mut self) -> Option<Pin<Box<dyn Future<Output = ()> + Send + '_>>>;
     fn more_values(&mut self, input: u32) -> Result<Column<'_>, Failure>;
     fn stream(&mut self) -> &mut StreamContext;
+    /// Present if the processor is async.
+    fn tries(&mut self) -> Option<&mut dyn Tries>;
 }
 
 /// `partitions` and `times` have one entry for each record.

@@ -1,6 +1,6 @@
 //! Drives the `streaming` and `source` interfaces.
 
-use super::Processor;
+use super::{Processor, needed};
 use crate::instance::Export;
 use crate::wire::{LentBatch, Reading};
 use crate::{Plugin, TaskHost};
@@ -28,10 +28,6 @@ impl Exports {
             read_split: plugin.export("source", "read-split"),
         }
     }
-}
-
-fn needed(export: &Result<Export, Failure>) -> Result<&Export, Failure> {
-    export.as_ref().map_err(Failure::clone)
 }
 
 impl<H: TaskHost> Processor<H> {
@@ -75,6 +71,7 @@ impl<H: TaskHost> Processor<H> {
         if reading.position.len() > limits::POSITION_BYTES {
             return Err(Failure::new(Code::LIMIT, "the source's position is over 64 KiB").fatal());
         }
+        self.instance.state().context.secrets.check_absent(&reading.position, "a position")?;
         Ok(reading)
     }
 }

@@ -7,4 +7,5 @@ mod writer;
 
 pub use growing::Fingerprint;
 pub use reader::LineReader;
+pub use render::render;
 pub use writer::LineWriter;

@@ -7,10 +7,12 @@ mod manage;
 
 use crate::job::Job;
 use heddle_proto::control::{Call, CallOutput, FromWorker};
+use heddle_proto::plan::InputPlan;
 use heddle_proto::stream::StreamCall;
 use heddle_proto::{CallId, Code, Failure};
 pub(crate) use initialize::fixed_part;
 use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
 
 type Facts = Vec<(&'static str, String)>;
 
@@ -19,7 +21,8 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
     job.calls.lock().insert(id, cancelled.clone());
     let compute = job.node().compute.clone();
     compute.clone().spawn_blocking(move || {
-        let running = cancelled.run_until_cancelled(crate::without_panic(run(&job, &call)));
+        let running =
+            cancelled.run_until_cancelled(crate::without_panic(run(&job, &call, &cancelled)));
         let result = match compute.block_on(running) {
             Some(result) => result.flatten(),
             None => Err(Failure::new(Code::CANCELLED, "the call was cancelled")),
@@ -29,11 +32,21 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
     });
 }
 
-async fn run(job: &Arc<Job>, call: &Call) -> Result<CallOutput, Failure> {
+async fn run(
+    job: &Arc<Job>,
+    call: &Call,
+    cancelled: &CancellationToken,
+) -> Result<CallOutput, Failure> {
     let (done, facts) = (|()| CallOutput::Done, stream_facts(call));
     match call {
-        Call::Initialize { vertex, slots, events } => {
-            initialize::run(job, *vertex, *slots, events).await.map(CallOutput::Tasks)
+        Call::Initialize { vertex, slots, events, again } => {
+            let input = job.plan.vertex(*vertex).input.as_ref();
+            let tasks = match input.and_then(InputPlan::initializer) {
+                Some(plugin) => initialize::run(job, *vertex, plugin, *slots, events).await?,
+                None => job.list_partitions(*vertex, *again, &|| !cancelled.is_cancelled())?,
+            };
+            let is_limited = input.is_some_and(|input| input.limit.is_some());
+            Ok(CallOutput::Tasks(if is_limited { initialize::merged(tasks) } else { tasks }))
         }
         Call::Manage { vertex, view } => {
             manage::run(job, *vertex, view).await.map(CallOutput::Managed)

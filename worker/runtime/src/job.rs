@@ -3,16 +3,17 @@
 use crate::session::Session;
 use crate::shuffle::Locations;
 use crate::task::AttemptHandle;
-use crate::{Node, blobs};
-use heddle_proto::control::FromWorker;
+use crate::web::JobWeb;
+use crate::{Node, blobs, secrets, topics};
+use heddle_proto::control::{FromWorker, Outcome};
 use heddle_proto::plan::{JobPlan, PluginUse};
-use heddle_proto::status::LogLine;
-use heddle_proto::stream::merge_shown_state;
+use heddle_proto::status::{Level, LogLine};
+use heddle_proto::stream::{FromStream, merge_shown_state};
 use heddle_proto::{AttemptId, CallId, Failure, Fence, JobId, VertexId};
-use heddle_sandbox::{Context, Plugin};
+use heddle_sandbox::{Context, Plugin, Secrets};
 use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -27,13 +28,19 @@ pub(crate) struct Job {
     pub attempts: Mutex<HashMap<AttemptId, AttemptHandle>>,
     pub calls: Mutex<HashMap<CallId, CancellationToken>>,
     pub locations: Locations,
+    pub kafka: topics::Clients,
     side_files: OnceCell<blobs::Downloaded>,
+    secrets: OnceLock<Arc<Secrets>>,
+    web: Arc<JobWeb>,
 }
 
 impl Job {
     pub(crate) fn new(session: Arc<Session>, id: JobId, fence: Fence, plan: Arc<JobPlan>) -> Self {
         Self {
             closed: session.ended.child_token(),
+            web: Arc::new(JobWeb::new(plan.http.clone(), session.node.network.clone())),
+            kafka: topics::Clients::default(),
+            secrets: OnceLock::new(),
             session,
             id,
             fence,
@@ -49,10 +56,26 @@ impl Job {
         &self.session.node
     }
 
-    pub(crate) fn tell_am(&self, message: FromWorker) {
+    pub(crate) fn tell_am(&self, mut message: FromWorker) {
         if self.session.is_current() && !self.closed.is_cancelled() {
+            self.secrets.get().inspect(|secrets| blank(&mut message, secrets));
             self.session.outbox.post(message);
         }
+    }
+
+    pub(crate) fn log(&self, level: Level, source: &str, message: &str) {
+        let at_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+        let line = LogLine { at_ms, level, source: source.into(), message: message.into() };
+        self.tell_am(FromWorker::Logs { job: self.id, lines: vec![line] });
+    }
+
+    /// They are read once, when all can be.
+    pub(crate) fn secrets(&self) -> Result<Arc<Secrets>, Failure> {
+        if let Some(secrets) = self.secrets.get() {
+            return Ok(secrets.clone());
+        }
+        let secrets = secrets::resolve(&self.plan, self.node().config.secrets.as_deref())?;
+        Ok(self.secrets.get_or_init(|| Arc::new(secrets)).clone())
     }
 
     pub(crate) fn attempt(&self, id: AttemptId) -> Option<AttemptHandle> {
@@ -99,13 +122,37 @@ impl Job {
         facts.extend([("job-id", self.id.to_string()), ("job-name", self.plan.name.clone())]);
         facts.push(("memory", plugin.limits.memory_bytes.to_string()));
         let job = self.clone();
-        let log = Arc::new(move |level, message: &str| {
-            let at_ms =
-                SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
-            let line = LogLine { at_ms, level, source: source.clone(), message: message.into() };
-            job.tell_am(FromWorker::Logs { job: job.id, lines: vec![line] });
-        });
-        let (limits, config) = (plugin.limits, plugin.config.clone());
-        Ok((loaded, Context { limits, config, facts, side_files, log }))
+        let context = Context {
+            limits: plugin.limits,
+            config: plugin.config.clone(),
+            facts,
+            side_files,
+            log: Arc::new(move |level, message| job.log(level, &source, message)),
+            secrets: self.secrets()?,
+            web: Some(self.web.clone()),
+            bell: None,
+        };
+        Ok((loaded, context))
+    }
+}
+
+/// Takes secrets out of all the text that a plugin or a service may have had a hand in.
+fn blank(message: &mut FromWorker, secrets: &Secrets) {
+    match message {
+        FromWorker::Logs { lines, .. } => {
+            lines.iter_mut().for_each(|it| it.message = secrets.blank(&it.message).into_owned());
+        }
+        FromWorker::Report(report) => {
+            for (_, outcome) in &mut report.ended {
+                if let Outcome::Failed(failure) = outcome {
+                    secrets.blank_failure(failure);
+                }
+            }
+        }
+        FromWorker::CallEnded { result: Err(failure), .. }
+        | FromWorker::Stream(FromStream::Answer { result: Err(failure), .. }) => {
+            secrets.blank_failure(failure);
+        }
+        _ => {}
     }
 }

@@ -12,9 +12,12 @@ pub mod mailbox;
 mod outbox;
 mod pipe;
 mod scratch;
+mod secrets;
 mod session;
 mod shuffle;
 mod task;
+mod topics;
+mod web;
 
 use heddle_data::shuffle::Buffers;
 use heddle_net::{Endpoint, Identity, Role};
@@ -50,6 +53,8 @@ pub struct WorkerConfig {
     pub buffer_bytes: u64,
     /// Keyed state past this much goes to disk.
     pub state_bytes: u64,
+    /// A folder with a file for each secret.
+    pub secrets: Option<PathBuf>,
     pub sandbox: Sandbox,
 }
 
@@ -71,6 +76,7 @@ struct Node {
     network: Handle,
     compute: Handle,
     held: shuffle::Held,
+    open_jobs: watch::Sender<usize>,
     /// Tells a later AM that this is the same process, with the same data.
     instance: u64,
     /// The parent of every session's token.
@@ -124,6 +130,7 @@ impl Worker {
             network: Handle::current(),
             compute: compute.handle().clone(),
             held: shuffle::Held::new(compute.handle().clone()),
+            open_jobs: watch::Sender::new(0),
             instance,
             stopping: stopping.clone(),
         });
@@ -150,6 +157,12 @@ impl Worker {
             Standing::Joining | Standing::Joined => None,
         })
         .await
+    }
+
+    /// Waits until it has no job open, and so has heard all that the AM said of those that ended.
+    pub async fn idle(&self) {
+        // The sender is the node's, and outlives this.
+        let _ = self.node.open_jobs.subscribe().wait_for(|&jobs| jobs == 0).await;
     }
 
     /// Drops all work and removes the worker's files. The AM runs the work elsewhere.

@@ -16,13 +16,13 @@ use heddle_proto::{Code, Failure};
 pub(crate) fn locate<'a>(
     job: &Job,
     launch: &'a Launch,
-    edge: EdgeId,
+    (edge, is_narrow): (EdgeId, bool),
     (from, to): (u32, u32),
 ) -> Result<(PipeId, &'a Location), Failure> {
     let found = launch.deployment.as_ref().and_then(|deployment| {
         let producer = deployment.slots.get(from.checked_sub(deployment.first)? as usize)?;
         let (fence, deployment) = (launch.fence, deployment.number);
-        Some((PipeId { job: job.id, fence, deployment, edge, from, to }, producer))
+        Some((PipeId { job: job.id, fence, deployment, edge, from, to, is_narrow }, producer))
     });
     found.ok_or_else(|| Failure::new(Code::PROTOCOL, "the AM named no worker for a pipelined edge"))
 }

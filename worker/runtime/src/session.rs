@@ -82,7 +82,10 @@ impl Session {
                     {
                         return "a later AM has taken over from it".into();
                     }
-                    Ok(Some(message)) => _ = self.obey(message, &mut jobs),
+                    Ok(Some(message)) => {
+                        self.obey(message, &mut jobs);
+                        self.node.open_jobs.send_replace(jobs.len());
+                    }
                     Ok(None) => return "it hung up".into(),
                     Err(error) => return error.to_string(),
                 },
@@ -130,6 +133,9 @@ impl Session {
             }
             ToWorker::Stream { job, message: message @ ToStream::Splits { attempt, .. } } => {
                 jobs.get(&job)?.attempt(attempt)?.tell(message);
+            }
+            ToWorker::Stream { job, message: ToStream::Acknowledge { vertex, splits } } => {
+                jobs.get(&job)?.acknowledge(vertex, splits);
             }
             ToWorker::Stream { job, message } => {
                 jobs.get(&job)?.attempts.lock().values().for_each(|it| it.tell(message.clone()));

@@ -7,7 +7,9 @@ mod flow;
 mod gate;
 mod outlet;
 mod outputs;
+mod pool;
 mod ports;
+mod pump;
 mod reporter;
 mod rolling;
 mod sorted;
@@ -27,6 +29,7 @@ use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Plugin, Processor, TaskHost, processing_time};
 use outputs::FinishedEdges;
 use ports::Ports;
+use pump::Pump;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -39,6 +42,8 @@ type Mailbox = mailbox::Mailbox<Mail, Stop>;
 
 enum Mail {
     ReportProgress,
+    /// An async processor has answers waiting, or an alarm has rung.
+    Wake,
     CommitAnswer(CommitAnswer),
     Stream(ToStream),
     /// For this key.
@@ -68,6 +73,8 @@ struct Attempt {
     feeds: Feeds,
     /// Present for a checkpointed task. It takes over once the feeds have ended.
     flow: Option<Box<Flow>>,
+    /// Present for an async processor.
+    pump: Option<Pump>,
     stage: Stage,
     answer: Option<CommitAnswer>,
 }
@@ -162,7 +169,7 @@ async fn run(
         ("streaming", launch.restore.is_some().to_string()),
     ];
     let source = format!("{}/{}.{}", vertex.name, id.task.index, id.number);
-    let (plugin, context) =
+    let (plugin, mut context) =
         ports.reporter.wait_for(job.load(&vertex.processor, source, facts)).await?;
     let is_source = check_traits(&plugin, &vertex.processor, &launch).await?;
 
@@ -184,10 +191,14 @@ async fn run(
         let edges = ports.finish(job.plan.sync).await?;
         return conclude(job, id, edges, ports.metrics(), Some(flow), &mut ports).await;
     }
+    let pump = vertex.asynchrony.map(|policy| {
+        let bell = context.bell.insert(pump::bell(mailbox.postbox().clone()));
+        Pump::new(job.clone(), id, policy, bell.clone())
+    });
     let mut guest = Processor::open(&plugin, &vertex.processor.offer, context, ports).await?;
     guest.host().forget_saved_states();
     let (job, stage) = (job.clone(), Stage::Feeding);
-    Attempt { job, id, handle, guest, feeds, flow, stage, answer: None }.run(mailbox).await
+    Attempt { job, id, handle, guest, feeds, flow, pump, stage, answer: None }.run(mailbox).await
 }
 
 /// Returns whether the processor reads its own splits.
@@ -291,7 +302,14 @@ impl mailbox::Task for Attempt {
 
     async fn input(&mut self, mailbox: &mut Mailbox) -> Result<(), Stop> {
         self.guest.host().reporter.step();
+        let flow = self.flow.as_deref().filter(|_| self.stage == Stage::Flowing);
+        let (is_commit_due, mut is_pumping) = (flow.is_some_and(Flow::is_commit_due), false);
+        if let Some(pump) = &mut self.pump {
+            is_pumping = pump.step(is_commit_due, &mut self.guest, mailbox).await?;
+            pump.has_asked_commit &= !(is_commit_due && self.guest.host().is_empty());
+        }
         match &mut self.flow {
+            _ if is_pumping => self.flow.iter_mut().for_each(|flow| flow.note_output()),
             Some(flow) if self.stage == Stage::Flowing => {
                 flow.step(&mut self.guest, mailbox).await?
             }
@@ -301,6 +319,9 @@ impl mailbox::Task for Attempt {
                 self.job.tell_am(FromWorker::Stream(FromStream::Ready(self.id)));
             }
             None => mailbox.postbox().finish(),
+        }
+        if self.pump.is_some() && mailbox.is_input_suspended() {
+            self.guest.host().outputs.outlets().for_each(|outlet| outlet.flush());
         }
         // A consumer that this has woken waits for this very thread, with the records in its cache.
         if self
@@ -318,6 +339,12 @@ impl mailbox::Task for Attempt {
     async fn mail(&mut self, mail: Mail, mailbox: &mut Mailbox) -> Result<(), Stop> {
         match mail {
             Mail::CommitAnswer(answer) => self.answer = Some(answer),
+            Mail::Wake => {
+                if let Some(pump) = self.pump.as_mut().filter(|_| self.stage != Stage::Closed) {
+                    pump.wake(&mut self.guest).await?;
+                    mailbox.resume_input();
+                }
+            }
             Mail::ReportProgress => {
                 self.handle.progress_asked.store(false, Relaxed);
                 let metrics = self.metrics(mailbox);
@@ -328,6 +355,9 @@ impl mailbox::Task for Attempt {
                 ports.reporter.report(fraction, metrics, could_wait);
             }
             Mail::Stream(message) => {
+                if let (ToStream::Aborted(_), Some(pump)) = (&message, &mut self.pump) {
+                    pump.has_asked_commit = false;
+                }
                 if let Some(flow) = &mut self.flow {
                     flow.hear(message, self.guest.host())?;
                     mailbox.resume_input();

@@ -58,6 +58,14 @@ fn check_times(keys: Column, times: &[i64]) -> Result<(), Failure> {
     check_column("times", Column::unit(times.len()), Encoding::Unit, keys.len())
 }
 
+/// Positions in `groups`, one group after another, so that each group's tree stays in the processor's
+/// cache while it is changed. Those of one key keep their order.
+fn by_group(groups: &[u16]) -> impl Iterator<Item = usize> {
+    let mut order: Vec<_> = (0..groups.len() as u32).collect();
+    order.sort_by_key(|&index| groups[index as usize]);
+    order.into_iter().map(|index| index as usize)
+}
+
 impl TaskState {
     pub(crate) fn new(groups: KeyGroups, live: Live, checkpoints: Checkpoints) -> Self {
         Self {
@@ -130,10 +138,10 @@ impl TaskState {
         change: impl Fn(usize) -> (Bytes, &'a [u8], i64),
     ) -> Result<(), Failure> {
         let mut unsettled = 0;
-        for (index, &group) in groups.iter().enumerate() {
+        for index in by_group(groups) {
             let (key, value, expires_at) = change(index);
             unsettled += 1 + (key.len() + value.len()) / 256;
-            self.live.write(group.into(), key, value, expires_at);
+            self.live.write(groups[index].into(), key, value, expires_at);
             if unsettled >= STRIDE {
                 unsettled = 0;
                 self.live.settle()?;

@@ -9,7 +9,7 @@ use crate::scheduler::{Claim, Contact, SchedulerEvent};
 use crate::{Mishap, Step, Winner, limits, vet};
 use heddle_proto::control::{CommitAnswer, Launch, Outcome, Produced, ToWorker};
 use heddle_proto::status::AttemptStatus;
-use heddle_proto::stream::{CheckpointId, Deployment, Restore, TaskSnapshot};
+use heddle_proto::stream::{CheckpointId, Deployment, Restore, TaskSnapshot, Wish};
 use heddle_proto::{AttemptId, Code, Failure, TaskId, VertexId, WorkerId};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -49,6 +49,7 @@ pub(crate) enum AttemptEvent {
     MayCommit(WorkerId),
     CommitAnswered(CommitAnswer),
     Ready(WorkerId),
+    Wished(WorkerId, Wish),
     Answered(WorkerId, CheckpointId, Box<Result<Box<TaskSnapshot>, Failure>>),
     Exited(WorkerId, Box<Outcome>),
     WorkerLost,
@@ -242,7 +243,10 @@ impl Attempt {
                     |vertex, task| StreamEvent::Answered { vertex, task, checkpoint, result };
                 self.tell_stream(news, cx);
             }
-            (_, Ready(_) | Answered(..)) => {}
+            (Running, Wished(worker, wish)) if Some(worker) == self.worker => {
+                self.tell_stream(|vertex, task| StreamEvent::Wished(vertex, task, wish), cx);
+            }
+            (_, Ready(_) | Answered(..) | Wished(..)) => {}
 
             (Running, WorkerLost) => self.lose("its worker was lost".into(), cx),
             (Succeeded, WorkerLost) => {

@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 pub(super) fn weight(split: &Split, followed: bool) -> u64 {
     match split {
         Split::File { start, end, .. } if !followed => end.saturating_sub(*start).max(1),
-        Split::File { .. } | Split::Opaque { .. } => 1,
+        Split::File { .. } | Split::Opaque { .. } | Split::Partition(_) => 1,
     }
 }
 

@@ -85,6 +85,11 @@ impl Links {
         out.effects.extend(self.open.keys().map(to_each));
     }
 
+    /// The same one for as long as it lasts, if the job is open on any.
+    pub(super) fn send_to_one(&self, message: ToWorker, out: &mut Outbox) {
+        out.effects.extend(self.open.keys().next().map(|&worker| Effect::Send { worker, message }));
+    }
+
     /// The attempt is to hear if the worker is lost.
     pub(super) fn hold(&mut self, worker: WorkerId, attempt: AttemptId) {
         self.next_attempt = self.next_attempt.max(attempt.number + 1);

@@ -18,10 +18,10 @@ pub(crate) use fit::{check_fit, rescaled};
 use heddle_proto::control::{Split, StagedFile, ToWorker};
 use heddle_proto::plan::{OutputId, StreamPolicy};
 use heddle_proto::status::{CheckpointState, StreamStatus};
-use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, TaskSnapshot, ToStream};
+use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, TaskSnapshot, ToStream, Wish};
 use heddle_proto::{AttemptId, Code, Failure, JobId, VertexId, WorkerId};
 use log::Log;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) enum StreamEvent {
@@ -31,6 +31,7 @@ pub(crate) enum StreamEvent {
     Listed(VertexId, Vec<Split>),
     Launched(AttemptId, WorkerId),
     Ready(VertexId, u32),
+    Wished(VertexId, u32, Wish),
     Answered {
         vertex: VertexId,
         task: u32,
@@ -90,6 +91,7 @@ enum Phase {
 /// Those who wait for a checkpoint that closes every file.
 #[derive(Default)]
 struct Wishes {
+    commit: bool,
     saves: Vec<RequestId>,
     suspension: bool,
 }
@@ -103,6 +105,8 @@ pub(crate) struct Coordinator {
     /// For the next checkpoint, and for the one that is being taken.
     wishes: Wishes,
     serving: Wishes,
+    /// The tasks that have asked for a shutdown.
+    stoppers: BTreeSet<(VertexId, u32)>,
     due: bool,
     /// Not even a wish starts a checkpoint before the next is due.
     backing_off: bool,
@@ -119,7 +123,7 @@ pub(crate) struct Coordinator {
 
 impl Wishes {
     fn any(&self) -> bool {
-        self.suspension || !self.saves.is_empty()
+        self.commit || self.suspension || !self.saves.is_empty()
     }
 }
 
@@ -134,6 +138,7 @@ impl Coordinator {
             next_id,
             wishes: Wishes::default(),
             serving: Wishes::default(),
+            stoppers: BTreeSet::new(),
             due: false,
             backing_off: false,
             was_whole: false,
@@ -201,6 +206,11 @@ impl Coordinator {
         self.wishes.suspension = self.cast.is_whole();
     }
 
+    /// Not until every task runs, for without a checkpoint the job would come to the same wish again.
+    pub(super) fn take_shutdown(&mut self) -> bool {
+        self.cast.is_whole() && !std::mem::take(&mut self.stoppers).is_empty()
+    }
+
     pub(super) fn delays_suspension(&self) -> bool {
         self.wishes.suspension || self.serving.suspension
     }
@@ -227,8 +237,13 @@ impl Coordinator {
                 self.cast.seat(attempt, worker);
             }
             StreamEvent::Ready(vertex, task) => self.cast.ready(vertex, task),
+            StreamEvent::Wished(_, _, Wish::Commit) => self.wishes.commit = true,
+            StreamEvent::Wished(vertex, task, Wish::Shutdown) => {
+                self.stoppers.insert((vertex, task));
+            }
             StreamEvent::Finished(vertex, task, last) => self.cast.finish(vertex, task, *last),
             StreamEvent::Left(vertex, task) => {
+                self.stoppers.remove(&(vertex, task));
                 self.wishes.suspension = false;
                 if matches!(self.phase, Phase::Pending { .. }) {
                     let reason = format!("task {} stopped", cast::name(vertex, task, cx.layout));
@@ -452,6 +467,7 @@ impl Coordinator {
         }
         let Some(checkpoint) = self.past.retained.last() else { return };
         tell_workers(ToStream::Completed(checkpoint.id), cx);
+        acknowledge(checkpoint, cx);
         for request in std::mem::take(&mut self.serving).saves {
             cx.out.effects.push(Effect::Save { request, job, checkpoint: checkpoint.clone() });
         }
@@ -519,6 +535,19 @@ impl Coordinator {
 
 fn tell_workers(message: ToStream, cx: &mut Context) {
     cx.links.send_to_all(&ToWorker::Stream { job: cx.job, message }, cx.out);
+}
+
+/// Has Kafka told how far its topics have been read. A loss is made up for by the next checkpoint.
+fn acknowledge(checkpoint: &Checkpoint, cx: &mut Context) {
+    for (vertex, planned) in (0..).zip(&cx.layout.plan.vertices) {
+        if planned.kafka_input().is_some()
+            && let Some(state) = checkpoint.vertices.iter().find(|it| it.name == planned.name)
+        {
+            let splits = state.tasks.iter().flat_map(|task| &task.splits).cloned().collect();
+            let message = ToStream::Acknowledge { vertex, splits };
+            cx.links.send_to_one(ToWorker::Stream { job: cx.job, message }, cx.out);
+        }
+    }
 }
 
 /// The answer to a request to save a job that is not running.

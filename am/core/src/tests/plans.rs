@@ -20,6 +20,8 @@ impl Plan {
     pub(super) fn new() -> Self {
         Self(JobPlan {
             stream: None,
+            http: Default::default(),
+            secrets: Default::default(),
             name: "test".into(),
             vertices: Vec::new(),
             edges: Vec::new(),
@@ -68,6 +70,8 @@ impl Plan {
             max_attempts: VertexPlan::DEFAULT_MAX_ATTEMPTS,
             policy: VertexPolicy::default(),
             manager: None,
+            topics: Vec::new(),
+            asynchrony: None,
         });
         self
     }
@@ -77,7 +81,7 @@ impl Plan {
         let mut plan = self.vertex(None);
         plan.last().input = Some(InputPlan {
             source: Default::default(),
-            initializer: plugin(),
+            lister: heddle_proto::plan::Lister::Initializer(plugin()),
             path: None,
             format: Format::Lines,
             limit: None,

@@ -35,7 +35,7 @@ fn parallelism_comes_from_splits_forward_edges_the_plan_or_the_cluster() {
     let mut cluster = Cluster::running(&[2, 3], plan);
     assert_eq!(
         *cluster.calls.values().next().unwrap().1,
-        Call::Initialize { vertex: 0, slots: 5, events: Vec::new() }
+        Call::Initialize { vertex: 0, slots: 5, events: Vec::new(), again: false }
     );
     cluster.answer("initialize 0", Ok(tasks(4)));
     assert_eq!(parallelism(&cluster), [4, 4, 7, 5]);

@@ -61,7 +61,7 @@ fn an_initializer_waits_for_its_senders_and_gets_their_winners_events_in_order()
         cluster.succeed_with(attempt(0, task, 0), |it| it.events = vec![vec![task as u8]]);
     }
     let events = (0..2).map(|task| InputEvent { vertex: 0, task, payload: vec![task as u8] });
-    let call = Call::Initialize { vertex: 1, slots: 2, events: events.collect() };
+    let call = Call::Initialize { vertex: 1, slots: 2, events: events.collect(), again: false };
     assert_eq!(*cluster.calls.values().next().unwrap().1, call);
 }
 

@@ -1,6 +1,6 @@
 use super::cluster::*;
 use super::streaming::stored;
-use heddle_proto::stream::{Rescale, ToStream};
+use heddle_proto::stream::{FromStream, Rescale, ToStream, Wish};
 
 const SUSPEND: RequestId = RequestId(99);
 
@@ -117,4 +117,19 @@ fn a_savepoint_is_a_new_checkpoint_and_waits_for_its_commit() {
     assert_eq!(saved(&cluster), None);
     cluster.answer_all("commit");
     assert_eq!(saved(&cluster), Some(2));
+}
+
+#[test]
+fn a6_a_shutdown_that_a_task_asks_for_waits_until_a_checkpoint_can_be_taken() {
+    let mut cluster = Cluster::running(&[1], Plan::pipeline(1, 1).streaming());
+    let [first, second] = cluster.attempts()[..] else { panic!("two tasks run") };
+    cluster.ready(first);
+    cluster
+        .say(cluster.worker_of(first), FromWorker::Stream(FromStream::Wish(first, Wish::Shutdown)));
+    assert_eq!(cluster.status().state, State::Running);
+    cluster.ready(second);
+    cluster.acknowledge_all(1);
+    cluster.answer_all("");
+    cluster.obey_kills();
+    assert_eq!((cluster.status().state, cluster.completed()), (State::Suspended, vec![1]));
 }

@@ -60,6 +60,8 @@ fn plan() -> Arc<JobPlan> {
         max_attempts: 1,
         policy: Default::default(),
         manager: None,
+        topics: Vec::new(),
+        asynchrony: None,
     };
     Arc::new(JobPlan {
         name: "job".into(),
@@ -70,6 +72,8 @@ fn plan() -> Arc<JobPlan> {
         commit: CommitMode::Job,
         sync: true,
         stream: None,
+        http: Default::default(),
+        secrets: Default::default(),
         policy: Default::default(),
     })
 }

@@ -181,6 +181,8 @@ pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
         max_attempts: 1,
         policy: Default::default(),
         manager: None,
+        topics: Vec::new(),
+        asynchrony: None,
     };
     let sink = SinkPlan { name: "output".into(), output: 0 };
     JobPlan {
@@ -205,6 +207,8 @@ pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
         commit: CommitMode::Job,
         sync: true,
         stream: None,
+        http: Default::default(),
+        secrets: Default::default(),
         policy: Default::default(),
     }
 }

@@ -70,7 +70,10 @@ impl Flow {
             ToStream::Splits { attempt, ref splits } if attempt == self.launch.attempt => {
                 self.splits.extend(splits.iter().cloned());
             }
-            ToStream::Completed(_) | ToStream::Splits { .. } | ToStream::ReadState { .. } => {}
+            ToStream::Completed(_)
+            | ToStream::Splits { .. }
+            | ToStream::ReadState { .. }
+            | ToStream::Acknowledge { .. } => {}
         }
     }
 

@@ -1,8 +1,11 @@
 //! Runs the real binary as a user would, in a temporary folder.
 
 mod cluster;
+pub(crate) mod kafka;
 mod process;
 mod project;
+pub(crate) mod server;
+pub(crate) mod service;
 pub(crate) mod stream;
 
 pub(crate) use cluster::Cluster;

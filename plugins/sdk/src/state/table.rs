@@ -19,7 +19,8 @@ use std::rc::Rc;
 const NEVER: i64 = i64::MAX;
 /// The expiry time of an entry that does not exist.
 const GONE: i64 = 0;
-const PUT_BYTES: usize = 256 << 10;
+/// The host is faster with more at once. It is at most a quarter of the table's budget.
+const PUT_BYTES: usize = 2 << 20;
 const PAGE_ENTRIES: u32 = 256;
 /// An answer that holds less than this, and fewer entries than were asked for, was not cut short.
 const WHOLE_ANSWER_BYTES: usize = 8 << 20;
@@ -76,6 +77,7 @@ struct Put {
     table: u32,
     columns: [Column; 3],
     expires_at: Vec<i64>,
+    most_bytes: usize,
 }
 
 type Page<V> = (Vec<(Cell, V)>, Option<Vec<u8>>);
@@ -286,7 +288,7 @@ impl<V: Saved> Table<V> {
         if self.opened.is_none() {
             return Ok(());
         }
-        let (mut put, mut result) = (Put::new(self.host_side()), Ok(()));
+        let (mut put, mut result) = (Put::new(self.host_side(), self.budget.get()), Ok(()));
         // Returns whether the slot is still worth keeping.
         let mut write = |slot: &mut Slot<V>| {
             if std::mem::take(&mut slot.is_changed) && result.is_ok() {
@@ -409,11 +411,12 @@ fn decode<V: Saved>(stored: Raw<'_>, table: &str) -> Result<V> {
 }
 
 impl Put {
-    fn new((table, [keys, subkeys]): (u32, [Encoding; 2])) -> Self {
+    fn new((table, [keys, subkeys]): (u32, [Encoding; 2]), budget: usize) -> Self {
         Self {
             table,
             columns: [keys, subkeys, Encoding::MSGPACK].map(Column::of),
             expires_at: Vec::new(),
+            most_bytes: PUT_BYTES.min(budget / 4),
         }
     }
 
@@ -428,7 +431,7 @@ impl Put {
         values.put(Raw { encoding: Encoding::MSGPACK, bytes: scratch });
         self.expires_at.push(if slot.value.is_some() { slot.expires_at } else { GONE });
         if keys.data.len() + subkeys.data.len() + values.data.len() + 16 * self.expires_at.len()
-            >= PUT_BYTES
+            >= self.most_bytes
         {
             self.send();
         }

@@ -97,6 +97,10 @@ impl Task {
         Ok(table)
     }
 
+    pub(crate) fn has_keyed_state(&self) -> bool {
+        !self.keeping.tables.borrow().is_empty()
+    }
+
     pub(crate) fn timers_in_use(&self) -> Option<&RefCell<Queue>> {
         self.keeping.timers.get().map(|queue| &**queue)
     }

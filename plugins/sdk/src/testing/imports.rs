@@ -2,6 +2,7 @@
 
 pub(crate) use super::keyed::{now, observe, state, streams, timers};
 pub(crate) use super::managed::vertex;
+pub(crate) use super::web::{http, pending, secret, tickets};
 
 use super::managed::Managed;
 use crate::host::{Batch, Column, Event, Port, Split};
@@ -17,6 +18,7 @@ pub(super) struct Host {
     pub(super) counters: BTreeMap<String, i64>,
     pub(super) observed: BTreeMap<String, Vec<i64>>,
     pub(super) kept: super::stream::Kept,
+    pub(super) web: super::web::Web,
     pub(super) inputs: Vec<Port>,
     pub(super) outputs: Vec<Port>,
     pub(super) emitted: Vec<Sent>,

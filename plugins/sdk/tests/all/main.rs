@@ -1,5 +1,6 @@
 //! The SDK as a plugin's author meets it.
 
+mod asynchrony;
 mod combiner;
 mod events;
 mod groups;

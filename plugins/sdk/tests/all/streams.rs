@@ -169,7 +169,8 @@ fn timers_fire_once_in_order_unless_cancelled_even_by_the_one_before() -> Result
 /// Seeded records, up to 20 ms out of order, and the windows that they give with restarts between.
 #[expect(clippy::type_complexity, reason = "two lists of plain tuples")]
 fn windowed(config: &str) -> Result<(Vec<(u64, i64, u64)>, Vec<(u64, (i64, i64, u64))>)> {
-    let (mut random, mut records, mut steps) = (fastrand::Rng::with_seed(2), Vec::new(), Vec::new());
+    let (mut random, mut records, mut steps) =
+        (fastrand::Rng::with_seed(2), Vec::new(), Vec::new());
     for now in -500..500 {
         let (key, time, number) = (random.u64(..5), now + random.i64(0..20), random.u64(1..100));
         records.push((key, time, number));
@@ -194,7 +195,8 @@ fn sliding_windows_hold_each_record_that_falls_in_them() -> Result {
             let starts = (time - size + 1..=time).filter(|start| start % every == 0);
             starts.for_each(|start| *sums.entry((key, start)).or_default() += number);
         }
-        let expected = sums.into_iter().map(|((key, start), sum)| (key, (start, start + size, sum)));
+        let expected =
+            sums.into_iter().map(|((key, start), sum)| (key, (start, start + size, sum)));
         assert_eq!(closed, Vec::from_iter(expected));
     }
     Ok(())

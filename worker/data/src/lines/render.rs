@@ -6,7 +6,8 @@ use std::io::{self, Cursor, Write};
 /// How deep a MessagePack value may nest.
 const DEPTH: usize = 128;
 
-pub(super) fn render(encoding: Encoding, cell: &[u8], text: &mut Vec<u8>) -> Result<(), String> {
+/// Appends the cell to `text`.
+pub fn render(encoding: Encoding, cell: &[u8], text: &mut Vec<u8>) -> Result<(), String> {
     let word = || cell.first_chunk().copied().unwrap_or_default();
     match encoding {
         Encoding::Unit | Encoding::Bytes => text.extend_from_slice(cell),

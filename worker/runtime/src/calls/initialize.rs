@@ -3,7 +3,7 @@
 use super::folder::{Folder, below};
 use crate::job::Job;
 use heddle_proto::control::{InputEvent, Split, TaskInput};
-use heddle_proto::plan::InputPath;
+use heddle_proto::plan::{InputPath, PluginUse};
 use heddle_proto::{Code, Failure, VertexId, limits};
 use heddle_sandbox::{Event, Storage};
 use std::collections::HashSet;
@@ -16,6 +16,7 @@ const GLOB: [char; 4] = ['*', '?', '[', '{'];
 pub(super) async fn run(
     job: &Arc<Job>,
     vertex: VertexId,
+    initializer: &PluginUse,
     slots: u32,
     events: &[InputEvent],
 ) -> Result<Vec<TaskInput>, Failure> {
@@ -35,7 +36,7 @@ pub(super) async fn run(
         root = Some(folder);
     }
     let source = format!("initializer of {}", vertex.name);
-    let (plugin, context) = job.load(&input.initializer, source, facts).await?;
+    let (plugin, context) = job.load(initializer, source, facts).await?;
     let storage = root.clone().map(|root| Box::new(Folder::read_only(root)) as Box<dyn Storage>);
     let events = events.iter().map(|InputEvent { vertex, task, payload }| Event {
         vertex: job.plan.vertex(*vertex).name.clone(),
@@ -43,15 +44,20 @@ pub(super) async fn run(
         payload: payload.clone(),
     });
     let events = events.collect();
-    let mut tasks = plugin.initialize(&input.initializer.offer, context, storage, events).await?;
+    let mut tasks = plugin.initialize(&initializer.offer, context, storage, events).await?;
     make_absolute(&mut tasks, root.as_deref())?;
     let replaced = job.plan.outputs.iter().filter(|output| output.overwrite);
     check_not_replaced(&tasks, root.as_deref(), replaced.map(|output| Path::new(&output.path)))?;
-    if input.limit.is_some() && tasks.len() > 1 {
-        let splits = tasks.iter().flat_map(|task| task.splits.iter().cloned()).collect();
-        tasks = vec![TaskInput { splits, hosts: Vec::new() }];
-    }
     Ok(tasks)
+}
+
+/// Into one task at most.
+pub(super) fn merged(tasks: Vec<TaskInput>) -> Vec<TaskInput> {
+    if tasks.len() <= 1 {
+        return tasks;
+    }
+    let splits = tasks.iter().flat_map(|task| task.splits.iter().cloned()).collect();
+    vec![TaskInput { splits, hosts: Vec::new() }]
 }
 
 fn whole(path: &InputPath) -> PathBuf {
@@ -123,6 +129,7 @@ fn make_absolute(tasks: &mut [TaskInput], root: Option<&Path>) -> Result<(), Fai
                     path.len() + version.len() + 24
                 }
                 Split::Opaque { label, bytes } => label.len() + bytes.len() + 8,
+                Split::Partition(partition) => partition.topic.len() + 24,
             };
             if bytes > limits::SPLIT_BYTES {
                 let message = "the input's splits take more than 48 MiB to describe";
@@ -147,7 +154,7 @@ fn check_not_replaced<'a>(
     }
     let files = tasks.iter().flat_map(|task| task.splits.iter()).filter_map(|split| match split {
         Split::File { path, .. } => Some(Path::new(path)),
-        Split::Opaque { .. } => None,
+        Split::Opaque { .. } | Split::Partition(_) => None,
     });
     // The folders on the way count too, since the output may hold a link to the data.
     let mut seen = HashSet::new();

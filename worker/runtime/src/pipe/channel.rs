@@ -8,8 +8,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-/// A writer waits, between its calls, while a channel holds this much.
-pub(super) const ROOM_BYTES: usize = 256 << 10;
+const ROOM_BYTES: usize = 256 << 10;
+const NARROW_ROOM_BYTES: usize = 1 << 10;
 /// What every item weighs besides its records.
 const ITEM_BYTES: usize = 64;
 
@@ -34,11 +34,17 @@ pub(crate) struct PipeEnd {
 struct Queue {
     items: VecDeque<Item>,
     bytes: usize,
+    room: usize,
     is_joined: bool,
     /// One end has been dropped.
     is_broken: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
+}
+
+/// A writer waits, between its calls, while a channel holds this much.
+pub(super) fn room_of(id: PipeId) -> usize {
+    if id.is_narrow { NARROW_ROOM_BYTES } else { ROOM_BYTES }
 }
 
 impl Item {
@@ -52,7 +58,8 @@ impl Pipes {
         let queue = match self.0.lock().entry(id) {
             Entry::Occupied(waiting) => waiting.remove(),
             Entry::Vacant(free) => {
-                let queue = free.insert(Arc::default()).clone();
+                let queue = Queue { room: room_of(id), ..Queue::default() };
+                let queue = free.insert(Arc::new(Mutex::new(queue))).clone();
                 return PipeEnd { queue, entry: Some((self.clone(), id)) };
             }
         };
@@ -67,8 +74,9 @@ impl Pipes {
 
 impl PipeEnd {
     /// The two ends of a channel that nobody else seeks.
-    pub(crate) fn pair() -> [Self; 2] {
-        let queue = Arc::new(Mutex::new(Queue { is_joined: true, ..Queue::default() }));
+    pub(crate) fn pair(id: PipeId) -> [Self; 2] {
+        let queue =
+            Arc::new(Mutex::new(Queue { is_joined: true, room: room_of(id), ..Queue::default() }));
         [queue.clone(), queue].map(|queue| Self { queue, entry: None })
     }
 
@@ -88,7 +96,7 @@ impl PipeEnd {
                     queue.items.push_back(item);
                 }
             }
-            excess = queue.bytes.checked_sub(ROOM_BYTES);
+            excess = queue.bytes.checked_sub(queue.room);
             queue.reader.take()
         });
         excess
@@ -107,14 +115,14 @@ impl PipeEnd {
             };
             queue.bytes -= item.weight();
             popped = Poll::Ready(Some(item));
-            queue.writer.take_if(|_| queue.bytes < ROOM_BYTES)
+            queue.writer.take_if(|_| queue.bytes < queue.room)
         });
         popped
     }
 
     /// If the reader has gone there never is any, and the AM stops the writer's region.
     pub(crate) fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.poll_until(context, |queue| queue.bytes < ROOM_BYTES)
+        self.poll_until(context, |queue| queue.bytes < queue.room)
     }
 
     /// From then on, what was written outlives the writer.
@@ -165,6 +173,7 @@ mod tests {
         edge: 0,
         from: 0,
         to: 0,
+        is_narrow: false,
     };
 
     fn context() -> Context<'static> {
@@ -197,7 +206,7 @@ mod tests {
 
     #[test]
     fn a_full_channel_has_room_again_once_it_is_read() {
-        let [writer, reader] = PipeEnd::pair();
+        let [writer, reader] = PipeEnd::pair(ID);
         while writer.push(Item::Signal(Signal::Idle)).is_none() {}
         assert!(writer.poll_room(&mut context()).is_pending());
         assert_eq!(signals(&reader).len(), ROOM_BYTES / ITEM_BYTES);

@@ -1,6 +1,6 @@
 //! Carries a channel from one worker to another, on a stream and with a credit of its own.
 
-use super::channel::{Item, PipeEnd, ROOM_BYTES};
+use super::channel::{Item, PipeEnd, room_of};
 use crate::Node;
 use crate::job::Job;
 use heddle_data::shuffle::{MAX_FRAME_BYTES, Packer, Parcel};
@@ -13,7 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// How much may be on its way, unpacked. Credit goes back a quarter of it at a time.
-const WINDOW_BYTES: usize = 2 * ROOM_BYTES;
+fn window_of(id: PipeId) -> usize {
+    2 * room_of(id)
+}
 
 /// The producer's side.
 pub(crate) async fn serve(
@@ -32,7 +34,7 @@ pub(crate) async fn serve(
                 in_flight = in_flight.saturating_sub(bytes as usize);
                 continue;
             }
-            item = poll_fn(|context| channel.poll_pop(context)), if in_flight < WINDOW_BYTES => item,
+            item = poll_fn(|context| channel.poll_pop(context)), if in_flight < window_of(id) => item,
         };
         let Some(item) = item else { return Ok(()) };
         in_flight += item.weight();
@@ -88,7 +90,7 @@ impl Subscriber {
                 return Ok(());
             }
             poll_fn(|context| self.channel.poll_room(context)).await;
-            if owed >= WINDOW_BYTES / 4 {
+            if owed >= window_of(self.id) / 4 {
                 // A producer that has sent its last no longer listens. A broken stream shows above.
                 let _ = credits.send(&Credit(std::mem::take(&mut owed) as u32)).await;
             }

@@ -2,7 +2,6 @@
 
 use super::feed::Step;
 use super::ports::Ports;
-use super::source::process;
 use super::{Mailbox, Stop};
 use crate::job::Job;
 use crate::shuffle::{Fetcher, Piece};
@@ -147,7 +146,7 @@ impl UnsortedEdge {
             },
         };
         let records = records.map_err(|failure| self.incoming.blame(failure))?;
-        let processed = process(guest, self.incoming.port, records.view()).await;
+        let processed = Ports::process(guest, self.incoming.port, records.view(), &[]).await;
         processed.map_err(|failure| failure.within(format!("input `{}`", self.incoming.name())))?;
         Ok(Continue(()))
     }

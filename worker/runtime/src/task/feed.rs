@@ -76,6 +76,10 @@ impl Feeds {
         guest: &mut Processor<Ports>,
         mailbox: &mut Mailbox,
     ) -> Step {
+        if guest.host().appetite() == 0 {
+            guest.host().await_records(mailbox);
+            return Ok(Continue(()));
+        }
         let Some((feed, ports)) = self.left.front_mut() else { return Ok(Break(())) };
         if !guest.host().has_room(mailbox) {
             return Ok(Continue(()));
@@ -88,7 +92,7 @@ impl Feeds {
         };
         if flow.is_break() {
             for &port in &*ports {
-                guest.end_input(port).await?;
+                Ports::end_input(guest, port).await?;
             }
             self.left.pop_front();
         } else if mailbox.is_input_suspended() {
@@ -150,7 +154,9 @@ async fn step_pipelined(
         gate.count(&mut guest.host().read);
         match item {
             Item::Records(parcel) => Ports::process_parcel(guest, port, &parcel).await?,
-            Item::Signal(Signal::End) if gate.port_has_ended(port) => guest.end_input(port).await?,
+            Item::Signal(Signal::End) if gate.port_has_ended(port) => {
+                Ports::end_input(guest, port).await?
+            }
             Item::Signal(_) => {}
         }
     }

@@ -99,9 +99,18 @@ impl Flow {
             ToStream::Splits { splits: found, .. } => {
                 return self.splits.as_mut().map_or(Ok(()), |splits| splits.add_found(found));
             }
-            ToStream::ReadState { .. } => {}
+            ToStream::ReadState { .. } | ToStream::Acknowledge { .. } => {}
         }
         Ok(())
+    }
+
+    pub(super) fn is_commit_due(&self) -> bool {
+        self.advances.is_empty() && !self.is_ending && self.keeper.aligner.is_aligned()
+    }
+
+    /// The guest may have emitted outside of [`step`](Self::step).
+    pub(super) fn note_output(&mut self) {
+        self.unflushed_since.get_or_insert_with(Instant::now);
     }
 
     /// Makes at most one call of the guest that emits.
@@ -110,13 +119,21 @@ impl Flow {
         guest: &mut Guest,
         mailbox: &mut Mailbox,
     ) -> Result<(), Failure> {
+        if let Some(pool) = &mut guest.host().pool {
+            pool.is_held &= !self.advances.is_empty();
+            for (split, time) in pool.seen_times.drain(..) {
+                self.splits.iter_mut().for_each(|splits| splits.saw_time(split, time));
+            }
+        }
         // A barrier does not wait for room, so that back pressure delays a checkpoint no further.
-        if self.advances.is_empty()
-            && !self.is_ending
-            && let Some(aligned) = self.keeper.aligner.take_aligned()
-        {
-            self.gate.count(&mut guest.host().read);
-            return self.keeper.take(aligned, self.splits.as_mut(), guest).await;
+        if self.is_commit_due() {
+            if !guest.host().is_empty() {
+                guest.host().await_records(mailbox);
+            } else if let Some(aligned) = self.keeper.aligner.take_aligned() {
+                self.gate.count(&mut guest.host().read);
+                self.keeper.take(aligned, self.splits.as_mut(), guest).await?;
+            }
+            return Ok(());
         }
         if !guest.host().has_room(mailbox) {
             return Ok(());
@@ -131,8 +148,16 @@ impl Flow {
             mailbox.postbox().finish();
             return Ok(());
         }
-        if self.unflushed_since.is_some_and(|since| since.elapsed() >= FLUSH_PERIOD) {
+        let period = if guest.host().pace.is_some() { Duration::ZERO } else { FLUSH_PERIOD };
+        if self.unflushed_since.is_some_and(|since| since.elapsed() >= period) {
             return self.flush(guest).await;
+        }
+        let ports = guest.host();
+        if ports.appetite() == 0 || ports.pool.as_ref().is_some_and(|pool| pool.is_held) {
+            // Records that wait in the pool are input too, and get their turn first.
+            self.may_fire |= !ports.pool.as_ref().is_some_and(|pool| pool.is_quiet());
+            ports.await_records(mailbox);
+            return Ok(());
         }
         self.may_fire = true;
         if self.read(guest).await? {
@@ -157,23 +182,36 @@ impl Flow {
                 self.end_input(0, guest).await?;
             }
         }
-        if self.source_has_ended && self.gate.has_ended() {
+        if self.source_has_ended && self.gate.has_ended() && guest.host().is_empty() {
             self.is_ending = true;
             self.advances.extend([Clock::Event, Clock::Processing].map(|clock| (clock, i64::MAX)));
             return Ok(());
         }
-        let (watermark, stream) = (self.valve.watermark(), guest.host().stream());
-        let is_overdue =
-            |time| stream.state.earliest_timer(Clock::Event).is_some_and(|at| at <= time);
-        let event = watermark
-            .filter(|&time| watermark > stream.watermark || (self.may_fire && is_overdue(time)));
+        let watermark = match &mut guest.host().pool {
+            Some(pool) => pool.delay(self.valve.watermark()),
+            None => self.valve.watermark(),
+        };
+        let stream = guest.host().stream();
+        let earliest = stream.state.earliest_timer(Clock::Event);
+        let is_overdue = earliest.is_some() && earliest <= watermark;
+        let event =
+            watermark.filter(|_| watermark > stream.watermark || (self.may_fire && is_overdue));
+        let is_alarm =
+            self.may_fire && self.alarm_ms(guest).is_some_and(|at_ms| at_ms <= processing_time());
+        if let Some(pool) = &mut guest.host().pool {
+            pool.is_held = is_alarm || (is_overdue && event.is_some());
+            if pool.is_held && !pool.is_quiet() {
+                return Ok(());
+            }
+        }
         self.advances.extend(event.map(|time| (Clock::Event, time)));
-        if self.may_fire && self.alarm_ms(guest).is_some_and(|at_ms| at_ms <= processing_time()) {
+        if is_alarm {
             self.told_ms = processing_time();
             self.advances.push_back((Clock::Processing, self.told_ms));
         }
         // An idle task's last watermark goes before the news, and a woken one's first after it.
-        if self.is_idle != self.valve.is_idle() && (self.is_idle || self.advances.is_empty()) {
+        let is_settled = self.advances.is_empty() && guest.host().is_empty();
+        if self.is_idle != self.valve.is_idle() && (self.is_idle || is_settled) {
             self.set_idle(!self.is_idle, guest).await?;
         }
         Ok(())
@@ -226,6 +264,7 @@ impl Flow {
                     return self.receive(arrival, guest).await.map(|()| true);
                 }
             } else if let Some(splits) = &mut self.splits
+                && !guest.host().is_shut_down()
                 && splits.read(guest).await?
             {
                 return Ok(true);
@@ -243,9 +282,12 @@ impl Flow {
             let left_ms = at_ms.saturating_sub(processing_time()).clamp(0, LONGEST_ALARM_MS);
             Instant::now() + Duration::from_millis(left_ms as u64)
         });
-        let wakes_at =
-            timer.into_iter().chain(self.splits.as_ref().and_then(Splits::wakes_at)).min();
+        let splits = self.splits.as_ref().filter(|_| !guest.host().is_shut_down());
+        let wakes_at = timer.into_iter().chain(splits.and_then(Splits::wakes_at)).min();
         let woken = mailbox.poll_input(|context| {
+            if self.splits.as_mut().is_some_and(|splits| splits.poll_woken(context).is_ready()) {
+                return Poll::Ready(None);
+            }
             if let Some(at) = wakes_at {
                 self.alarm.as_mut().reset(at);
                 if self.alarm.as_mut().poll(context).is_ready() {
@@ -284,7 +326,11 @@ impl Flow {
     /// Once only, though a restored task's producers end again.
     async fn end_input(&mut self, port: u32, guest: &mut Guest) -> Result<(), Failure> {
         let name = guest.host().inputs()[port as usize].name.clone();
-        if self.keeper.ended_inputs.insert(name) { guest.end_input(port).await } else { Ok(()) }
+        if self.keeper.ended_inputs.insert(name) {
+            Ports::end_input(guest, port).await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn fraction(&self) -> f32 {

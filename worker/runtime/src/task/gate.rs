@@ -43,6 +43,7 @@ impl Gate {
         let (mut inlets, mut subscribers) = (Vec::new(), JoinSet::new());
         let mut unended = Vec::from_iter(job.plan.vertex(vertex).input.iter().map(|_| 0));
         let remote_bytes = Arc::<AtomicU64>::default();
+        let is_narrow = job.plan.pace(vertex).is_some();
         for ((edge, planned), &producers) in job.plan.edges_into(vertex).zip(&launch.producers) {
             let tasks = match planned.route {
                 _ if !planned.pipelined => 0..0,
@@ -52,12 +53,12 @@ impl Gate {
             let port = unended.len() as u32;
             unended.push(tasks.len());
             for from in tasks {
-                let (id, producer) = pipe::locate(job, launch, edge, (from, index))?;
+                let (id, producer) = pipe::locate(job, launch, (edge, is_narrow), (from, index))?;
                 let is_local = producer.worker == job.session.id;
                 let channel = if is_local {
                     job.node().pipes.attach(id)
                 } else {
-                    let [channel, own] = PipeEnd::pair();
+                    let [channel, own] = PipeEnd::pair(id);
                     let (job, producer) = (job.clone(), producer.clone());
                     let (network, received_bytes) =
                         (job.node().network.clone(), remote_bytes.clone());

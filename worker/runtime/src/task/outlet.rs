@@ -64,8 +64,9 @@ impl Outlet {
     ) -> Result<Self, Failure> {
         let (route, index) = (job.plan.edge(edge).route, launch.attempt.task.index);
         let tasks = if route == Route::Forward { index..index + 1 } else { 0..consumers };
+        let is_narrow = job.plan.pace(job.plan.edge(edge).to).is_some();
         let attach = |to| {
-            let (id, _) = pipe::locate(job, launch, edge, (index, to))?;
+            let (id, _) = pipe::locate(job, launch, (edge, is_narrow), (index, to))?;
             Ok((job.node().pipes.attach(id), None))
         };
         let all = tasks.map(attach).collect::<Result<Vec<_>, Failure>>()?;

@@ -1,10 +1,11 @@
-//! Where an attempt's records go: edges, and files staged for a committer.
+//! Where an attempt's records go: edges, topics, and files staged for a committer.
 
 use super::outlet::Outlet;
 use super::rolling::{RollingSink, staged_name};
 use crate::job::Job;
 use heddle_data::lines::LineWriter;
 use heddle_data::shuffle::{EdgeOutput, EdgeSettings, EdgeWriter, Spool};
+use heddle_kafka::{Receipt, TopicWriter};
 use heddle_proto::control::{EdgeSummary, Launch, StagedFile};
 use heddle_proto::plan::{EdgeId, EdgePlan, Format, OutputId, Route, SinkPlan};
 use heddle_proto::shuffle::Signal;
@@ -12,6 +13,7 @@ use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Emitted, Port};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -26,6 +28,7 @@ pub(super) struct Outputs {
     outlets: Vec<(EdgeId, Outlet)>,
     sinks: Vec<Sink>,
     pub rolling: Vec<RollingSink>,
+    topics: Vec<TopicWriter>,
     spool: Spool,
     records: u64,
     bytes: u64,
@@ -40,6 +43,7 @@ enum Target {
     Outlet(usize),
     Sink(usize),
     Rolling(usize),
+    Topic(usize),
 }
 
 /// Its file is deleted on drop, unless it has been published.
@@ -57,8 +61,12 @@ fn append<T>(list: &mut Vec<T>, item: T) -> usize {
     list.len() - 1
 }
 
+fn sink_port(name: &str) -> Port {
+    Port { name: name.into(), route: "sink".into(), sorted: false, partitions: 1 }
+}
+
 impl Outputs {
-    pub(super) fn new(job: &Job, launch: &Launch) -> Result<Self, Failure> {
+    pub(super) fn new(job: &Arc<Job>, launch: &Launch) -> Result<Self, Failure> {
         let (plan, vertex) = (&job.plan, launch.attempt.task.vertex);
         let (mut ports, mut targets) = (Vec::new(), Vec::new());
         let (mut stored, mut outlets, mut sinks, mut rolling) = Default::default();
@@ -74,12 +82,7 @@ impl Outputs {
         }
         for sink in &plan.vertex(vertex).sinks {
             let port = ports.len();
-            ports.push(Port {
-                name: sink.name.clone(),
-                route: "sink".into(),
-                sorted: false,
-                partitions: 1,
-            });
+            ports.push(sink_port(&sink.name));
             targets.push(match launch.restore {
                 Some(_) => {
                     Target::Rolling(append(&mut rolling, RollingSink::new(job, launch, sink, port)))
@@ -87,7 +90,14 @@ impl Outputs {
                 None => Target::Sink(append(&mut sinks, Sink::new(job, launch, sink, port))),
             });
         }
+        let mut topics = Vec::new();
+        for sink in &plan.vertex(vertex).topics {
+            let writer = TopicWriter::start(&job.kafka_settings(vertex, &sink.cluster)?, sink)?;
+            ports.push(sink_port(&sink.name));
+            targets.push(Target::Topic(append(&mut topics, writer)));
+        }
         Ok(Self {
+            topics,
             ports,
             targets,
             stored,
@@ -128,9 +138,12 @@ impl Outputs {
         let written = match self.targets[port] {
             Target::Stored(at) => self.stored[at].1.write(records, partitions, &mut self.spool),
             Target::Outlet(at) => self.outlets[at].1.write(emitted),
-            _ if partitions.is_some() => invalid("the plugin chose partitions for files".into()),
+            _ if partitions.is_some() => {
+                invalid("the plugin chose partitions for an output".into())
+            }
             Target::Sink(at) => self.sinks[at].writer.write(records),
             Target::Rolling(at) => self.rolling[at].write(records),
+            Target::Topic(at) => self.topics[at].write(records, emitted.times),
         };
         self.records += records.len() as u64;
         self.bytes += records.bytes() as u64;
@@ -145,9 +158,27 @@ impl Outputs {
         self.outlets().for_each(|outlet| outlet.signal(signal));
     }
 
-    /// Ready when every pipelined edge has room. The time until then counts as blocked.
+    pub(super) fn may_be_full(&mut self) -> bool {
+        self.outlets().any(|outlet| outlet.may_be_full())
+            || self.topics.iter().any(TopicWriter::may_be_full)
+            || self.blocked_since.is_some()
+    }
+
+    pub(super) fn is_overdrawn(&mut self) -> bool {
+        self.outlets().any(|outlet| outlet.is_overdrawn())
+            || self.topics.iter().any(TopicWriter::is_overdrawn)
+    }
+
+    /// For all that has been written to topics so far.
+    pub(super) fn receipts(&mut self) -> Vec<Receipt> {
+        self.topics.iter_mut().map(TopicWriter::receipt).collect()
+    }
+
+    /// Ready when every pipelined edge and topic has room. The time until then counts as blocked.
     pub(super) fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        if !self.outlets().all(|outlet| outlet.poll_room(context).is_ready()) {
+        if !self.outlets().all(|outlet| outlet.poll_room(context).is_ready())
+            || self.topics.iter().any(|topic| topic.poll_room(context).is_pending())
+        {
             self.blocked_since.get_or_insert_with(Instant::now);
             return Poll::Pending;
         }

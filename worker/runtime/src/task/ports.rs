@@ -2,15 +2,17 @@
 
 use super::Mailbox;
 use super::outputs::{FinishedEdges, Outputs};
+use super::pool::Pool;
 use super::reporter::Reporter;
 use crate::job::Job;
 use heddle_data::shuffle::{Cogroup, Parcel};
-use heddle_proto::batch::Column;
+use heddle_kafka::Registry;
+use heddle_proto::batch::{Batch, Column};
 use heddle_proto::control::Launch;
 use heddle_proto::plan::InputPlan;
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure};
-use heddle_sandbox::{Emitted, Port, Processor, StreamContext, TaskHost};
+use heddle_sandbox::{Emitted, Port, Processor, StreamContext, TaskHost, Tries};
 use heddle_state::{KeyGroups, Store};
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -29,8 +31,16 @@ pub(super) struct Ports {
     pub reporter: Reporter,
     /// Set while the edge being fetched waits for a producer to finish.
     pub unlocated: Arc<AtomicBool>,
-    /// Whether it has a pipelined edge.
-    is_piped: bool,
+    /// Present for an async processor.
+    pub pool: Option<Pool>,
+    /// The number of the split being read, in a checkpointed task.
+    pub origin: Option<usize>,
+    /// How many records to move at a time, if an async processor is to get them.
+    pub pace: Option<usize>,
+    /// Present if the vertex reads Kafka.
+    pub registry: Option<Arc<Registry>>,
+    /// Whether it has a pipelined edge, or deals with a service.
+    is_dependent: bool,
     /// A task that is not checkpointed has none until its guest asks.
     stream: Option<Box<StreamContext>>,
     store: Store,
@@ -49,7 +59,15 @@ impl Ports {
             plan.vertex(vertex).input.iter().map(|_| port(InputPlan::PORT, "source", false));
         let edges = (plan.edges_into(vertex))
             .map(|(_, edge)| port(plan.input_name(edge), edge.route.name(), edge.sorted));
+        let planned = plan.vertex(vertex);
+        let (reads_kafka, is_async) =
+            (planned.kafka_input().is_some(), planned.asynchrony.is_some());
+        let uses_service = reads_kafka || is_async || !planned.topics.is_empty();
         Ok(Self {
+            pool: planned.asynchrony.map(|policy| Pool::new(policy, launch.restore.is_none())),
+            origin: None,
+            pace: plan.pace(vertex),
+            registry: reads_kafka.then(|| job.registry(vertex)).transpose()?,
             inputs: source.chain(edges).collect(),
             outputs: Outputs::new(job, launch)?,
             cogroup: None,
@@ -57,7 +75,7 @@ impl Ports {
             read: Metrics::default(),
             reporter: Reporter::new(job.clone(), launch.attempt),
             unlocated: Arc::default(),
-            is_piped: launch.deployment.is_some(),
+            is_dependent: launch.deployment.is_some() || uses_service,
             stream: None,
             store: job.node().state.clone(),
         })
@@ -73,19 +91,69 @@ impl Ports {
 
     /// Whether it may be waiting for other tasks, through no fault of its own.
     pub(super) fn could_wait(&self) -> bool {
-        self.is_piped || self.unlocated.load(Relaxed)
+        self.is_dependent || self.unlocated.load(Relaxed)
     }
 
     /// If not, input is suspended until there is.
     pub(super) fn has_room(&mut self, mailbox: &mut Mailbox) -> bool {
-        !self.outputs.outlets().any(|outlet| outlet.may_be_full())
+        !self.outputs.may_be_full()
             || mailbox.poll_input(|context| self.outputs.poll_room(context)).is_some()
     }
 
     pub(super) async fn finish(&mut self, sync: bool) -> Result<FinishedEdges, Failure> {
         let edges = self.outputs.finish(sync)?;
         self.reporter.wait_for(poll_fn(|context| self.outputs.poll_joined(context))).await;
+        for receipt in self.outputs.receipts() {
+            self.reporter.wait_for(receipt).await?;
+        }
         Ok(edges)
+    }
+
+    /// Whether all that has been read has been processed.
+    pub(super) fn is_empty(&self) -> bool {
+        self.pool.as_ref().is_none_or(Pool::is_empty)
+    }
+
+    /// How many records a checkpointed task should read next. With none, nothing is to be read.
+    pub(super) fn appetite(&self) -> usize {
+        self.pool.as_ref().map_or(usize::MAX, Pool::room).min(self.pace.unwrap_or(usize::MAX))
+    }
+
+    /// The processor has asked that its own input be read no further.
+    pub(super) fn is_shut_down(&self) -> bool {
+        self.pool.as_ref().is_some_and(|pool| pool.is_shut_down)
+    }
+
+    /// Suspends input until a pending record gets on, which comes as mail.
+    pub(super) fn await_records(&self, mailbox: &mut Mailbox) {
+        if !self.pool.as_ref().is_some_and(Pool::can_go_on) {
+            mailbox.suspend_input();
+        }
+    }
+
+    /// `times` is empty, or has one for each record. An async processor gets them later.
+    pub(super) async fn process(
+        guest: &mut Processor<Self>,
+        port: u32,
+        records: Batch<'_>,
+        times: &[i64],
+    ) -> Result<(), Failure> {
+        let ports = guest.host();
+        ports.count_input(records.len(), records.bytes());
+        match &mut ports.pool {
+            Some(pool) => pool.receive(port, ports.origin, records, times),
+            None if times.is_empty() => guest.process(port, records).await?,
+            None => guest.process_at(port, records, times).await?,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn end_input(guest: &mut Processor<Self>, port: u32) -> Result<(), Failure> {
+        match &mut guest.host().pool {
+            Some(pool) => pool.end_input(port),
+            None => guest.end_input(port).await?,
+        }
+        Ok(())
     }
 
     pub(super) async fn process_parcel(
@@ -93,12 +161,7 @@ impl Ports {
         port: u32,
         parcel: &Parcel,
     ) -> Result<(), Failure> {
-        let records = parcel.records.view();
-        guest.host().count_input(records.len(), records.bytes());
-        let processed = match parcel.times.is_empty() {
-            true => guest.process(port, records).await,
-            false => guest.process_at(port, records, &parcel.times).await,
-        };
+        let processed = Self::process(guest, port, parcel.records.view(), &parcel.times).await;
         processed.map_err(|failure| {
             failure.within(format!("input `{}`", guest.host().inputs[port as usize].name))
         })
@@ -134,11 +197,16 @@ impl TaskHost for Ports {
 
     fn emit(&mut self, output: u32, emitted: Emitted<'_>) -> Result<(), Failure> {
         self.reporter.step();
-        self.outputs.write(output as usize, emitted)
+        let is_held = self.pool.as_mut().map_or(Ok(false), |pool| pool.hold(output, emitted))?;
+        if is_held { Ok(()) } else { self.outputs.write(output as usize, emitted) }
+    }
+
+    fn tries(&mut self) -> Option<&mut dyn Tries> {
+        self.pool.as_mut().map(|pool| pool as &mut dyn Tries)
     }
 
     fn overdrawn(&mut self) -> Option<Pin<Box<dyn Future<Output = ()> + Send + '_>>> {
-        if !self.outputs.outlets().any(|outlet| outlet.is_overdrawn()) {
+        if !self.outputs.is_overdrawn() {
             return None;
         }
         Some(Box::pin(self.reporter.wait_for(poll_fn(|context| self.outputs.poll_room(context)))))

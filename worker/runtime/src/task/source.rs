@@ -4,26 +4,33 @@ use super::Mailbox;
 use super::feed::Step;
 use super::ports::Ports;
 use heddle_data::lines::LineReader;
-use heddle_proto::Failure;
-use heddle_proto::batch::{Batch, BatchBuf, Encoding};
-use heddle_proto::control::Split;
+use heddle_kafka::{Fetched, PartitionReader, Wake};
+use heddle_proto::batch::{BatchBuf, Encoding};
+use heddle_proto::control::{Partition, Split};
 use heddle_proto::plan::{Format, InputPlan};
+use heddle_proto::{Code, Failure};
 use heddle_sandbox::Processor;
 use std::ops::ControlFlow::{Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::{Sleep, sleep};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+/// How often a partition that has nothing is looked at, for news that wakes nobody.
+pub(super) const PARTITION_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Source {
     splits: Arc<[Split]>,
     format: Format,
     current: usize,
     reader: Option<LineReader>,
+    partition: Option<Box<PartitionReader>>,
+    arrivals: Arc<Notify>,
     /// The processor reads opaque splits itself. It has got to this position, and rests until then.
     is_source: bool,
     position: Option<Vec<u8>>,
-    rest: Option<Pin<Box<Sleep>>>,
+    rest: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     records_left: usize,
     done_bytes: f64,
     total_bytes: f64,
@@ -35,6 +42,8 @@ impl Source {
             format: input.format,
             current: 0,
             reader: None,
+            partition: None,
+            arrivals: Arc::default(),
             is_source,
             position: None,
             rest: None,
@@ -57,12 +66,13 @@ impl Source {
         }
         self.rest = None;
         let splits = self.splits.clone();
-        let Some(split) = splits.get(self.current).filter(|_| self.records_left > 0) else {
+        let is_wanted = self.records_left > 0 && !guest.host().is_shut_down();
+        let Some(split) = splits.get(self.current).filter(|_| is_wanted) else {
             return Ok(Break(()));
         };
         let more = self.read(split, guest).await;
         if !more.map_err(|failure| failure.within(format!("reading {split}")))? {
-            (self.reader, self.position) = (None, None);
+            (self.reader, self.partition, self.position) = (None, None, None);
             self.current += 1;
             self.done_bytes += weight(split);
         }
@@ -81,12 +91,12 @@ impl Source {
                 };
                 let Some(records) = reader.next(self.records_left)? else { return Ok(false) };
                 self.records_left -= records.len();
-                process(guest, 0, records).await.map(|()| true)
+                Ports::process(guest, 0, records, &[]).await.map(|()| true)
             }
             Split::Opaque { label, bytes } if self.is_source => {
                 let reading = guest.read_split(label, bytes, self.position.as_deref()).await?;
                 let wait = Duration::from_millis(reading.wait_ms.into());
-                self.rest = (!wait.is_zero() && !reading.done).then(|| Box::pin(sleep(wait)));
+                self.rest = (!wait.is_zero() && !reading.done).then(|| Box::pin(sleep(wait)) as _);
                 self.position = Some(reading.position);
                 Ok(!reading.done)
             }
@@ -94,7 +104,37 @@ impl Source {
                 self.records_left -= 1;
                 process_payload(guest, bytes).await.map(|()| false)
             }
+            Split::Partition(partition) => self.read_partition(partition, guest).await,
         }
+    }
+
+    async fn read_partition(
+        &mut self,
+        partition: &Partition,
+        guest: &mut Processor<Ports>,
+    ) -> Result<bool, Failure> {
+        let arrivals = self.arrivals.clone();
+        let reader = match &mut self.partition {
+            Some(reader) => reader,
+            none => {
+                let wake = Arc::new(move || arrivals.notify_one());
+                none.insert(Box::new(open_partition(guest.host(), partition, None, false, wake)?))
+            }
+        };
+        match reader.fetch(self.records_left)? {
+            Fetched::Records(records, _) => {
+                self.records_left -= records.len();
+                Ports::process(guest, 0, records, &[]).await?;
+            }
+            Fetched::Nothing { .. } => {
+                let arrivals = self.arrivals.clone();
+                let arrival =
+                    async move { _ = timeout(PARTITION_PATIENCE, arrivals.notified()).await };
+                self.rest = Some(Box::pin(arrival));
+            }
+            Fetched::Done => return Ok(false),
+        }
+        Ok(true)
     }
 
     pub(super) fn fraction(&self) -> f32 {
@@ -108,13 +148,16 @@ impl Source {
     }
 }
 
-pub(super) async fn process(
-    guest: &mut Processor<Ports>,
-    port: u32,
-    records: Batch<'_>,
-) -> Result<(), Failure> {
-    guest.host().count_input(records.len(), records.bytes());
-    guest.process(port, records).await
+pub(super) fn open_partition(
+    ports: &Ports,
+    partition: &Partition,
+    next: Option<i64>,
+    skips_missing: bool,
+    wake: Wake,
+) -> Result<PartitionReader, Failure> {
+    let stray = || Failure::new(Code::PROTOCOL, "the vertex reads no topic");
+    let registry = ports.registry.clone().ok_or_else(stray)?;
+    PartitionReader::open(registry, partition, next, skips_missing, wake)
 }
 
 pub(super) async fn process_payload(
@@ -123,12 +166,12 @@ pub(super) async fn process_payload(
 ) -> Result<(), Failure> {
     let mut record = BatchBuf::new((Encoding::Unit, Encoding::Bytes));
     record.push(&[], payload);
-    process(guest, 0, record.view()).await
+    Ports::process(guest, 0, record.view(), &[]).await
 }
 
 fn weight(split: &Split) -> f64 {
     match split {
         Split::File { start, end, .. } => end.saturating_sub(*start) as f64,
-        Split::Opaque { .. } => 1.0,
+        Split::Opaque { .. } | Split::Partition(_) => 1.0,
     }
 }

@@ -13,6 +13,9 @@ impl Job {
         }
         if let Some(stream) = &mut self.stream {
             stream.handle(event, cx);
+            if stream.take_shutdown() {
+                self.suspend_itself(cx);
+            }
         }
     }
 

@@ -88,12 +88,20 @@ impl Job {
                 cx.out.reply(request, Err(wrong_state("is being resumed", cx).fix("try again")));
             }
             Some(suspension) => suspension.requests.push(request),
-            None => {
-                self.stream.iter_mut().for_each(|stream| stream.wish_to_suspend());
-                self.suspension =
-                    Some(Suspension { stage: Stage::Saving, requests: vec![request] });
-            }
+            None => self.begin_suspending(vec![request]),
         }
+    }
+
+    /// At a processor's wish.
+    pub(super) fn suspend_itself(&mut self, cx: &Context) {
+        if self.suspension.is_none() && self.check_going_on(cx).is_ok() {
+            self.begin_suspending(Vec::new());
+        }
+    }
+
+    fn begin_suspending(&mut self, requests: Vec<RequestId>) {
+        self.stream.iter_mut().for_each(|stream| stream.wish_to_suspend());
+        self.suspension = Some(Suspension { stage: Stage::Saving, requests });
     }
 
     /// For a job that an earlier AM suspended.

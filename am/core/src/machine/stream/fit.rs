@@ -12,6 +12,7 @@ pub(super) fn source_of(vertex: &VertexPlan) -> Option<SavedSource> {
     let path = input.path.as_ref().map(|path| Path::new(&path.base).join(&path.written));
     let path = path.map(|path| path.components().collect::<std::path::PathBuf>());
     let path = path.map(|path| path.to_string_lossy().into_owned());
+    let path = path.or_else(|| Some(format!("kafka:{}", input.kafka()?.topics.join(","))));
     Some(SavedSource { path, followed: input.source.follow })
 }
 

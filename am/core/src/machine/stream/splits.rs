@@ -66,7 +66,7 @@ impl Splits {
             if read.contains(&name) {
                 // A followed file is done only when it is gone. This listing may be older than
                 // that, but one of the same name in the next is a new file.
-                self.read.extend(matches!(split, Split::Opaque { .. }).then_some(name));
+                self.read.extend((!matches!(split, Split::File { .. })).then_some(name));
             } else if !self.entries.contains_key(&name) {
                 self.enter(None, split.into());
             }

@@ -10,7 +10,7 @@ use heddle_proto::{Failure, VertexId};
 pub(super) struct Listing {
     followed: bool,
     /// Its splits are known, from a listing or a checkpoint.
-    known: bool,
+    pub(super) known: bool,
     due: bool,
     /// Names the one timer that counts.
     next_at_ms: Option<u64>,

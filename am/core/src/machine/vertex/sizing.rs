@@ -141,7 +141,8 @@ impl Vertex {
             }
         }
         self.calling = true;
-        let call = Call::Initialize { vertex: self.id, slots, events };
+        let again = self.listing.as_ref().is_some_and(|listing| listing.known);
+        let call = Call::Initialize { vertex: self.id, slots, events, again };
         cx.tell_calls(CallEvent::Start(Arc::new(call)));
         Ok(())
     }

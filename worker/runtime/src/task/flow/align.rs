@@ -68,6 +68,10 @@ impl Aligner {
         self.abort(barrier.checkpoint);
         Some((barrier, first_at.map_or(Duration::ZERO, |at| at.elapsed())))
     }
+
+    pub(super) fn is_aligned(&self) -> bool {
+        self.current.is_some() && self.missing == 0
+    }
 }
 
 #[cfg(test)]

@@ -128,5 +128,5 @@ fn draft(
         own_state,
         tails,
     })?;
-    Ok(Draft { checkpoint, snapshot, state, unsynced })
+    Ok(Draft { checkpoint, snapshot, state, unsynced, receipts: ports.outputs.receipts() })
 }

@@ -1,14 +1,16 @@
 //! Reads one split of a checkpointed task, a batch at a time, from a position that can be saved.
 
 use super::super::ports::Ports;
-use super::super::source::{process, process_payload};
+use super::super::source::{PARTITION_PATIENCE, open_partition, process_payload};
+use crate::topics;
 use heddle_data::file_version;
 use heddle_data::lines::{Fingerprint, LineReader};
+use heddle_kafka::{Fetched, PartitionReader, Wake};
 use heddle_proto::control::Split;
 use heddle_proto::plan::{Format, InputPlan};
 use heddle_proto::stream::SavedSplit;
 use heddle_proto::{Code, Failure};
-use heddle_sandbox::Processor;
+use heddle_sandbox::{Processor, TaskHost};
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -26,6 +28,8 @@ pub(super) struct Manner {
     anchor: Option<PathBuf>,
     /// The processor reads opaque splits itself.
     is_source: bool,
+    /// Kafka's timestamps make the watermark, whatever times the processor emits.
+    pub has_own_times: bool,
 }
 
 pub(super) struct Cursor {
@@ -34,6 +38,8 @@ pub(super) struct Cursor {
     reader: Option<LineReader>,
     /// The file's version when a followed one was last opened.
     opened_version: Option<String>,
+    partition: Option<Box<PartitionReader>>,
+    wake: Wake,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -51,6 +57,8 @@ pub(super) enum Yield {
     Paced(Duration),
     /// Nothing for now. The plugin says for how long, and otherwise the caller chooses.
     Dry(Option<Duration>),
+    /// Nothing for now, though there may be more already. It is not idle.
+    Behind(Duration),
     Done,
     /// Done, though this many bytes were never read.
     Vanished(u64),
@@ -64,12 +72,14 @@ impl Manner {
             skip_missing: input.source.skip_missing,
             anchor: input.path.as_ref().map(crate::calls::fixed_part),
             is_source,
+            has_own_times: input.kafka().is_some_and(|kafka| kafka.timestamps),
         }
     }
 }
 
 impl Cursor {
-    pub(super) fn new(saved: SavedSplit) -> Result<Self, Failure> {
+    /// It may call `wake` when it has something, after it had nothing.
+    pub(super) fn new(saved: SavedSplit, wake: Wake) -> Result<Self, Failure> {
         let file = match (&saved.split, saved.position.as_deref()) {
             (Split::File { start, end, .. }, None) => {
                 FilePosition { offset: *start, length: *end, ..FilePosition::default() }
@@ -78,9 +88,12 @@ impl Cursor {
                 postcard::from_bytes(position).map_err(|_| unknown_position(&saved.split))?
             }
             (Split::File { .. }, Some(_)) => return Err(unknown_position(&saved.split)),
-            (Split::Opaque { .. }, _) => FilePosition::default(),
+            (Split::Partition(_), Some(position)) if topics::offset_in(position).is_none() => {
+                return Err(unknown_position(&saved.split));
+            }
+            (Split::Opaque { .. } | Split::Partition(_), _) => FilePosition::default(),
         };
-        Ok(Self { saved, file, reader: None, opened_version: None })
+        Ok(Self { saved, file, reader: None, opened_version: None, partition: None, wake })
     }
 
     pub(super) fn split(&self) -> &Split {
@@ -91,6 +104,9 @@ impl Cursor {
         let mut saved = SavedSplit { watermark, done, ..self.saved.clone() };
         if let Split::File { .. } = saved.split {
             saved.position = postcard::to_extend(&self.file, vec![POSITION_VERSION]).ok();
+        }
+        if let Some(reader) = &self.partition {
+            saved.position = reader.position().map(topics::position);
         }
         saved
     }
@@ -117,6 +133,7 @@ impl Cursor {
     ) -> Result<Yield, Failure> {
         let read = match &self.saved.split {
             Split::File { .. } => self.read_file(manner, guest).await,
+            Split::Partition(_) => self.read_partition(manner, guest).await,
             Split::Opaque { bytes, .. } if !manner.is_source => {
                 process_payload(guest, bytes).await.map(|()| Yield::Done)
             }
@@ -142,6 +159,33 @@ impl Cursor {
         })
     }
 
+    async fn read_partition(
+        &mut self,
+        manner: &Manner,
+        guest: &mut Processor<Ports>,
+    ) -> Result<Yield, Failure> {
+        if let (None, Split::Partition(partition)) = (&self.partition, &self.saved.split) {
+            let next = self.saved.position.as_deref().and_then(topics::offset_in);
+            let (skips, wake) = (manner.skip_missing, self.wake.clone());
+            self.partition =
+                Some(Box::new(open_partition(guest.host(), partition, next, skips, wake)?));
+        }
+        let Some(reader) = &mut self.partition else { return Ok(Yield::Done) };
+        Ok(match reader.fetch(guest.host().appetite())? {
+            Fetched::Records(records, times) if manner.has_own_times => {
+                Ports::process(guest, 0, records, times).await?;
+                guest.host().stream().latest_time = times.iter().copied().max();
+                Yield::Records
+            }
+            Fetched::Records(records, _) => {
+                Ports::process(guest, 0, records, &[]).await.map(|()| Yield::Records)?
+            }
+            Fetched::Nothing { is_caught_up: true } => Yield::Dry(Some(PARTITION_PATIENCE)),
+            Fetched::Nothing { is_caught_up: false } => Yield::Behind(PARTITION_PATIENCE),
+            Fetched::Done => Yield::Done,
+        })
+    }
+
     async fn read_file(
         &mut self,
         manner: &Manner,
@@ -153,11 +197,11 @@ impl Cursor {
             return Ok(nothing);
         }
         let Some(reader) = &mut self.reader else { return Ok(Yield::Done) };
-        let Some(records) = reader.next(usize::MAX)? else {
+        let Some(records) = reader.next(guest.host().appetite())? else {
             self.reader = None;
             return Ok(if manner.followed { Yield::Dry(None) } else { Yield::Done });
         };
-        process(guest, 0, records).await?;
+        Ports::process(guest, 0, records, &[]).await?;
         self.file.offset = reader.position();
         self.file.read = reader.fingerprint().unwrap_or_default();
         Ok(Yield::Records)

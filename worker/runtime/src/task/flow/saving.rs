@@ -3,6 +3,8 @@
 use super::super::{Mail, Stop, rolling};
 use crate::job::Job;
 use crate::mailbox::Postbox;
+use futures::future::try_join_all;
+use heddle_kafka::Receipt;
 use heddle_proto::control::FromWorker;
 use heddle_proto::stream::{CheckpointId, FromStream, TaskSnapshot};
 use heddle_proto::{AttemptId, Code, Failure};
@@ -20,6 +22,8 @@ pub(super) struct Draft {
     pub state: Frozen,
     /// Output files that must be on disk before any snapshot lists them.
     pub unsynced: Vec<PathBuf>,
+    /// Messages that Kafka must have before any snapshot counts their records as done.
+    pub receipts: Vec<Receipt>,
 }
 
 pub(super) struct Saver {
@@ -67,6 +71,7 @@ impl Saver {
         let saving = async move {
             earlier.await?;
             sync_all(&job, draft.unsynced).await?;
+            try_join_all(draft.receipts).await?;
             if aborted.load(Relaxed) >= checkpoint {
                 return Ok(());
             }
@@ -86,6 +91,7 @@ impl Saver {
     pub(super) async fn save_last(&mut self, draft: Draft) -> Result<Box<TaskSnapshot>, Failure> {
         self.wait().await?;
         sync_all(&self.job, draft.unsynced).await?;
+        try_join_all(draft.receipts).await?;
         write(draft.snapshot, draft.state, self.ended.clone()).await
     }
 

@@ -10,7 +10,10 @@ use heddle_proto::status::Level;
 use heddle_proto::stream::{CheckpointId, SavedSplit};
 use heddle_sandbox::{Processor, TaskHost};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 /// How many files are open at once.
@@ -25,6 +28,8 @@ struct Entry {
     watermark: Option<i64>,
     /// When it last had records, or was given to the task.
     flowed_at: Instant,
+    /// When its latest rest was to end.
+    rests_until: Instant,
 }
 
 pub(super) struct Splits {
@@ -38,6 +43,8 @@ pub(super) struct Splits {
     /// The one that is furthest behind comes first, so that windows close early. Then by turn.
     ready: BTreeSet<(Option<i64>, usize, usize)>,
     resting: BTreeSet<(Instant, usize)>,
+    /// The entries whose rest is cut short, because they have something.
+    woken: (mpsc::UnboundedSender<usize>, mpsc::UnboundedReceiver<usize>),
     turns: usize,
     open: VecDeque<usize>,
     /// Each with the last checkpoint that the task had taken when it finished the split.
@@ -60,6 +67,7 @@ impl Splits {
             current: None,
             ready: BTreeSet::new(),
             resting: BTreeSet::new(),
+            woken: mpsc::unbounded_channel(),
             turns: 0,
             open: VecDeque::new(),
             done: Vec::new(),
@@ -84,10 +92,9 @@ impl Splits {
         for saved in splits {
             let (id, watermark) = (self.entered, saved.watermark);
             self.entered += 1;
-            self.entries.insert(
-                id,
-                Entry { cursor: Cursor::new(saved)?, watermark, flowed_at: Instant::now() },
-            );
+            let (woken, now) = (self.woken.0.clone(), Instant::now());
+            let cursor = Cursor::new(saved, Arc::new(move || _ = woken.send(id)))?;
+            self.entries.insert(id, Entry { cursor, watermark, flowed_at: now, rests_until: now });
             self.valve.add(id, watermark);
             self.line_up(id);
         }
@@ -111,12 +118,33 @@ impl Splits {
         self.resting.first().map(|&(at, _)| at).into_iter().chain(self.held_until).min()
     }
 
+    pub(super) fn poll_woken(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.woken.1.poll_recv(context).map(|id| id.into_iter().for_each(|id| self.rouse(id)))
+    }
+
+    fn rouse(&mut self, id: usize) {
+        if self.entries.get(&id).is_some_and(|it| self.resting.remove(&(it.rests_until, id))) {
+            self.line_up(id);
+        }
+    }
+
+    /// A record of the split with this number had this event time.
+    pub(super) fn saw_time(&mut self, id: usize, time: i64) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let time = time.saturating_sub_unsigned(self.policy.max_delay_ms);
+        entry.watermark = entry.watermark.max(Some(time));
+        self.valve.advance(id, time);
+    }
+
     /// Reads a batch. Returns whether anything has changed, or there may be more to do at once.
     pub(super) async fn read(&mut self, guest: &mut Processor<Ports>) -> Result<bool, Failure> {
         let now = Instant::now();
         while let Some(&(_, id)) = self.resting.first().filter(|(at, _)| *at <= now) {
             self.resting.pop_first();
             self.line_up(id);
+        }
+        while let Ok(id) = self.woken.1.try_recv() {
+            self.rouse(id);
         }
         let is_released = self.held_until.take_if(|until| *until <= now).is_some();
         let next = || self.ready.pop_first().map(|(.., id)| (id, BATCHES_PER_TURN));
@@ -126,27 +154,24 @@ impl Splits {
         let Some(entry) = self.entries.get_mut(&id) else { return Ok(true) };
 
         guest.host().stream().latest_time = None;
+        guest.host().origin = (!self.manner.has_own_times).then_some(id);
         let read = entry.cursor.read(&self.manner, guest).await?;
+        guest.host().origin = None;
         let latest = guest.host().stream().latest_time.take();
         let had_watermark = entry.watermark.is_some();
-        if latest.is_some() || matches!(read, Yield::Records | Yield::Paced(_)) {
+        if latest.is_some() || matches!(read, Yield::Records | Yield::Paced(_) | Yield::Behind(_)) {
             entry.flowed_at = now;
             self.valve.set_idle(id, false);
         }
-        if let Some(time) =
-            latest.map(|time| time.saturating_sub_unsigned(self.policy.max_delay_ms))
-        {
-            entry.watermark = entry.watermark.max(Some(time));
-            self.valve.advance(id, time);
-        }
         let (dry_for, holds_a_file) = (now - entry.flowed_at, entry.cursor.holds_a_file());
+        latest.into_iter().for_each(|time| self.saw_time(id, time));
         self.limit_open_files(id, holds_a_file);
         match read {
             Yield::Records if had_watermark && batches_left > 1 => {
                 self.current = Some((id, batches_left - 1))
             }
             Yield::Records => self.line_up(id),
-            Yield::Paced(wait) => _ = self.resting.insert((now + wait, id)),
+            Yield::Paced(wait) | Yield::Behind(wait) => self.rest_until(id, now + wait),
             Yield::Dry(wait) => self.rest(id, wait, dry_for),
             Yield::Done => self.finish(id),
             Yield::Vanished(bytes) => {
@@ -175,7 +200,12 @@ impl Splits {
         let slowest = Duration::from_millis(self.policy.discover_ms).max(QUICKEST_POLL);
         let wait = asked.unwrap_or((dry_for / 4).clamp(QUICKEST_POLL, slowest));
         self.valve.set_idle(id, dry_for >= Duration::from_millis(self.policy.idle_ms));
-        self.resting.insert((Instant::now() + wait, id));
+        self.rest_until(id, Instant::now() + wait);
+    }
+
+    fn rest_until(&mut self, id: usize, until: Instant) {
+        self.entries.entry(id).and_modify(|entry| entry.rests_until = until);
+        self.resting.insert((until, id));
     }
 
     fn finish(&mut self, id: usize) {

@@ -1,0 +1,87 @@
+//! `[http]` and `secrets`: what plugins may reach outside the sandbox.
+
+use crate::error::{Problem, quoted};
+use crate::node::{Node, Table};
+use crate::paths::Bases;
+use crate::policy::size;
+use heddle_proto::plan::{HttpPolicy, Site, check_secret_name};
+use std::collections::BTreeSet;
+use std::io::Read;
+use url::Url;
+
+const KEYS: &[&str] = &["hosts", "timeout", "max_response", "ca"];
+const EXAMPLE: &str = "http.hosts = [\"https://api.example.com\"]";
+
+pub(crate) fn http(node: &Node, bases: &Bases) -> Result<HttpPolicy, Problem> {
+    let table = node.table(KEYS, EXAMPLE)?;
+    let default = HttpPolicy::default();
+    let hosts = table.optional("hosts", |node| node.items(EXAMPLE))?.unwrap_or_default();
+    let policy = HttpPolicy {
+        hosts: hosts.iter().map(site).collect::<Result<_, _>>()?,
+        timeout_ms: table.optional("timeout", Node::duration_ms)?.unwrap_or(default.timeout_ms),
+        max_response_bytes: (table.optional("max_response", size)?)
+            .unwrap_or(default.max_response_bytes),
+        ca: table.optional("ca", |node| certificates(node, bases))?,
+    };
+    policy.check().map_err(|problem| table.blame(&problem))?;
+    Ok(policy)
+}
+
+/// A whole URL will do, so that one parameter can serve here and in a `config`.
+fn site(node: &Node) -> Result<Site, Problem> {
+    let text = node.text()?;
+    let refuse = |cause: &str| {
+        node.problem(format!("this is no host to allow: {cause}"))
+            .help("write `HOST`, `HOST:PORT` or `*.DOMAIN` for HTTPS, or an `http://` URL")
+    };
+    let scheme = if text.contains("://") { "" } else { "https://" };
+    let url = Url::parse(&format!("{scheme}{}", text.trim()));
+    let url = url.map_err(|error| refuse(&error.to_string()))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(node
+            .problem("a user name or password in a URL would be stored with the job")
+            .help("name a secret under `secrets`, and have the plugin send it in a header"));
+    }
+    let (scheme @ ("http" | "https"), Some(host), Some(port)) =
+        (url.scheme(), url.host_str(), url.port_or_known_default())
+    else {
+        return Err(refuse(&format!("plugins cannot speak {}", quoted(url.scheme()))));
+    };
+    let site = Site { tls: scheme == "https", host: host.into(), port };
+    site.check().map_err(|problem| refuse(&problem))?;
+    Ok(site)
+}
+
+/// Only the certificates, since the file may hold a key too and the plan is stored.
+fn certificates(node: &Node, bases: &Bases) -> Result<String, Problem> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let (path, mut bytes) = (bases.existing(node, "the CA file")?, Vec::new());
+    let most = HttpPolicy::CA_BYTES as u64;
+    (std::fs::File::open(&path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)))
+        .map_err(|error| {
+            node.problem(format!("cannot read {}: {error}", quoted(path.display())))
+        })?;
+    let text = String::from_utf8_lossy(&bytes);
+    let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+    let found: String = bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect();
+    if found.is_empty() || bytes.len() as u64 > most {
+        return Err(node
+            .problem(format!("{} is not a file of certificates", quoted(path.display())))
+            .help(format!("save them as PEM, which starts with `{BEGIN}`, in at most 1 MiB")));
+    }
+    Ok(found)
+}
+
+pub(crate) fn secrets(root: &Table) -> Result<BTreeSet<String>, Problem> {
+    let names = root.optional("secrets", |node| node.items("secrets = [\"API_TOKEN\"]"))?;
+    names.iter().flatten().map(secret_name).collect()
+}
+
+pub(crate) fn secret_name(node: &Node) -> Result<String, Problem> {
+    let name = node.text()?;
+    check_secret_name(&name).map_err(|problem| {
+        node.problem(problem).help("give its name here, and its value to the workers")
+    })?;
+    Ok(name)
+}

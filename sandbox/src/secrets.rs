@@ -1,0 +1,112 @@
+//! A job's secrets on a worker, and keeping them out of all that the AM is told.
+
+use heddle_proto::{Code, Failure};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// A piece that is shorter turns up by chance too often to be taken for a secret.
+const TELLING_BYTES: usize = 8;
+
+#[derive(Default)]
+pub struct Secrets(BTreeMap<String, Secret>);
+
+struct Secret {
+    value: String,
+    is_for_plugins: bool,
+    /// Some plugin has been given it.
+    is_told: AtomicBool,
+    /// The ways in which it may show in a message, longest first.
+    guises: Vec<String>,
+}
+
+impl Secrets {
+    pub fn add(&mut self, name: &str, value: String, is_for_plugins: bool) {
+        let quoted = format!("{value:?}");
+        let lines = value.lines().filter(|line| line.len() >= TELLING_BYTES);
+        let guises = [&quoted[1..quoted.len() - 1], &value].into_iter().chain(lines);
+        let guises = guises.filter(|guise| !guise.is_empty()).map(str::to_owned).collect();
+        self.0.insert(name.into(), Secret { value, is_for_plugins, is_told: false.into(), guises });
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|secret| secret.value.as_str())
+    }
+
+    pub(crate) fn tell(&self, name: &str) -> Option<String> {
+        let secret = self.0.get(name).filter(|secret| secret.is_for_plugins)?;
+        secret.is_told.store(true, Relaxed);
+        Some(secret.value.clone())
+    }
+
+    /// Also blanks the start of a secret where the rest has been cut off.
+    pub fn blank<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut spans = Vec::new();
+        for (name, Secret { guises, .. }) in &self.0 {
+            for guise in guises {
+                let start = &guise[..guise.ceil_char_boundary(TELLING_BYTES.min(guise.len()))];
+                spans.extend(text.match_indices(start).map(|(at, _)| {
+                    let shared = text[at..].bytes().zip(guise.bytes()).take_while(|(a, b)| a == b);
+                    (at, text.floor_char_boundary(at + shared.count()), name)
+                }));
+                spans.extend(text.match_indices(guise).map(|(at, _)| (at, at + guise.len(), name)));
+            }
+        }
+        if spans.is_empty() {
+            return text.into();
+        }
+        spans.sort_unstable();
+        let (mut blanked, mut done) = (String::new(), 0);
+        for (start, end, name) in spans {
+            if start >= done {
+                blanked.extend([&text[done..start], "[secret ", name, "]"]);
+            }
+            done = done.max(end);
+        }
+        (blanked + &text[done..]).into()
+    }
+
+    pub fn blank_failure(&self, failure: &mut Failure) {
+        let texts = [&mut failure.message].into_iter().chain(&mut failure.context);
+        texts.chain(&mut failure.fix).for_each(|text| *text = self.blank(text).into_owned());
+    }
+
+    /// For what a plugin gives that the AM stores. `place` names it.
+    pub(crate) fn check_absent(&self, bytes: &[u8], place: &str) -> Result<(), Failure> {
+        let is_in_it = |Secret { value, is_told, .. }: &Secret| {
+            is_told.load(Relaxed)
+                && value.len() >= TELLING_BYTES
+                && memchr::memmem::find(bytes, value.as_bytes()).is_some()
+        };
+        let Some((name, _)) = self.0.iter().find(|(_, secret)| is_in_it(secret)) else {
+            return Ok(());
+        };
+        let message = format!("the plugin put the secret {name} in {place}, which would be stored");
+        Err(Failure::new(Code::SECRET, message).fix("read the secret where it is needed").fatal())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_blanked_whole_quoted_by_line_and_cut_short() {
+        let mut secrets = Secrets::default();
+        secrets.add("A", "pa\"ssw\u{f6}rd-123".into(), true);
+        secrets.add("B", "first line\nsecond line".into(), false);
+        secrets.add("C", "x9".into(), true);
+        let cases = [
+            ("nothing here", "nothing here"),
+            ("<pa\"ssw\u{f6}rd-123>x9", "<[secret A]>[secret C]"),
+            ("\"pa\\\"ssw\u{f6}rd-123\"", "\"[secret A]\""),
+            ("cut: pa\"ssw\u{f6}rd...", "cut: [secret A]..."),
+            ("second line", "[secret B]"),
+            ("first line\nsecond line!", "[secret B]!"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(secrets.blank(text), expected);
+        }
+        assert_eq!(secrets.tell("B"), None);
+    }
+}
