@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: times Heddle beside other engines. `bench/README.md` gives the method.
 
+mod enrich;
 mod heddle;
 mod machine;
 mod measure;
@@ -90,6 +91,7 @@ impl Trials<'_> {
             Trial::Rescale => self.rescale()?,
             Trial::Latency => self.latency()?,
             Trial::BigState => self.big_state()?,
+            Trial::Enrich => self.enrich()?,
             Trial::Soak => self.soak()?,
         }
         files::remove(&self.bench.scratch())

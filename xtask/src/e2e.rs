@@ -1,5 +1,6 @@
 //! `cargo xtask e2e`: tests that need more than cargo can give them.
 
+mod kafka;
 mod shuffle;
 
 use crate::isolation::Isolation;
@@ -12,9 +13,10 @@ pub(crate) fn run(project: &Project) -> Result<()> {
     let isolation = Isolation::prepare(project)?;
     let heddle = project.build_heddle(Profile::Dev)?;
     // Building a plugin may download crates, which cannot be done in isolation.
-    step("building the example's plugin");
+    step("building the examples' plugins");
     let job = project.example(shuffle::EXAMPLE, None, &project.target.join("e2e/output"));
-    project.command(heddle).arg("check").args(job).read()?;
+    project.command(&heddle).arg("check").args(job).read()?;
+    kafka::prepare(project, &heddle)?;
 
     isolation.task("e2e").run()
 }
@@ -24,6 +26,8 @@ pub(crate) fn run_isolated(project: &Project) -> Result<()> {
     files::recreate(&scratch)?;
     step("a shuffle crosses the network between two workers");
     shuffle::crosses_the_network(project, &scratch)?;
+    step("a job aggregates one topic of a real broker into another");
+    kafka::aggregates_a_topic(project, &scratch)?;
     // A failed test leaves its files to be looked at.
     files::remove(&scratch)
 }

@@ -77,7 +77,7 @@ fn a_service_that_hangs_resets_or_floods_fails_that_record_alone() {
     assert_eq!(project.output("out"), ["timeout", "broken", "too-large", "503", "<fine>"]);
 
     let failures =
-        [("endless", "is over 64KiB; raise `http.max_response`"), ("status/503", "answered 503")];
+        [("endless", "is over 64 KiB; raise `http.max_response`"), ("status/503", "answered 503")];
     for (path, message) in failures {
         let project = calling(&service, &top, "backoff = '1ms'", &format!("get:{path}\n"));
         project.run(&[]).exits(1).says(message).says(&format!("get:{path}"));

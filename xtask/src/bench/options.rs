@@ -10,7 +10,7 @@ usage: cargo xtask bench [WORKLOAD...] [OPTION...]
 
 WORKLOAD is wordcount, sort, join, stream or big-sort. The default is the first four.
 It can also be a trial of Heddle alone: takeover or straggler, which ignore --scale, or
-rescale, latency, big-state or soak, which ignore --runs.
+rescale, latency, big-state, soak or enrich, which ignore --runs.
 
   --runs N        timed runs of each engine, from 1 to 100 (default 3)
   --scale X       multiplies the size of the inputs, from 0.00001 to 100 (default 1)
@@ -29,6 +29,7 @@ pub(super) enum Trial {
     Latency,
     BigState,
     Soak,
+    Enrich,
 }
 
 pub(crate) struct Options {
@@ -64,6 +65,7 @@ impl Options {
                 "latency" => options.trials.push(Trial::Latency),
                 "big-state" => options.trials.push(Trial::BigState),
                 "soak" => options.trials.push(Trial::Soak),
+                "enrich" => options.trials.push(Trial::Enrich),
                 "--no-peers" => options.with_peers = false,
                 "--only-peers" => options.with_heddle = false,
                 "--heddle" => options.binary = Some(std::path::absolute(value()?)?),

@@ -17,9 +17,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) const PASSWORD: &str = "correct horse battery";
 
-/// One broker. It lives in the producer.
+/// One broker.
 pub(crate) struct Kafka {
     producer: BaseProducer,
+    /// The mock lives in this client, which cannot find it again after an outage.
+    home: BaseProducer,
     pub(crate) brokers: String,
     /// While it is set, the front shows Heddle only the first partition of a topic that has two.
     pub(crate) hides_second: Arc<AtomicBool>,
@@ -27,23 +29,24 @@ pub(crate) struct Kafka {
 
 impl Kafka {
     pub(crate) fn with_topics(topics: &[(&str, i32)]) -> Self {
+        let home: BaseProducer =
+            ClientConfig::new().set("test.mock.num.brokers", "1").create().unwrap();
+        let brokers = home.client().mock_cluster().unwrap().bootstrap_servers();
         let mut config = ClientConfig::new();
-        config.set("test.mock.num.brokers", "1").set("enable.idempotence", "true");
-        let producer: BaseProducer =
-            config.set("reconnect.backoff.max.ms", "200").create().unwrap();
-        let brokers = producer.client().mock_cluster().unwrap().bootstrap_servers();
-        let kafka = Self { producer, brokers, hides_second: Arc::default() };
+        config.set("bootstrap.servers", &brokers).set("enable.idempotence", "true");
+        let producer = config.set("reconnect.backoff.max.ms", "200").create().unwrap();
+        let kafka = Self { producer, home, brokers, hides_second: Arc::default() };
         topics.iter().for_each(|&(name, count)| kafka.mock().create_topic(name, count, 1).unwrap());
         kafka
     }
 
     pub(crate) fn mock(&self) -> MockCluster<'_, DefaultProducerContext> {
-        self.producer.client().mock_cluster().unwrap()
+        self.home.client().mock_cluster().unwrap()
     }
 
     fn native(&self) -> *mut bindings::rd_kafka_mock_cluster_t {
-        // SAFETY: the producer is live.
-        unsafe { bindings::rd_kafka_handle_mock_cluster(self.producer.client().native_ptr()) }
+        // SAFETY: the client is live.
+        unsafe { bindings::rd_kafka_handle_mock_cluster(self.home.client().native_ptr()) }
     }
 
     pub(crate) fn send_all<'a>(

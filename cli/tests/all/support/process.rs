@@ -4,6 +4,7 @@ use super::poll;
 use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use tempfile::NamedTempFile;
 
@@ -31,6 +32,14 @@ impl Process {
 
     /// With a `target`, stdout goes there and is not captured.
     pub(crate) fn start_writing_to(command: &mut Command, target: Option<Stdio>) -> Self {
+        // The mock Kafka's connections would be inherited, and so outlive its outages.
+        let keep_nothing = || {
+            // SAFETY: it only marks descriptors, and is a plain system call.
+            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+            Ok(())
+        };
+        // SAFETY: the closure neither allocates nor takes a lock.
+        unsafe { command.pre_exec(keep_nothing) };
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdin(Stdio::null()).stderr(stderr.reopen().unwrap());
         command.stdout(target.unwrap_or_else(|| stdout.reopen().unwrap().into()));

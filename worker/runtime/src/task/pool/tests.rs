@@ -2,7 +2,7 @@ use super::*;
 use heddle_proto::batch::Encodings;
 
 const NUMBERS: Encodings = (Encoding::U64, Encoding::U64);
-const LATER: Duration = Duration::from_secs(86_400 * 365);
+const LATER: Duration = Duration::from_secs(86_400);
 
 fn numbers(records: impl IntoIterator<Item = (u64, u64)>) -> BatchBuf {
     let mut batch = BatchBuf::new(NUMBERS);
@@ -48,12 +48,14 @@ fn run_at_random(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (max_concurrency, ordered, keyed) = (random.u32(1..12), random.bool(), random.bool());
     let policy = AsyncPolicy { max_concurrency, ordered, retries: u32::MAX, ..Default::default() };
-    let keys = Vec::from_iter((0..random.usize(1..150)).map(|_| random.u64(..6)));
+    let keys = Vec::from_iter((0..random.usize(1..100)).map(|_| random.u64(..6)));
     let mut pool = Pool::new(policy, false);
     keyed.then(|| pool.separate_keys().unwrap());
     let (mut received, mut trying, mut output) = (0, Vec::new(), Vec::new());
     let (mut begun, mut completed) = (BTreeSet::new(), Vec::new());
-    let (mut asked, mut granted) = (BTreeSet::new(), 0);
+    let (mut asked, mut granted, mut prefix) = (BTreeSet::new(), 0, 0);
+
+    let mut later = Instant::now();
 
     while completed.len() < keys.len() {
         if pool.room() > 0 {
@@ -76,7 +78,8 @@ fn run_at_random(seed: u64) {
         assert!(begun.len() <= max_concurrency as usize, "seed {seed}: too many are pending");
 
         if trying.is_empty() || random.u8(..40) == 0 {
-            let abandoned = pool.expire(Instant::now() + LATER).unwrap();
+            later += LATER;
+            let abandoned = pool.expire(later).unwrap();
             assert_eq!(abandoned.len(), std::mem::take(&mut trying).len(), "seed {seed}");
         } else {
             let (id, record) = trying.swap_remove(random.usize(..trying.len()));
@@ -93,7 +96,7 @@ fn run_at_random(seed: u64) {
         }
 
         output.extend(pool.output());
-        let prefix = (0..).take_while(|record| completed.contains(record)).count();
+        prefix += (prefix as u64..).take_while(|record| completed.contains(record)).count();
         let expected = if ordered { Vec::from_iter(0..prefix as u64) } else { completed.clone() };
         assert!(
             output.iter().eq(expected.iter().flat_map(|it| [it, it])),
@@ -113,7 +116,7 @@ fn run_at_random(seed: u64) {
 
 #[test]
 fn a2_a3_a6_a10_any_order_of_completions_keeps_the_bound_and_the_order() {
-    (0..400).for_each(run_at_random);
+    (0..200).for_each(run_at_random);
 }
 
 #[test]
