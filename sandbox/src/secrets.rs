@@ -2,7 +2,7 @@
 
 use heddle_proto::{Code, Failure};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A piece that is shorter turns up by chance too often to be taken for a secret.
@@ -16,17 +16,39 @@ struct Secret {
     is_for_plugins: bool,
     /// Some plugin has been given it.
     is_told: AtomicBool,
-    /// The ways in which it may show in a message, longest first.
-    guises: Vec<String>,
+    /// Every telling run of bytes, of each way in which it may show in a message.
+    pieces: HashSet<[u8; TELLING_BYTES]>,
+    /// Those ways that are too short to have any.
+    short: Vec<String>,
+}
+
+/// As it is, and as URLs, JSON and Rust's quoting write it.
+fn guises(value: &str) -> Vec<String> {
+    let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+    let encode = |escape: fn(u8) -> String| -> String {
+        let one = |byte| if is_plain(byte) { char::from(byte).into() } else { escape(byte) };
+        value.bytes().map(one).collect()
+    };
+    let quoted = unquoted(format!("{value:?}"));
+    let plain = [
+        value.to_owned(),
+        encode(|byte| format!("%{byte:02X}")),
+        encode(|byte| format!("%{byte:02x}")),
+        quoted.replace('/', "\\/"),
+        quoted.replace('+', "\\u002B"),
+        quoted,
+    ];
+    plain.into_iter().flat_map(|guise| [unquoted(format!("{guise:?}")), guise]).collect()
 }
 
 impl Secrets {
     pub fn add(&mut self, name: &str, value: String, is_for_plugins: bool) {
-        let quoted = format!("{value:?}");
-        let lines = value.lines().filter(|line| line.len() >= TELLING_BYTES);
-        let guises = [&quoted[1..quoted.len() - 1], &value].into_iter().chain(lines);
-        let guises = guises.filter(|guise| !guise.is_empty()).map(str::to_owned).collect();
-        self.0.insert(name.into(), Secret { value, is_for_plugins, is_told: false.into(), guises });
+        let mut short = guises(&value);
+        let pieces = short.iter().flat_map(|it| it.as_bytes().array_windows()).copied().collect();
+        short.retain(|guise| (1..TELLING_BYTES).contains(&guise.len()));
+        let secret = Secret { value, is_for_plugins, is_told: false.into(), pieces, short };
+        self.0.insert(name.into(), secret);
     }
 
     pub fn value(&self, name: &str) -> Option<&str> {
@@ -39,16 +61,15 @@ impl Secrets {
         Some(secret.value.clone())
     }
 
-    /// Also blanks the start of a secret where the rest has been cut off.
+    /// Also blanks any telling part of a secret.
     pub fn blank<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut spans = Vec::new();
-        for (name, Secret { guises, .. }) in &self.0 {
-            for guise in guises {
-                let start = &guise[..guise.ceil_char_boundary(TELLING_BYTES.min(guise.len()))];
-                spans.extend(text.match_indices(start).map(|(at, _)| {
-                    let shared = text[at..].bytes().zip(guise.bytes()).take_while(|(a, b)| a == b);
-                    (at, text.floor_char_boundary(at + shared.count()), name)
-                }));
+        for (name, Secret { pieces, short, .. }) in &self.0 {
+            let windows = text.as_bytes().array_windows().enumerate();
+            spans.extend(windows.filter(|(_, bytes)| pieces.contains(*bytes)).map(|(at, _)| {
+                (text.floor_char_boundary(at), text.ceil_char_boundary(at + TELLING_BYTES), name)
+            }));
+            for guise in short {
                 spans.extend(text.match_indices(guise).map(|(at, _)| (at, at + guise.len(), name)));
             }
         }
@@ -91,12 +112,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_is_blanked_whole_quoted_by_line_and_cut_short() {
+    fn a_secret_is_blanked_whole_escaped_by_line_and_cut_short() {
         let mut secrets = Secrets::default();
         secrets.add("A", "pa\"ssw\u{f6}rd-123".into(), true);
         secrets.add("B", "first line\nsecond line".into(), false);
         secrets.add("C", "x9".into(), true);
+        secrets.add("D", "wJalrXU/K7MD+NGbPx=".into(), true);
         let cases = [
+            (r#"<wJalrXU\\/K7MD+NGbPx=>"#, "<[secret D]>"),
+            ("?key=wJalrXU%2FK7MD%2BNGbPx%3D&", "?key=[secret D]&"),
+            ("...K7MD+NGbPx=", "...[secret D]"),
             ("nothing here", "nothing here"),
             ("<pa\"ssw\u{f6}rd-123>x9", "<[secret A]>[secret C]"),
             ("\"pa\\\"ssw\u{f6}rd-123\"", "\"[secret A]\""),

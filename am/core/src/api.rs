@@ -222,6 +222,7 @@ pub(crate) enum Subject {
     /// That a suspension begins or ends.
     Suspension,
     Number,
+    Listing,
     Checkpoint,
     Release {
         vertex: VertexId,

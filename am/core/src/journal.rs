@@ -1,9 +1,9 @@
 //! The facts that outlive an AM.
 
-use heddle_proto::control::{KeyRange, Produced, StagedFile, TaskInput};
+use heddle_proto::control::{KeyRange, Produced, Split, StagedFile, TaskInput};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
 use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
-use heddle_proto::stream::{Checkpoint, CheckpointId};
+use heddle_proto::stream::{Checkpoint, CheckpointId, SavedSource};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -66,6 +66,11 @@ pub enum Fact {
     Numbered {
         job: JobId,
         id: CheckpointId,
+    },
+    /// It stands until a checkpoint completes.
+    Listed {
+        job: JobId,
+        listing: Arc<Listing>,
     },
     Suspended {
         job: JobId,
@@ -184,6 +189,14 @@ pub struct Taken {
     pub totals: Totals,
 }
 
+/// An input's first splits, where listing it again would give others, as a topic's latest offsets do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    pub vertex: String,
+    pub source: Option<SavedSource>,
+    pub splits: Vec<Split>,
+}
+
 /// Counts over a streaming job's whole life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
@@ -205,6 +218,7 @@ impl Fact {
             | Self::Checkpointed { job, .. }
             | Self::CheckpointCommitted { job }
             | Self::Numbered { job, .. }
+            | Self::Listed { job, .. }
             | Self::Suspended { job, .. }
             | Self::Resumed { job, .. }
             | Self::Deleted { job } => *job,

@@ -120,6 +120,7 @@ fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>
         Subject::Restart => Event::job(job, JobEvent::RestartRecorded(result)),
         Subject::Suspension => Event::job(job, JobEvent::SuspensionRecorded(result)),
         Subject::Number => streamed(job, StreamEvent::Numbered(result)),
+        Subject::Listing => streamed(job, StreamEvent::ListingRecorded(result)),
         Subject::Checkpoint => streamed(job, StreamEvent::Recorded(result)),
         Subject::Release { vertex, edge, number } => {
             let event = VertexEvent::ReleaseRecorded { edge, number, durable: result.is_ok() };

@@ -160,6 +160,7 @@ impl World {
             | Fact::Quarantined { .. }
             | Fact::CheckpointCommitted { .. }
             | Fact::Numbered { .. }
+            | Fact::Listed { .. }
             | Fact::Resumed { .. }
             | Fact::Committed { .. } => {}
         }

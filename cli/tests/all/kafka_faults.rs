@@ -122,6 +122,48 @@ fn an_offset_lost_to_retention_stops_the_job_unless_it_may_skip() {
 }
 
 #[test]
+fn an_offset_that_is_refused_in_passing_repeats_nothing_and_one_past_the_end_is_named() {
+    let kafka = Kafka::with_topics(&[("in", 1)]);
+    kafka.send("in", 0, &numbered(0..3));
+    let text = job(&kafka.brokers, STREAM, "stock.pass", "", TO_FILES);
+    let project = Project::with_job(&(text.clone() + "\ninput.skip_missing = true"));
+    let run = project.start(&["run", "job.toml", "--state", "state"]);
+    project.comes_to_hold("out", &lines(0..3));
+    let refusal = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE];
+    kafka.mock().request_errors(RDKafkaApiKey::Fetch, &refusal);
+    for count in 4..7 {
+        kafka.send("in", 0, &numbered(count - 1..count));
+        project.comes_to_hold("out", &lines(0..count));
+    }
+    run.signal(Signal::INT);
+    run.finish().succeeds();
+
+    let anew = Kafka::with_topics(&[("in", 1)]);
+    anew.send("in", 0, &numbered(0..2));
+    project.job(&(text.replace(&kafka.brokers, &anew.brokers) + "\ninput.skip_missing = true"));
+    project.run(&["--state", "state"]).exits(1).says("offset 6").says("made anew");
+}
+
+#[test]
+fn the_latest_offsets_are_found_once_though_the_am_dies_before_any_checkpoint() {
+    let kafka = Kafka::with_topics(&[("in", 1)]);
+    kafka.send("in", 0, &numbered(0..1));
+    let slow = "name = 'copy'\nstream.interval = '1h'";
+    let text = job(&kafka.brokers, slow, "stock.pass", ", start = 'latest'", TO_FILES);
+    let project = Project::with_job(&text);
+    let mut cluster = Cluster::start(&project, 1);
+    let id = cluster.detach(&[]);
+    wait_for("a task", || (!cluster.attempts(&id).is_empty()).then_some(()));
+    cluster.am = None;
+    kafka.send("in", 0, &numbered(1..3));
+    cluster.start_am();
+    let is_read = || cluster.status(&id)["vertices"][0]["metrics"]["records_in"] == 2;
+    wait_for("the records to be read", || is_read().then_some(()));
+    cluster.heddle(&["suspend", &id]).succeeds();
+    assert_eq!(project.committed("out"), lines(1..3));
+}
+
+#[test]
 fn an_unknown_topic_a_denial_and_brokers_that_are_away_are_named() {
     let kafka = Kafka::with_topics(&[]);
     let fails = |input: &str, output: &str, message: &str| {

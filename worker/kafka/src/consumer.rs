@@ -1,18 +1,30 @@
 //! Consumers, and which of them each partition is read through.
 
-use crate::client::{POLL_PERIOD, Settings, Watch, spawn};
+use crate::client::{POLL_PERIOD, QUESTION_TIMEOUT, Settings, Watch, spawn};
+use crate::steward::{found, list};
 use heddle_proto::plan::KafkaInput;
 use heddle_proto::{Code, Failure};
 use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 impl ConsumerContext for Watch {}
 
 /// A thread of its own serves its events, and closes it, since that may block.
 pub(crate) struct Consumer {
     pub client: Arc<BaseConsumer<Watch>>,
+    ends: Arc<Mutex<Ends>>,
+}
+
+/// Where partitions end. A fetch that finds nothing is not reported, so silence may be an outage.
+#[derive(Default)]
+struct Ends {
+    wanted: Partitions,
+    /// Each with the time at which it was asked for.
+    told: HashMap<(String, i32), (i64, Instant)>,
 }
 
 /// The consumers of one vertex on one worker. Its tasks share one, each partition in its own queue.
@@ -45,12 +57,13 @@ impl Consumer {
         ];
         let client: BaseConsumer<_> =
             settings.create(&defaults, Watch::new(settings, Code::INPUT))?;
-        let client = Arc::new(client);
-        let consumer = Arc::new(Self { client: client.clone() });
+        let (client, ends) = (Arc::new(client), Arc::<Mutex<Ends>>::default());
+        let consumer = Arc::new(Self { client: client.clone(), ends: ends.clone() });
         spawn(move || {
             while Arc::strong_count(&client) > 1 {
                 // Only errors come this way, and `Watch` has been told of them.
                 let _ = client.poll(POLL_PERIOD);
+                ask_ends(&client, &ends);
             }
         })?;
         Ok(consumer)
@@ -59,6 +72,25 @@ impl Consumer {
     pub(crate) fn watch(&self) -> &Watch {
         self.client.context()
     }
+
+    /// What the partition's leader last said, and when. It is asked again soon.
+    pub(crate) fn end_of(&self, topic: &str, number: i32) -> Option<(i64, Instant)> {
+        let (mut ends, partition) = (self.ends.lock(), (topic.to_owned(), number));
+        let told = ends.told.get(&partition).copied();
+        ends.wanted.insert(partition);
+        told
+    }
+}
+
+fn ask_ends(client: &BaseConsumer<Watch>, ends: &Mutex<Ends>) {
+    let (wanted, asked_at) = (std::mem::take(&mut ends.lock().wanted), Instant::now());
+    if wanted.is_empty() {
+        return;
+    }
+    let question = list(wanted.iter().map(|(topic, number)| (&**topic, *number, Offset::End)));
+    let answer = question.and_then(|it| found(&client.offsets_for_times(it, QUESTION_TIMEOUT)?));
+    let answers = answer.into_iter().flatten();
+    ends.lock().told.extend(answers.map(|(partition, end)| (partition, (end, asked_at))));
 }
 
 impl Registry {
@@ -87,15 +119,12 @@ impl Registry {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
     use heddle_proto::plan::{KafkaCluster, Mark, Shape};
     use rdkafka::mocking::MockCluster;
 
-    #[test]
-    fn tasks_share_a_consumer_and_no_consumer_is_given_a_partition_twice() {
-        let cluster = MockCluster::new(1).unwrap();
-        let brokers = cluster.bootstrap_servers();
+    pub(crate) fn registry_for(brokers: String) -> Registry {
         let input = KafkaInput {
             cluster: KafkaCluster { brokers: brokers.clone(), options: [].into() },
             topics: vec!["a".into()],
@@ -106,7 +135,13 @@ mod tests {
             timestamps: true,
         };
         let settings = Settings { brokers, options: [].into(), warn: Arc::new(|_| {}) };
-        let registry = Registry::new(settings, input);
+        Registry::new(settings, input)
+    }
+
+    #[test]
+    fn tasks_share_a_consumer_and_no_consumer_is_given_a_partition_twice() {
+        let cluster = MockCluster::new(1).unwrap();
+        let registry = registry_for(cluster.bootstrap_servers());
         let claim = |number| registry.claim("a", number).unwrap();
         let (first, second) = (claim(0), claim(1));
         assert!(Arc::ptr_eq(&first, &second));

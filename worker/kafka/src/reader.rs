@@ -15,6 +15,12 @@ use std::time::{Duration, Instant};
 const BATCH_BYTES: usize = 128 << 10;
 /// A new leader may briefly report an earlier end than the old one did.
 const LONGEST_SHORTFALL: Duration = Duration::from_secs(60);
+/// A quiet partition's leader is asked where it ends after the first of these. With no answer by the
+/// second, the partition no longer counts as caught up.
+const ASK_AFTER: Duration = Duration::from_millis(500);
+const TRUST_FOR: Duration = Duration::from_secs(3);
+/// How often in a row an offset may be refused though the partition begins before it.
+const MOST_REFUSALS: u32 = 3;
 
 pub struct PartitionReader {
     registry: Arc<Registry>,
@@ -25,6 +31,9 @@ pub struct PartitionReader {
     next: Option<i64>,
     /// Since when it has had all that the partition holds.
     caught_up_at: Option<Instant>,
+    /// `next` was refused, so the queue starts at the earliest offset, which tells why.
+    is_probing: bool,
+    refusals: u32,
     records: BatchBuf,
     times: Vec<i64>,
     packed: Vec<u8>,
@@ -69,6 +78,8 @@ impl PartitionReader {
             wake,
             next,
             caught_up_at: None,
+            is_probing: false,
+            refusals: 0,
             records: BatchBuf::default(),
             times: Vec::new(),
             packed: Vec::new(),
@@ -86,7 +97,9 @@ impl PartitionReader {
         self.times.clear();
         while !self.is_done() && self.records.len() < most && self.records.size() < BATCH_BYTES {
             let Some(first) = self.queue.first() else { break };
+            let offset = first.offset();
             match first.error() {
+                None | Some(Error::PartitionEOF) if self.is_probing => self.go_on_from(offset)?,
                 None if self.take_message()? => {}
                 Some(error) if self.records.is_empty() => self.take_news(error)?,
                 _ => break,
@@ -104,7 +117,19 @@ impl PartitionReader {
                 let message = format!("it had messages up to offset {end}, and now ends earlier");
                 Err(Failure::new(Code::INPUT, message).fix("run the job again"))
             }
-            (_, at) => Ok(Fetched::Nothing { is_caught_up: at.is_some() }),
+            _ => Ok(Fetched::Nothing { is_caught_up: self.is_caught_up() }),
+        }
+    }
+
+    fn is_caught_up(&self) -> bool {
+        let Some(at) = self.caught_up_at else { return false };
+        if at.elapsed() < ASK_AFTER {
+            return true;
+        }
+        let told = self.queue.consumer.end_of(&self.partition.topic, self.partition.number);
+        match told.filter(|&(_, asked_at)| asked_at > at) {
+            Some((end, asked_at)) => Some(end) <= self.next && asked_at.elapsed() < TRUST_FOR,
+            None => at.elapsed() < TRUST_FOR,
         }
     }
 
@@ -150,7 +175,7 @@ impl PartitionReader {
         }
         self.records.push(key, value);
         self.times.extend(time);
-        (self.next, self.caught_up_at) = (Some(offset.saturating_add(1)), None);
+        (self.next, self.caught_up_at, self.refusals) = (Some(offset.saturating_add(1)), None, 0);
         self.queue.pass();
         Ok(true)
     }
@@ -164,10 +189,10 @@ impl PartitionReader {
             // This passes the markers of transactions, which take offsets and are no messages.
             Error::PartitionEOF => {
                 self.next = self.next.max(Some(offset.min(self.partition.end.unwrap_or(offset))));
-                self.caught_up_at = Some(Instant::now());
+                (self.caught_up_at, self.refusals) = (Some(Instant::now()), 0);
                 Ok(())
             }
-            Error::AutoOffsetReset => self.start_over(&detail),
+            Error::AutoOffsetReset => self.refused(&detail),
             _ if is_passing(error) => Ok(()),
             // After a damaged batch librdkafka may go on behind it.
             _ => Err(self.queue.consumer.watch().topic_failure(
@@ -178,22 +203,75 @@ impl PartitionReader {
         }
     }
 
-    fn start_over(&mut self, detail: &str) -> Result<(), Failure> {
-        let Partition { topic, number, .. } = &self.partition;
-        if let Some(offset) = self.next {
-            let loss =
-                format!("Kafka no longer has offset {offset} of partition {number} of `{topic}`");
-            if !self.skips_missing {
-                let message = format!("{loss}, so messages are lost to this job: {detail}");
-                let fix = "retention has removed them, or the topic was made anew; to go on from \
-                           the earliest that is left, set the input's `skip_missing = true`";
-                return Err(Failure::new(Code::INPUT, message).fix(fix).fatal());
-            }
-            self.registry
-                .warn(&format!("{loss}, so the job goes on from the earliest that is left"));
+    fn refused(&mut self, detail: &str) -> Result<(), Failure> {
+        if detail.contains("truncation") {
+            return Err(self.cut_back(detail));
         }
         self.queue = open_queue(&self.registry, &self.partition, None, &self.wake)?;
-        (self.next, self.caught_up_at) = (None, None);
+        (self.is_probing, self.caught_up_at) = (self.next.is_some(), None);
         Ok(())
+    }
+
+    fn go_on_from(&mut self, earliest: i64) -> Result<(), Failure> {
+        self.is_probing = false;
+        let Some(next) = self.next.filter(|&next| next != earliest) else { return Ok(()) };
+        if earliest < next {
+            self.refusals += 1;
+            if self.refusals == MOST_REFUSALS {
+                return Err(self.cut_back("it now ends earlier"));
+            }
+            self.queue = open_queue(&self.registry, &self.partition, self.next, &self.wake)?;
+        } else if self.skips_missing {
+            let warning = "so the job goes on from the earliest that is left";
+            self.registry.warn(&format!("{}, {warning}", self.loss()));
+        } else {
+            let message = format!("{}, and the earliest that is left is {earliest}", self.loss());
+            let fix = "retention has removed those between; a streaming job goes on without them \
+                       if its input has `skip_missing = true`";
+            return Err(Failure::new(Code::INPUT, message).fix(fix).fatal());
+        }
+        Ok(())
+    }
+
+    /// Offsets that have been read may come to hold other messages, so no place is safe to go on from.
+    fn cut_back(&self, detail: &str) -> Failure {
+        let fix = "the topic was made anew, or its brokers lost messages; start the job afresh, or \
+                   rename the vertex and drop its state";
+        Failure::new(Code::INPUT, format!("{}: {detail}", self.loss())).fix(fix).fatal()
+    }
+
+    fn loss(&self) -> String {
+        let (Partition { topic, number, .. }, offset) = (&self.partition, self.next.unwrap_or(0));
+        format!("Kafka no longer has offset {offset} of partition {number} of `{topic}`")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::consumer::tests::registry_for;
+    use rdkafka::mocking::MockCluster;
+
+    #[test]
+    fn a_quiet_partition_is_caught_up_only_while_its_leader_answers() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("a", 1, 1).unwrap();
+        let registry = Arc::new(registry_for(cluster.bootstrap_servers()));
+        let partition = Partition { topic: "a".into(), number: 0, start: None, end: None };
+        let mut reader =
+            PartitionReader::open(registry, &partition, None, false, Arc::new(|| {})).unwrap();
+        let mut comes_to_be = |wanted: bool| {
+            let began = Instant::now();
+            while !matches!(reader.fetch(1), Ok(Fetched::Nothing { is_caught_up }) if is_caught_up == wanted)
+            {
+                assert!(began.elapsed() < Duration::from_secs(120), "it never became {wanted}");
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        };
+        comes_to_be(true);
+        cluster.broker_down(1).unwrap();
+        comes_to_be(false);
+        cluster.broker_up(1).unwrap();
+        comes_to_be(true);
     }
 }

@@ -168,7 +168,7 @@ impl Steward {
     }
 }
 
-fn list<'a>(
+pub(crate) fn list<'a>(
     offsets: impl Iterator<Item = (&'a str, i32, Offset)>,
 ) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
@@ -178,7 +178,7 @@ fn list<'a>(
     Ok(list)
 }
 
-fn found(answer: &TopicPartitionList) -> KafkaResult<Offsets> {
+pub(crate) fn found(answer: &TopicPartitionList) -> KafkaResult<Offsets> {
     let mut offsets = Offsets::new();
     for partition in answer.elements() {
         partition.error()?;

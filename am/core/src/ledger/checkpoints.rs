@@ -1,6 +1,6 @@
 //! What the journal says of a streaming job's checkpoints.
 
-use crate::{Fact, Taken, Totals};
+use crate::{Fact, Listing, Taken, Totals};
 use heddle_proto::JobId;
 use heddle_proto::plan::JobPlan;
 use heddle_proto::stream::{Checkpoint, CheckpointId};
@@ -17,6 +17,8 @@ pub(crate) struct StreamPast {
     /// No checkpoint has had a higher id, and none may until the journal has heard.
     pub(crate) numbered: CheckpointId,
     pub(crate) totals: Totals,
+    /// Since the latest checkpoint.
+    pub(crate) listings: Vec<Arc<Listing>>,
 }
 
 impl StreamPast {
@@ -32,6 +34,7 @@ impl StreamPast {
 
     pub(crate) fn complete(&mut self, taken: Arc<Taken>, plan: &JobPlan) {
         self.commit(plan);
+        self.listings.clear();
         self.numbered = self.numbered.max(taken.checkpoint.id + 1);
         (self.is_over, self.totals) = (taken.last, taken.totals);
         if self.committing.insert(taken).decisions.is_empty() {
@@ -54,6 +57,7 @@ impl StreamPast {
         });
         let all = retained.chain(self.committing.clone());
         facts.extend(all.map(|taken| Fact::Checkpointed { job, taken }));
+        facts.extend(self.listings.iter().cloned().map(|listing| Fact::Listed { job, listing }));
         facts.extend((self.numbered > 1).then_some(Fact::Numbered { job, id: self.numbered }));
     }
 }

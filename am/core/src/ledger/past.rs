@@ -89,6 +89,7 @@ impl Past {
             }
             Fact::CheckpointCommitted { .. } => self.stream.commit(&self.layout.plan),
             Fact::Numbered { id, .. } => self.stream.numbered = self.stream.numbered.max(*id),
+            Fact::Listed { listing, .. } => self.stream.listings.push(listing.clone()),
             Fact::Suspended { version, .. } => (self.suspended, self.version) = (true, *version),
             Fact::Resumed { plan: None, .. } => self.suspended = false,
             Fact::Resumed { plan: Some(plan), .. } => {

@@ -237,7 +237,7 @@ impl Regions {
             }
         }
         // They restore from the checkpoint that is being completed, or not, once that is known.
-        if stream.is_some_and(|stream| !stream.is_completing()) {
+        if stream.is_some_and(|stream| !stream.is_unsettled()) {
             self.deploy_checkpointed(view, cx);
         }
     }

@@ -46,6 +46,7 @@ pub(crate) enum StreamEvent {
     Due(u64),
     Overdue(u64),
     Numbered(Result<(), Box<Failure>>),
+    ListingRecorded(Result<(), Box<Failure>>),
     Prepared(Box<Result<Decision, Failure>>),
     Recorded(Result<(), Box<Failure>>),
     /// `settled` if the output takes no further call: it is complete, or its commit has failed.
@@ -118,6 +119,8 @@ pub(crate) struct Coordinator {
     halted: bool,
     /// How many vertices have been told that a checkpoint holds their state.
     announced: usize,
+    /// How many listings the journal has yet to answer for.
+    unrecorded: usize,
     log: Log,
 }
 
@@ -147,18 +150,21 @@ impl Coordinator {
             failures_in_a_row: 0,
             halted: false,
             announced: 0,
+            unrecorded: 0,
             log: Log::default(),
         })
     }
 
     /// For the job as it is resumed.
     pub(super) fn successor(self, layout: &Layout) -> Option<Self> {
-        Some(Self { log: self.log, ..Self::new(layout, self.past, self.next_id)? })
+        let (log, unrecorded) = (self.log, self.unrecorded);
+        Some(Self { log, unrecorded, ..Self::new(layout, self.past, self.next_id)? })
     }
 
     /// Tells the vertices what they start from, and repeats a commit that may have been cut off.
     pub(super) fn begin(&mut self, cx: &mut Context) {
         self.announce_saved(cx);
+        self.recall_listings(cx);
         match self.past.committing.clone() {
             Some(taken) => self.commit(&taken, cx),
             None if self.past.is_over => self.phase = Phase::Over,
@@ -167,7 +173,11 @@ impl Coordinator {
     }
 
     /// Whether it is still open what the next restore starts from.
-    pub(super) fn is_completing(&self) -> bool {
+    pub(super) fn is_unsettled(&self) -> bool {
+        self.is_completing() || self.unrecorded > 0
+    }
+
+    fn is_completing(&self) -> bool {
         matches!(self.phase, Phase::Preparing { .. } | Phase::Recording(_))
     }
 
@@ -231,7 +241,17 @@ impl Coordinator {
     pub(super) fn handle(&mut self, event: StreamEvent, cx: &mut Context) {
         match event {
             StreamEvent::Sized(vertex, tasks) => self.cast.size(vertex, tasks),
-            StreamEvent::Listed(vertex, splits) => self.cast.list(vertex, splits, cx),
+            StreamEvent::Listed(vertex, splits) => {
+                self.record_listing(vertex, &splits, cx);
+                self.cast.list(vertex, splits, cx);
+            }
+            StreamEvent::ListingRecorded(result) => {
+                self.unrecorded -= 1;
+                match result {
+                    Ok(()) => cx.tell_regions(RegionEvent::CheckpointOver),
+                    Err(failure) => cx.fail_job(failure.within("recording an input's splits")),
+                }
+            }
             StreamEvent::Launched(attempt, worker) => {
                 self.log.restored_from = self.past.latest().map(|checkpoint| checkpoint.id);
                 self.cast.seat(attempt, worker);
@@ -381,7 +401,12 @@ impl Coordinator {
             let message = format!("task {late} did not answer checkpoint {id} within {seconds} s");
             let fix =
                 "see what holds that task up in `heddle logs`, or raise `timeout` in `[stream]`";
-            self.fail(Failure::new(Code::CHECKPOINT, message).fix(fix), cx);
+            let failure = Failure::new(Code::CHECKPOINT, message).fix(fix);
+            // Starting again would not end an outage, and would repeat messages.
+            if self.cast.awaits_a_topic(cx.layout) {
+                return self.set_back(failure.within("perhaps waiting for Kafka"), 0, cx);
+            }
+            self.fail(failure, cx);
         } else if self.overdue_at_ms.is_none() {
             self.overdue_at_ms = Some(deadline_ms);
             cx.start_timer(deadline_ms - now_ms, Purpose::CheckpointOverdue(deadline_ms));
@@ -476,7 +501,12 @@ impl Coordinator {
     }
 
     fn fail(&mut self, failure: Failure, cx: &mut Context) {
-        let refused = std::mem::take(&mut self.serving).saves.into_iter();
+        self.set_back(failure, 1, cx);
+    }
+
+    /// It counts as `weight` of the failures that are tolerated.
+    fn set_back(&mut self, failure: Failure, weight: u32, cx: &mut Context) {
+        let refused = std::mem::take(&mut self.serving.saves).into_iter();
         refused.for_each(|request| cx.out.reply(request, Err(failure.clone())));
         self.wishes.suspension = false;
         let reason = [failure.message.as_str()]
@@ -484,7 +514,7 @@ impl Coordinator {
             .chain(failure.context.iter().map(String::as_str));
         self.give_up(CheckpointState::Failed, Vec::from_iter(reason).join(", at "), cx);
         self.past.totals.failed_checkpoints += 1;
-        self.failures_in_a_row += 1;
+        self.failures_in_a_row += weight;
         if self.wishes.any() || self.cast.has_finished() {
             self.backing_off = true;
             self.set_due(self.policy.interval_ms.min(limits::CHECKPOINT_RETRY_MS), cx);
@@ -513,6 +543,7 @@ impl Coordinator {
             cx.tell_regions(RegionEvent::CheckpointOver);
         }
         self.log.close(state, Some(reason), cx.now_ms);
+        self.wishes.commit |= self.serving.commit;
         self.wishes.saves.append(&mut std::mem::take(&mut self.serving).saves);
         self.phase = if self.halted { Phase::Over } else { Phase::Idle };
     }

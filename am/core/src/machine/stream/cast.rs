@@ -188,6 +188,10 @@ impl Cast {
         self.awaited.first().map(|&(vertex, task)| name(vertex, task, layout))
     }
 
+    pub(super) fn awaits_a_topic(&self, layout: &Layout) -> bool {
+        self.awaited.iter().any(|&(vertex, _)| !layout.plan.vertex(vertex).topics.is_empty())
+    }
+
     pub(super) fn slowest(&self, layout: &Layout) -> Option<String> {
         let latest = || self.latest_to_answer.map(|(vertex, task)| name(vertex, task, layout));
         self.awaited(layout).or_else(latest)

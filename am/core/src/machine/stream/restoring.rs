@@ -1,7 +1,10 @@
 //! What the latest checkpoint means for a job's vertices, for its new attempts, and for its users.
 
 use super::super::{Context, Layout, VertexEvent};
-use super::Coordinator;
+use super::{Coordinator, fit};
+use crate::api::Subject;
+use crate::{Fact, Listing};
+use heddle_proto::control::Split;
 use heddle_proto::status::Metrics;
 use heddle_proto::stream::{Restore, TaskSnapshot};
 use heddle_proto::{Failure, JobId, VertexId};
@@ -22,6 +25,37 @@ impl Coordinator {
         for vertex in self.needless(cx.layout) {
             cx.tell_vertex(vertex, VertexEvent::Retire);
         }
+    }
+
+    pub(super) fn record_listing(&mut self, vertex: VertexId, splits: &[Split], cx: &mut Context) {
+        let planned = cx.layout.plan.vertex(vertex);
+        let is_saved = self.cast.members.get(&vertex).is_none_or(|it| it.saved.is_some());
+        if planned.kafka_input().is_none() || is_saved || self.listing_of(vertex, cx).is_some() {
+            return;
+        }
+        let (vertex, source) = (planned.name.clone(), fit::source_of(planned));
+        let listing = Arc::new(Listing { vertex, source, splits: splits.to_vec() });
+        self.past.listings.push(listing.clone());
+        self.unrecorded += 1;
+        cx.journal(Subject::Listing, Fact::Listed { job: cx.job, listing });
+    }
+
+    pub(super) fn recall_listings(&mut self, cx: &mut Context) {
+        for vertex in cx.layout.checkpointed() {
+            if let Some(listing) = self.listing_of(vertex, cx)
+                && let Some(member) = self.cast.members.get_mut(&vertex)
+                && member.saved.is_none()
+                && member.splits.take_listing(listing.splits.clone()).is_ok()
+            {
+                cx.tell_vertex(vertex, VertexEvent::Saved { tasks: None, listed: true });
+            }
+        }
+    }
+
+    fn listing_of(&self, vertex: VertexId, cx: &Context) -> Option<Arc<Listing>> {
+        let planned = cx.layout.plan.vertex(vertex);
+        let (name, source) = (&planned.name, fit::source_of(planned));
+        self.past.listings.iter().find(|it| (&it.vertex, &it.source) == (name, &source)).cloned()
     }
 
     /// The vertices whose work the checkpoint holds the outcome of.

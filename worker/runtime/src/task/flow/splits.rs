@@ -159,6 +159,11 @@ impl Splits {
         guest.host().origin = None;
         let latest = guest.host().stream().latest_time.take();
         let had_watermark = entry.watermark.is_some();
+        if matches!(read, Yield::Behind(_)) {
+            // It may have a backlog by now, which must not be late.
+            self.valve.end(id);
+            self.valve.add(id, entry.watermark);
+        }
         if latest.is_some() || matches!(read, Yield::Records | Yield::Paced(_) | Yield::Behind(_)) {
             entry.flowed_at = now;
             self.valve.set_idle(id, false);
