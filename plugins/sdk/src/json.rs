@@ -188,7 +188,7 @@ mod tests {
             "{\"b\":7}",
         ];
         let (mut random, mut quick) = (fastrand::Rng::with_seed(4), 0);
-        for _ in 0..20_000 {
+        for _ in 0..60_000 {
             let mut pick = |choices: &[&str]| choices[random.usize(..choices.len())].to_owned();
             let fields = (0..4).map(|_| {
                 let [before, after, end] =

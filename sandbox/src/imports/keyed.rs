@@ -63,7 +63,7 @@ pub(super) fn define_timers(mut timers: LinkerInstance<'_, State>) -> wasmtime::
 fn change(
     store: Store<'_>,
     (clock, keys, tags, times): Timers,
-    change: fn(&mut TaskState, Clock, Column<'_>, Column<'_>, &[i64]) -> Result<(), Failure>,
+    change: impl Fn(&mut TaskState, Clock, Column<'_>, Column<'_>, &[i64]) -> Result<(), Failure>,
 ) -> wasmtime::Result<()> {
     with(store, |state, store| {
         let (keys, tags) = (column(&keys, store)?, column(&tags, store)?);

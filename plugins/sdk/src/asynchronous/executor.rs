@@ -56,15 +56,19 @@ pub(crate) fn open<P: AsyncProcessor>() -> Result<Box<dyn Drive>> {
 }
 
 impl<P: AsyncProcessor> Executor<P> {
-    fn begin(&self, id: u64, record: Record<'_>) -> Try {
+    /// Only a try that the host knows of has an `id`. The driver says where any other has failed.
+    fn begin(&self, id: Option<u64>, record: Record<'_>) -> Try {
         let (processor, record) = (self.processor.clone(), AsyncRecord::new(record, &self.out));
         let time = record.time;
         let future = Box::pin(async move {
             let result = or_deferred(processor.process(&record).await);
             let result = result.and_then(|()| record.apply_writes().map_err(Error::into_fatal));
-            result.map_err(|error| locate(error, "record", record.view().value))
+            match id {
+                Some(_) => result.map_err(|error| locate(error, "record", record.view().value)),
+                None => result,
+            }
         });
-        Try { future, time, waker: Arc::new(TryWaker(id)).into() }
+        Try { future, time, waker: Arc::new(TryWaker(id.unwrap_or(0))).into() }
     }
 
     fn run_woken(&mut self, task: &Task) {
@@ -107,7 +111,7 @@ impl<P: AsyncProcessor> Concurrent for Executor<P> {
             let (key, value) = (batch.keys.cell(index), batch.values.cell(index));
             let record =
                 Record { input: Input(input), key, value, time: times.get(index).copied() };
-            self.tries.insert(id, self.begin(id, record));
+            self.tries.insert(id, self.begin(Some(id), record));
             WOKEN.with_borrow_mut(|woken| woken.push_back(id));
         }
         self.run_woken(task);
@@ -132,7 +136,7 @@ impl<P: AsyncProcessor> Concurrent for Executor<P> {
 impl<P: AsyncProcessor> Handle for Executor<P> {
     /// For the native harness, which runs each record to its end.
     fn record(&mut self, record: Record<'_>) -> Result {
-        let mut only = self.begin(0, record);
+        let mut only = self.begin(None, record);
         loop {
             if let Poll::Ready(result) = only.poll() {
                 return result;

@@ -9,6 +9,8 @@ use crate::host::{self, Batch};
 use crate::{Clock, Context, Encode, Result, counter};
 use std::collections::{BTreeMap, BTreeSet};
 
+type KeyAndSubkey = (Vec<u8>, Vec<u8>);
+
 /// One thing that happens to a streaming task. See [`Harness::stream`].
 #[derive(Clone, Debug)]
 pub struct Step(Kind);
@@ -69,7 +71,7 @@ pub(super) struct Table {
     pub(super) name: String,
     pub(super) subkeys: u8,
     /// By key and subkey, each with the time at which it expires.
-    pub(super) entries: BTreeMap<(Vec<u8>, Vec<u8>), (Vec<u8>, i64)>,
+    pub(super) entries: BTreeMap<KeyAndSubkey, (Vec<u8>, i64)>,
 }
 
 impl Harness {

@@ -7,6 +7,9 @@ use heddle_state::{Clock, Frozen, NEVER, key_group};
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// A table, a key and a subkey.
+type Place = (usize, Vec<u8>, Vec<u8>);
+
 const TABLES: [&str; 3] = ["a", "b", "c"];
 const KEYS: u32 = 150;
 const CLOCKS: [Clock; 2] = [Clock::Event, Clock::Processing];
@@ -16,7 +19,7 @@ type Timer = (Clock, i64, Vec<u8>, Vec<u8>);
 #[derive(Clone, Default)]
 struct Model {
     /// By table, key and subkey.
-    entries: BTreeMap<(usize, Vec<u8>, Vec<u8>), (Vec<u8>, i64)>,
+    entries: BTreeMap<Place, (Vec<u8>, i64)>,
     timers: BTreeSet<Timer>,
 }
 
