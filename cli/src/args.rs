@@ -50,6 +50,8 @@ pub(crate) enum Command {
     Jobs(ClientArgs),
     /// List a cluster's workers
     Workers(ClientArgs),
+    /// Move a worker's work to others, and wait until it can be stopped at no cost
+    Drain(DrainArgs),
     /// Show a job's state and counters
     Status(JobRef),
     /// Wait for a job to end, and fail unless it succeeds
@@ -67,6 +69,8 @@ pub(crate) enum Command {
     Suspend(JobRef),
     /// Let a suspended job go on
     Resume(ResumeArgs),
+    /// Change a running streaming job to a new job file, keeping its state
+    Upgrade(UpgradeArgs),
     /// Keep a streaming job's state under a name, for other jobs to start from
     #[command(subcommand)]
     Savepoint(SavepointCommand),
@@ -148,6 +152,40 @@ pub(crate) struct ResumeArgs {
     /// Change a streaming job's number of tasks: in every vertex, or in the one named
     #[arg(long, value_name = "[VERTEX=]N", value_parser = rescale)]
     pub(crate) parallelism: Vec<Rescale>,
+}
+
+#[derive(Args)]
+pub(crate) struct UpgradeArgs {
+    #[command(flatten)]
+    pub(crate) running: JobRef,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+    /// Go on without the state that does not fit the new job file
+    #[arg(long)]
+    pub(crate) drop_state: bool,
+    /// Replace the job file's priority; free slots go to the highest
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) priority: Option<i32>,
+    #[command(flatten)]
+    pub(crate) patience: Patience,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct DrainArgs {
+    /// The worker's id, address or host, as `workers` prints them
+    pub(crate) worker: String,
+    /// Let it take work again
+    #[arg(long)]
+    pub(crate) undo: bool,
+    /// Return without waiting
+    #[arg(long)]
+    pub(crate) detach: bool,
+    #[command(flatten)]
+    pub(crate) patience: Patience,
+    #[command(flatten)]
+    pub(crate) client: ClientArgs,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -283,6 +321,12 @@ pub(crate) struct WorkerArgs {
     /// The name that inputs' locality hints are matched against [default: the host name]
     #[arg(long, value_name = "NAME")]
     pub(crate) host: Option<String>,
+    /// The rack or data centre that it may fail with; standbys go to other zones
+    #[arg(long, value_name = "NAME")]
+    pub(crate) zone: Option<String>,
+    /// How long it drains after SIGTERM before it exits anyway
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
+    pub(crate) drain_timeout: Duration,
     /// A folder with a file for each secret, which is otherwise read from HEDDLE_SECRET_NAME
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub(crate) secrets: Option<PathBuf>,

@@ -10,7 +10,7 @@ use heddle_proto::status::{
     AttemptStatus, JobStatus, LogLine, SavepointStatus, Transition, WorkerStatus,
 };
 use heddle_proto::stream::{Origin, StreamRequest, StreamResponse};
-use heddle_proto::{BlobHash, Code, Failure, JobId};
+use heddle_proto::{BlobHash, Code, Failure, JobId, WorkerId};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -149,6 +149,20 @@ impl Client {
 
     pub(crate) async fn delete(&self, job: JobId) -> Answer<()> {
         self.begin(Request::Delete(job)).await?.done().await
+    }
+
+    pub(crate) async fn drain(&self, worker: WorkerId, undo: bool) -> Answer<()> {
+        self.begin(Request::Drain { worker, undo }).await?.done().await
+    }
+
+    pub(crate) async fn upgrade(
+        &self,
+        job: JobId,
+        Token(token): Token,
+        plan: &JobPlan,
+        drop_state: bool,
+    ) -> Answer<()> {
+        self.order(StreamRequest::Upgrade { job, token, plan: plan.clone().into(), drop_state }).await
     }
 
     /// For the requests that are answered by `Done`.

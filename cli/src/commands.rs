@@ -1,6 +1,7 @@
 //! What each command does, once its arguments are parsed.
 
 pub(crate) mod check;
+pub(crate) mod drain;
 pub(crate) mod query;
 pub(crate) mod run;
 pub(crate) mod serve;

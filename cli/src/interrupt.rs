@@ -14,6 +14,8 @@ const FORCED_EXIT: i32 = 130;
 #[derive(Clone, Default)]
 pub(crate) struct Interrupt {
     requested: CancellationToken,
+    /// By Ctrl-C itself.
+    urged: CancellationToken,
     scratch: Arc<OnceLock<PathBuf>>,
 }
 
@@ -23,12 +25,12 @@ impl Interrupt {
         let mut interrupts = catch(SignalKind::interrupt())?;
         let mut terminations = catch(SignalKind::terminate())?;
         let this = Self::default();
-        let Self { requested, scratch } = this.clone();
+        let Self { requested, urged, scratch } = this.clone();
         tokio::spawn(async move {
             loop {
                 tokio::select! {
                     // Only Ctrl-C insists. `timeout` and the like send SIGTERM twice in a row.
-                    Some(()) = interrupts.recv() => if requested.is_cancelled() { break },
+                    Some(()) = interrupts.recv() => if requested.is_cancelled() { break } else { urged.cancel() },
                     Some(()) = terminations.recv() => {}
                     else => return,
                 }
@@ -63,6 +65,10 @@ impl Interrupt {
 
     pub(crate) async fn requested(&self) {
         self.requested.cancelled().await;
+    }
+
+    pub(crate) async fn urged(&self) {
+        self.urged.cancelled().await;
     }
 
     /// Runs work that can simply be dropped when a stop is asked for.

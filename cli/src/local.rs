@@ -68,6 +68,8 @@ impl LocalCluster {
                 listen: LISTEN,
                 advertise: None,
                 host: None,
+                zone: None,
+                keeps_state: false,
                 dir: scratch.join(format!("worker-{index}")),
                 slots: capacity.slots_among(count),
                 buffer_bytes: capacity.buffer_bytes_among(count),

@@ -58,7 +58,7 @@ fn execute(command: Command) -> Result {
 }
 
 async fn dispatch(command: Command) -> Result {
-    use commands::{check, query, run, serve, stream, submit};
+    use commands::{check, drain, query, run, serve, stream, submit};
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Check(args) => check::check(args).await,
@@ -68,12 +68,14 @@ async fn dispatch(command: Command) -> Result {
         Command::Submit(args) => submit::submit(args).await,
         Command::Jobs(args) => query::jobs(args).await,
         Command::Workers(args) => query::workers(args).await,
+        Command::Drain(args) => drain::drain(args).await,
         Command::Status(args) => query::status(args).await,
         Command::Wait { job, patience } => query::wait(job, patience).await,
         Command::Cancel(args) => query::cancel(args).await,
         Command::Restart(args) => query::restart(args).await,
         Command::Suspend(args) => stream::suspend(args).await,
         Command::Resume(args) => stream::resume(args).await,
+        Command::Upgrade(args) => submit::upgrade(args).await,
         Command::Savepoint(command) => stream::savepoint(command).await,
         Command::State(command) => stream::state(command).await,
         Command::Delete { ids, client } => query::delete(&ids, client).await,

@@ -56,6 +56,9 @@ pub(crate) fn job(job: &JobStatus) -> String {
     }
     parts.extend(stream::accumulators(&job.vertices));
     parts.extend(job.stream.as_ref().and_then(stream::checkpoints));
+    parts.extend(job.stream.as_ref().and_then(stream::standbys));
+    let undone = job.stream.iter().flat_map(|stream| &stream.upgrade_failure);
+    parts.extend(undone.map(|cause| format!("The last upgrade was undone by {}", failure(cause))));
     // The job's own failure is told apart, and says all there is to say about a lone cause.
     let is_told =
         |cause: &Cause| job.failure.as_ref().is_some_and(|it| it.message == cause.failure.message);
@@ -71,6 +74,7 @@ pub(crate) fn job(job: &JobStatus) -> String {
 /// What is out of the ordinary about a job.
 fn remarks(job: &JobStatus) -> impl Iterator<Item = String> {
     let blacklisted: Vec<_> = job.blacklisted.iter().map(ToString::to_string).collect();
+    let warnings = job.stream.iter().flat_map(|stream| &stream.warnings);
     [
         (job.priority != 0).then(|| format!("Priority: {}", job.priority)),
         job.stream.as_ref().map(stream::summary),
@@ -80,6 +84,7 @@ fn remarks(job: &JobStatus) -> impl Iterator<Item = String> {
     ]
     .into_iter()
     .flatten()
+    .chain(warnings.map(|warning| format!("Warning: {}", escape(warning))))
 }
 
 fn cause(cause: &Cause) -> String {
@@ -158,12 +163,14 @@ pub(crate) fn jobs(jobs: &[JobStatus]) -> String {
 
 pub(crate) fn workers(workers: &[WorkerStatus]) -> String {
     let columns =
-        [("ID", Left), ("HOST", Left), ("ADDRESS", Left), ("BUSY SLOTS", Right), ("JOINED", Left)];
+        [("ID", Left), ("HOST", Left), ("ZONE", Left), ("ADDRESS", Left), ("STATE", Left), ("BUSY SLOTS", Right), ("JOINED", Left)];
     let row = |worker: &WorkerStatus| {
         [
             worker.id.to_string(),
             worker.host.clone(),
+            worker.zone.clone().unwrap_or("-".into()),
             worker.address.clone(),
+            worker.state.name().into(),
             format!("{}/{}", worker.busy_slots, worker.slots),
             words::time(worker.joined_at_ms, 0),
         ]

@@ -56,6 +56,7 @@ pub(crate) fn of_vertex(table: &Table, speculation: bool) -> Result<VertexPolicy
         slow_start: table.optional("slow_start", read_slow_start)?.unwrap_or(default.slow_start),
         task_bytes: table.optional("task_bytes", size)?,
         stall_timeout_ms: stall_timeout_ms.unwrap_or(default.stall_timeout_ms),
+        standbys: table.optional("standbys", whole_number)?.unwrap_or(default.standbys),
     };
     policy.check().map_err(|problem| table.blame(problem))?;
     Ok(policy)

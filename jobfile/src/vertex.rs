@@ -26,6 +26,7 @@ const VERTEX_KEYS: &[&str] = &[
     "slow_start",
     "task_bytes",
     "stall_timeout",
+    "standbys",
     "manager",
     "async",
 ];

@@ -52,6 +52,11 @@ pub enum Request {
     /// Fails the job over globally: all its tasks run again. Answered by `Done`.
     Restart(JobId),
     Stream(StreamRequest),
+    /// Answered by `Done` once the worker has been told. `Workers` shows how it gets on.
+    Drain {
+        worker: WorkerId,
+        undo: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,14 +7,14 @@
 //! those that had succeeded, and joins again under a new id.
 
 use crate::plan::{EdgeId, JobPlan, OutputId};
-use crate::status::{LogLine, Metrics};
-use crate::stream::{Deployment, FromStream, Restore, StreamCall, TaskSnapshot, ToStream};
-use crate::{AttemptId, CallId, Failure, Fence, JobId, VertexId, WorkerId};
+use crate::status::{Duty, LogLine, Metrics};
+use crate::stream::{Deployment, FromStream, Holding, Restore, StreamCall, TaskSnapshot, ToStream};
+use crate::{AttemptId, BlobHash, CallId, Failure, Fence, JobId, VertexId, WorkerId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerInfo {
     /// The host name that splits' locality hints are matched against.
     pub host: String,
@@ -26,6 +26,11 @@ pub struct WorkerInfo {
     /// The jobs for which it kept edge data from an earlier registration. For each, the AM sends
     /// `OpenJob` if it still counts on that data, and `CloseJob` if not.
     pub jobs: Vec<JobId>,
+    /// Workers of one zone are likely to fail together.
+    pub zone: Option<String>,
+    pub duty: Duty,
+    /// The keyed state that it has from earlier registrations.
+    pub copies: Vec<(JobId, Vec<Holding>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +81,15 @@ pub enum ToWorker {
         job: JobId,
         message: ToStream,
     },
+    /// The job has ended, so its keyed state is of no more use. It need not be open.
+    DropCopies(JobId),
+    /// Begin to drain, or cease to. It comes from the shell, and is answered by [`FromWorker::Duty`].
+    Drain(bool),
+    /// It comes from the shell, and is answered by [`FromWorker::Compiled`].
+    Compile {
+        query: u64,
+        plugins: Vec<BlobHash>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +112,12 @@ pub enum FromWorker {
         sent_ms: u64,
     },
     Stream(FromStream),
+    /// Sent at each change. The worker keeps this, so that it outlasts an AM.
+    Duty(Duty),
+    Compiled {
+        query: u64,
+        result: Result<(), Failure>,
+    },
 }
 
 /// Sent when an attempt ends, and regularly while any runs. `progress` is applied first.

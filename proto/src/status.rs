@@ -4,7 +4,7 @@ mod accumulator;
 mod stream;
 
 pub use accumulator::Accumulator;
-pub use stream::{CheckpointState, CheckpointStatus, SavepointStatus, StreamStatus};
+pub use stream::{CheckpointState, CheckpointStatus, SavepointStatus, StandbyStatus, StreamStatus};
 
 use crate::{Failure, JobId, WorkerId, limits};
 use serde::{Deserialize, Serialize};
@@ -77,6 +77,8 @@ pub enum State {
     Suspending,
     /// A job that runs nothing until it is resumed. It keeps its outputs and checkpoints.
     Suspended,
+    /// A job that is changing its plan, until the new one has taken a checkpoint.
+    Upgrading,
     /// On its way to `failed`, `killed` or `error`.
     Stopping,
     Succeeded,
@@ -144,6 +146,33 @@ pub struct WorkerStatus {
     pub slots: u32,
     pub busy_slots: u32,
     pub joined_at_ms: u64,
+    pub zone: Option<String>,
+    pub state: Duty,
+}
+
+/// Only a worker that is serving is given tasks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Duty {
+    #[default]
+    Serving,
+    /// Its streaming tasks move once others have room for them.
+    Draining,
+    /// It is about to exit, so they stop at a checkpoint even if none has.
+    Leaving,
+    /// It runs nothing, and holds no data that is still to be read.
+    Drained,
+}
+
+impl Duty {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Serving => "serving",
+            Self::Draining => "draining",
+            Self::Leaving => "leaving",
+            Self::Drained => "drained",
+        }
+    }
 }
 
 /// One change of state, with the event that made it.
@@ -195,6 +224,7 @@ impl State {
             Self::Committing => "committing",
             Self::Suspending => "suspending",
             Self::Suspended => "suspended",
+            Self::Upgrading => "upgrading",
             Self::Stopping => "stopping",
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",

@@ -11,16 +11,18 @@
 
 mod checkpoint;
 mod request;
+mod standby;
 
 pub use checkpoint::{
     Checkpoint, CheckpointId, SavedSource, SavedSplit, StoredFile, TaskSnapshot, VertexState,
     key_groups_of, owner_of,
 };
 pub use request::{Origin, Rescale, StreamRequest, StreamResponse, check_savepoint_name};
+pub use standby::{Holding, Standby};
 
 use crate::control::{Location, StagedFile};
 use crate::plan::OutputId;
-use crate::{AttemptId, Failure, VertexId};
+use crate::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -65,6 +67,9 @@ pub struct Barrier {
     pub checkpoint: CheckpointId,
     /// Close every output file, whatever its size and age, as a savepoint and a suspension need.
     pub roll: bool,
+    /// Do nothing after it until [`ToStream::Proceed`], as the task is likely to be stopped. Its
+    /// state then has nothing to undo.
+    pub halt: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,10 +80,15 @@ pub enum ToStream {
     Aborted(CheckpointId),
     /// The checkpoint is durable, and the files closed up to it are committed.
     Completed(CheckpointId),
+    /// Tasks that halted at this checkpoint go on.
+    Proceed(CheckpointId),
+    /// All of the job's standbys that the worker is to keep, in place of those it was told before.
+    Stand(Vec<Standby>),
     /// Newly found. Those that a checkpoint does not list are given out again after a restore.
     Splits { attempt: AttemptId, splits: Vec<SavedSplit> },
     /// From the AM's shell, not its core. Every worker answers with one [`FromStream::State`].
-    ReadState { query: u64, vertex: VertexId, key: String },
+    /// With `of_standby` it reads that of this task, and no attempt.
+    ReadState { query: u64, vertex: VertexId, key: String, of_standby: Option<u32> },
     /// For any one worker, to tell a Kafka input's group: its splits in a completed checkpoint.
     Acknowledge { vertex: VertexId, splits: Vec<SavedSplit> },
 }
@@ -103,6 +113,8 @@ pub enum FromStream {
         /// An error declines the checkpoint.
         result: Result<Box<TaskSnapshot>, Failure>,
     },
+    /// A standby has caught up with a checkpoint.
+    Holds(JobId, Holding),
     /// For the AM's shell. A JSON object with a field for each table that has the key, or `None` if
     /// no attempt on this worker owns the key.
     State {

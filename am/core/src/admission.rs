@@ -3,7 +3,7 @@
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, check_fit, unknown_job};
+use crate::machine::{JobEvent, Upgrade, check_fit, unknown_job};
 use crate::run::Opening;
 use crate::{Config, Effect, Fact, Receipt, RequestId, limits};
 use heddle_proto::plan::JobPlan;
@@ -25,6 +25,9 @@ pub(crate) enum AdmissionEvent {
         /// The checkpoint to start from, and whether state that does not fit may be dropped.
         origin: Option<(Arc<Checkpoint>, bool)>,
     },
+    /// The job owns the new plan's paths as well as its own, until it releases those of either.
+    Upgrade(JobId, Box<Upgrade>),
+    Release(JobId, Arc<JobPlan>),
     /// The submission could not be recorded, so the job never was.
     Rejected(JobId),
     /// At this time.
@@ -38,6 +41,7 @@ pub(crate) enum AdmissionEvent {
 struct Entry {
     order: u64,
     token: u128,
+    /// Once for each of its plans that has it.
     paths: Vec<PathBuf>,
     ended_at_ms: Option<u64>,
 }
@@ -70,7 +74,11 @@ impl Admission {
     pub(crate) fn recover(&mut self, records: &[(JobId, Record)], out: &mut Outbox) {
         for (job, Record { token, life }) in records {
             match life {
-                Life::Unfinished(past) => self.enter(*job, *token, Some(&past.layout.plan)),
+                Life::Unfinished(past) => {
+                    self.enter(*job, *token, Some(&past.layout.plan));
+                    let fallback = past.revision.iter().flat_map(|revision| &revision.fallback);
+                    fallback.for_each(|plan| self.claim(*job, plan));
+                }
                 Life::Ended(archive) => {
                     self.enter(*job, *token, None);
                     self.retire(*job, archive.status.ended_at_ms.unwrap_or(0), out);
@@ -94,6 +102,15 @@ impl Admission {
                 let first = JobEvent::Submit { request, token, origin: origin.map(|(it, _)| it) };
                 out.tell(Event::Open(Box::new(Opening { job, token, at_ms: now_ms, plan, first })));
             }
+            AdmissionEvent::Upgrade(job, upgrade) => {
+                let plan = &upgrade.plan;
+                if let Err(refusal) = plan.check().and_then(|()| self.check_paths(job, plan)) {
+                    return out.reply(upgrade.request, Err(refusal));
+                }
+                self.claim(job, plan);
+                out.tell(Event::job(job, JobEvent::Upgrade(upgrade)));
+            }
+            AdmissionEvent::Release(job, plan) => self.release(job, &plan),
             AdmissionEvent::Rejected(job) => self.remove(job),
             AdmissionEvent::Ended(job, at_ms) => self.retire(job, at_ms, out),
             AdmissionEvent::Delete(job, request) => self.delete(job, request, out),
@@ -129,8 +146,14 @@ impl Admission {
             let message = format!("the AM already has {} unfinished jobs", limits::LIVE_JOBS);
             return Err(Failure::new(Code::LIMIT, message).fix("wait for some, or cancel them"));
         }
+        self.check_paths(job, plan)
+    }
+
+    fn check_paths(&self, job: JobId, plan: &JobPlan) -> Result<(), Failure> {
         for output in &plan.outputs {
-            if let Some((theirs, owner)) = self.owner_near(Path::new(&output.path)) {
+            let path = Path::new(&output.path);
+            let near = self.owner_near(path).filter(|&(theirs, &by)| (&**theirs, by) != (path, job));
+            if let Some((theirs, owner)) = near {
                 let (mine, theirs) = (&output.path, theirs.display());
                 let message = format!("cannot write `{mine}` while job {owner} writes `{theirs}`");
                 let fix = format!("choose another output, or wait for job {owner} to end");
@@ -150,12 +173,29 @@ impl Admission {
     }
 
     fn enter(&mut self, job: JobId, token: u128, plan: Option<&JobPlan>) {
-        let outputs = plan.into_iter().flat_map(|plan| &plan.outputs);
-        let paths: Vec<_> = outputs.map(|output| PathBuf::from(&output.path)).collect();
-        self.owners.extend(paths.iter().map(|path| (path.clone(), job)));
         self.tokens.insert(token, job);
-        self.jobs.insert(job, Entry { order: self.admitted, token, paths, ended_at_ms: None });
+        let entry = Entry { order: self.admitted, token, paths: Vec::new(), ended_at_ms: None };
+        self.jobs.insert(job, entry);
         self.admitted += 1;
+        plan.into_iter().for_each(|plan| self.claim(job, plan));
+    }
+
+    fn claim(&mut self, job: JobId, plan: &JobPlan) {
+        if let Some(entry) = self.jobs.get_mut(&job).filter(|entry| entry.ended_at_ms.is_none()) {
+            let paths = plan.outputs.iter().map(|output| PathBuf::from(&output.path));
+            self.owners.extend(paths.clone().map(|path| (path, job)));
+            entry.paths.extend(paths);
+        }
+    }
+
+    fn release(&mut self, job: JobId, plan: &JobPlan) {
+        let Some(Entry { paths, .. }) = self.jobs.get_mut(&job) else { return };
+        for output in &plan.outputs {
+            let at = paths.iter().position(|path| path == Path::new(&output.path));
+            if let Some(path) = at.map(|at| paths.swap_remove(at)).filter(|it| !paths.contains(it)) {
+                self.owners.remove(&path);
+            }
+        }
     }
 
     fn free_paths(&mut self, job: JobId) {

@@ -109,6 +109,16 @@ pub enum Input {
         rescale: Vec<Rescale>,
         drop_state: bool,
     },
+    /// Answered once the new plan has completed a checkpoint, or with its failure once the job has gone
+    /// back to the old one. The core checks the plan as for `Resume`, and that the cluster has room
+    /// for it. The `token` of the job's latest upgrade gives that one's outcome.
+    Upgrade {
+        request: RequestId,
+        job: JobId,
+        token: u128,
+        plan: Arc<JobPlan>,
+        drop_state: bool,
+    },
     /// Asks for a checkpoint to keep as a savepoint: a new one that closes every file, or the latest
     /// of a job that is suspended or has ended. Answered by [`Effect::Save`], or else refused by an
     /// [`Effect::Reply`].
@@ -221,6 +231,7 @@ pub(crate) enum Subject {
     Restart,
     /// That a suspension begins or ends.
     Suspension,
+    Upgrade,
     Number,
     Listing,
     Checkpoint,
@@ -271,6 +282,9 @@ pub(crate) enum Purpose {
     /// For the request for slots with this number.
     Regroup(u64),
     Reattach,
+    HoldersAwaited,
+    /// For the plan that began under this version.
+    TrialOver(u32),
     SlotTimeout,
     Inspect,
     Expire,

@@ -43,7 +43,7 @@ pub(crate) enum InJob {
     Output(OutputId, OutputEvent),
     Call(CallEvent),
     Regions(RegionEvent),
-    /// Replaces the machines of a suspended streaming job with those for this plan.
+    /// Replaces the machines of a streaming job that runs nothing with those for this plan.
     Replan(Arc<JobPlan>),
     WorkerLost(WorkerId),
     /// A worker has joined with edge data from an earlier registration.

@@ -3,7 +3,7 @@
 use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, cancel_after_end, has_ended, save_latest, unknown_job};
+use crate::machine::{JobEvent, StreamEvent, cancel_after_end, has_ended, save_latest, unknown_job};
 use crate::run::{Opening, Run};
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Fact, RequestId, Sweep, Warning};
@@ -139,6 +139,10 @@ impl Jobs {
             out.reply(*request, state.and_then(|state| Err(has_ended(job, state))));
         } else if let InJob::Job(JobEvent::Resume(resumption)) = event {
             out.reply(resumption.request, state.and_then(|state| Err(has_ended(job, state))));
+        } else if let InJob::Job(JobEvent::Upgrade(upgrade)) = event {
+            out.reply(upgrade.request, state.and_then(|state| Err(has_ended(job, state))));
+        } else if let InJob::Job(JobEvent::Stream(StreamEvent::Holds(worker, _))) = *event {
+            out.send(worker, ToWorker::DropCopies(job));
         } else if let InJob::Job(JobEvent::Save(request)) = *event {
             match self.ended.get(&job) {
                 Some(archive) => out.effects.push(save_latest(request, job, &archive.checkpoints)),

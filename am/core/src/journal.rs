@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// Stored with every run of facts. It must rise when the encoding of a [`Fact`], or of anything
 /// inside one, changes.
-pub const JOURNAL_VERSION: u32 = 2;
+pub const JOURNAL_VERSION: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
@@ -81,6 +81,13 @@ pub enum Fact {
     Resumed {
         job: JobId,
         plan: Option<Arc<JobPlan>>,
+    },
+    /// As for `Resumed`, in an upgrade or in going back on one.
+    Upgraded {
+        job: JobId,
+        version: u32,
+        plan: Arc<JobPlan>,
+        revision: Arc<Revision>,
     },
     /// Stands alone: the job's earlier facts are no longer needed.
     Ended {
@@ -189,6 +196,16 @@ pub struct Taken {
     pub totals: Totals,
 }
 
+/// How a job's latest upgrade stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub token: u128,
+    /// The plan before it, until a checkpoint completes.
+    pub fallback: Option<Arc<JobPlan>>,
+    /// Why the job went back.
+    pub failure: Option<Failure>,
+}
+
 /// An input's first splits, where listing it again would give others, as a topic's latest offsets do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listing {
@@ -221,6 +238,7 @@ impl Fact {
             | Self::Listed { job, .. }
             | Self::Suspended { job, .. }
             | Self::Resumed { job, .. }
+            | Self::Upgraded { job, .. }
             | Self::Deleted { job } => *job,
             Self::AttemptFailed(mishap) => mishap.attempt.task.job,
             Self::Ended { status, .. } => status.id,

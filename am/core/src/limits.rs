@@ -53,3 +53,14 @@ pub const INSPECTION_MS: u64 = 200;
 pub const ANNOUNCE_MS: u64 = 50;
 /// An attempt is not copied before it has worked this long, nor to save less than this.
 pub const SPECULATION_MS: u64 = 400;
+
+/// How many of a job's slots load their state on another worker at a time, to move there.
+pub const WARM_UPS: usize = 4;
+/// A copy has caught up if it is of a checkpoint that was the latest this long ago.
+pub const ACCEPTED_LAG_MS: u64 = 1_000;
+/// The first and the longest wait, after a move, before the next that is only for balance.
+pub const CALM_MS: (u64, u64) = (1_000, 600_000);
+/// A cautious guess at how fast a checkpoint is read.
+pub const RESTORED_BYTES_PER_MS: u64 = 20_000;
+/// How long a new plan runs before its first checkpoint, unless its interval is shorter.
+pub const TRIAL_MS: u64 = 10_000;

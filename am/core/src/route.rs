@@ -5,7 +5,7 @@ use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob};
 use crate::machine::{
     AttemptEvent, CallEvent, JobEvent, OutputEvent, RegionEvent, Resumption, StreamEvent,
-    TaskEvent, VertexEvent,
+    TaskEvent, Upgrade, VertexEvent,
 };
 use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
@@ -62,6 +62,10 @@ pub(crate) fn events_of(input: Input) -> Vec<Event> {
             let resumption = Resumption { request, plan, rescale, drop_state };
             Event::job(job, JobEvent::Resume(Box::new(resumption)))
         }
+        Input::Upgrade { request, job, token, plan, drop_state } => {
+            let upgrade = Box::new(Upgrade { request, token, plan, drop_state });
+            Event::Admission(AdmissionEvent::Upgrade(job, upgrade))
+        }
         Input::Save { request, job } => Event::job(job, JobEvent::Save(request)),
         Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
         Input::Restart { request, job } => Event::job(job, JobEvent::Restart(request)),
@@ -92,6 +96,8 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
         Purpose::Discover { vertex, at_ms } => InJob::Vertex(vertex, VertexEvent::Discover(at_ms)),
         Purpose::CheckpointDue(at_ms) => return streamed(job, StreamEvent::Due(at_ms)),
         Purpose::CheckpointOverdue(at_ms) => return streamed(job, StreamEvent::Overdue(at_ms)),
+        Purpose::HoldersAwaited => return streamed(job, StreamEvent::HoldersAwaited),
+        Purpose::TrialOver(version) => InJob::Job(JobEvent::TrialOver(version)),
         Purpose::Reattach => InJob::Job(JobEvent::ReattachmentOver),
         Purpose::Announce(vertex) => InJob::Vertex(vertex, VertexEvent::Announce),
         Purpose::Retry { attempt: AttemptId { task, number }, version } => {
@@ -119,6 +125,7 @@ fn journaled(Receipt { job, subject }: Receipt, result: Result<(), Box<Failure>>
         Subject::Commit => Event::job(job, JobEvent::CommitRecorded(result)),
         Subject::Restart => Event::job(job, JobEvent::RestartRecorded(result)),
         Subject::Suspension => Event::job(job, JobEvent::SuspensionRecorded(result)),
+        Subject::Upgrade => Event::job(job, JobEvent::UpgradeRecorded(result)),
         Subject::Number => streamed(job, StreamEvent::Numbered(result)),
         Subject::Listing => streamed(job, StreamEvent::ListingRecorded(result)),
         Subject::Checkpoint => streamed(job, StreamEvent::Recorded(result)),
@@ -153,7 +160,12 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
                 AttemptEvent::Answered(worker, checkpoint, Box::new(result)),
             )]
         }
+        FromWorker::Stream(FromStream::Holds(job, holding)) => {
+            vec![streamed(job, StreamEvent::Holds(worker, vec![holding]))]
+        }
+        FromWorker::Duty(duty) => vec![Event::Scheduler(SchedulerEvent::Duty(worker, duty))],
         FromWorker::Logs { .. }
+        | FromWorker::Compiled { .. }
         | FromWorker::Stream(FromStream::State { .. })
         | FromWorker::Heartbeat { .. } => Vec::new(),
     }

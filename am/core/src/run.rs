@@ -12,6 +12,7 @@ use crate::machine::{Context, JobEvent, Layout, Links};
 use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Ending, Receipt, Warning, limits};
+use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, State, Transition};
 use heddle_proto::stream::Checkpoint;
@@ -153,6 +154,9 @@ impl Run {
     }
 
     pub(crate) fn close_on_workers(&mut self, out: &mut Outbox) {
+        if self.layout.plan.stream.is_some() {
+            self.links.send_to_all(&ToWorker::DropCopies(self.id), out);
+        }
         self.links.close(out);
     }
 

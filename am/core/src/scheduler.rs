@@ -8,18 +8,21 @@
 mod demand;
 mod groups;
 mod queue;
+mod roster;
 mod workers;
 
 use crate::api::Purpose;
 use crate::event::{Envelope, Event, InJob, Outbox};
 use crate::limits;
-use crate::machine::{AttemptEvent, CallEvent, JobEvent};
+use crate::machine::{AttemptEvent, CallEvent, JobEvent, StreamEvent};
 use demand::{Demand, Turn};
 pub(crate) use groups::Group;
 use groups::Prospect;
+pub(crate) use groups::Wishes;
+pub(crate) use roster::{Peer, Roster};
 use heddle_proto::control::{Location, WorkerInfo};
 use heddle_proto::plan::JobPolicy;
-use heddle_proto::status::WorkerStatus;
+use heddle_proto::status::{Duty, WorkerStatus};
 use heddle_proto::{AttemptId, CallId, JobId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -33,6 +36,11 @@ pub(crate) enum SchedulerEvent {
     Supersede(u64),
     WorkerJoined(WorkerId, Box<WorkerInfo>),
     WorkerLost(WorkerId),
+    Duty(WorkerId, Duty),
+    /// Until it is closed, the job is to have a roster, and another at each change.
+    Subscribe(JobId),
+    /// Deferred, so that one roster tells of many changes.
+    Publish,
     /// Answered with the cluster's size, once it has a worker.
     OpenJob(JobId, Box<JobPolicy>),
     /// If it can, on none of these workers.
@@ -46,6 +54,8 @@ pub(crate) enum SchedulerEvent {
     /// Under this number.
     RequestGroup(JobId, u64, Group),
     WithdrawGroup(JobId, u64),
+    /// Replaces the group's wishes, if it still waits.
+    Prefer(JobId, u64, Wishes),
     /// The retry has waited long enough for another worker.
     Relax(AttemptId),
     Release(JobId, WorkerId),
@@ -75,7 +85,7 @@ pub(crate) enum Place {
 }
 
 /// A worker, as jobs know it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Contact {
     pub(crate) worker: WorkerId,
     pub(crate) address: Arc<str>,
@@ -90,6 +100,8 @@ pub(crate) struct Scheduler {
     turns: BTreeSet<Turn>,
     grants: u64,
     match_queued: bool,
+    subscribers: BTreeSet<JobId>,
+    publish_queued: bool,
     /// The free slots are being kept for a group.
     is_saving: bool,
     now_ms: u64,
@@ -118,6 +130,16 @@ impl Scheduler {
             }
             SchedulerEvent::WorkerJoined(worker, info) => self.welcome(worker, &info, out),
             SchedulerEvent::WorkerLost(worker) => self.lose(worker, out),
+            SchedulerEvent::Duty(worker, duty) => {
+                if self.workers.set_duty(worker, duty) {
+                    self.publish_soon(out);
+                }
+            }
+            SchedulerEvent::Subscribe(job) => {
+                self.subscribers.insert(job);
+                self.publish_soon(out);
+            }
+            SchedulerEvent::Publish => self.publish(out),
             SchedulerEvent::OpenJob(job, policy) => {
                 self.edit(job, out, |demand| {
                     (demand.policy, demand.wants_size) = (*policy, true);
@@ -145,6 +167,12 @@ impl Scheduler {
             SchedulerEvent::WithdrawGroup(job, number) => {
                 self.edit(job, out, |demand| demand.groups.remove(&number));
             }
+            SchedulerEvent::Prefer(job, number, wishes) => {
+                let found = self.jobs.get_mut(&job).and_then(|it| it.groups.get_mut(&number));
+                if let Some((group, _)) = found {
+                    group.wishes = wishes;
+                }
+            }
             SchedulerEvent::Relax(attempt) => {
                 self.jobs
                     .get_mut(&attempt.task.job)
@@ -162,7 +190,7 @@ impl Scheduler {
                 }
             }
             SchedulerEvent::CheckPatience(job) => self.check_patience(job, out),
-            SchedulerEvent::CloseJob(job) => self.close(job),
+            SchedulerEvent::CloseJob(job) => self.close(job, out),
             SchedulerEvent::Match => {
                 self.match_queued = false;
                 return self.grant_all(out);
@@ -242,6 +270,11 @@ impl Scheduler {
     fn welcome(&mut self, worker: WorkerId, info: &WorkerInfo, out: &mut Outbox) {
         let is_first = self.workers.is_empty();
         self.workers.add(worker, info, self.now_ms);
+        self.publish_soon(out);
+        for (job, holdings) in &info.copies {
+            let news = StreamEvent::Holds(worker, holdings.clone());
+            out.tell(Event::job(*job, JobEvent::Stream(news)));
+        }
         for &job in &info.jobs {
             self.jobs.entry(job).or_default().held.entry(worker).or_default();
             out.tell(Event::Job(job, InJob::WorkerBack(self.workers.introduce(worker, job))));
@@ -253,6 +286,7 @@ impl Scheduler {
     }
 
     fn lose(&mut self, worker: WorkerId, out: &mut Outbox) {
+        self.publish_soon(out);
         for job in self.workers.remove(worker) {
             self.edit(job, out, |demand| {
                 demand.total_held -= demand.held.remove(&worker).unwrap_or(0);
@@ -316,14 +350,20 @@ impl Scheduler {
             let held = demand.held.get_mut(&worker).filter(|held| **held > 0)?;
             *held -= 1;
             demand.total_held -= 1;
-            Some(())
+            Some(demand.is_endless)
         });
-        if was_held.is_some() {
+        if let Some(is_endless) = was_held {
             self.workers.vacate(worker, 1);
+            if is_endless {
+                self.publish_soon(out);
+            }
         }
     }
 
-    fn close(&mut self, job: JobId) {
+    fn close(&mut self, job: JobId, out: &mut Outbox) {
+        if self.subscribers.remove(&job) {
+            self.publish_soon(out);
+        }
         let Some(demand) = self.jobs.remove(&job) else { return };
         if let Some(turn) = demand.turn(job) {
             self.turns.remove(&turn);

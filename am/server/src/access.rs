@@ -15,6 +15,7 @@ fn rule(request: &Request) -> (&'static str, Role) {
         Request::Restart(_) => ("restart jobs", Role::Admin),
         Request::Delete(_) => ("delete jobs", Role::Admin),
         Request::Stream(_) => ("manage streaming jobs", Role::Admin),
+        Request::Drain { .. } => ("drain workers", Role::Admin),
         Request::Workers => ("list workers", Role::Admin),
         Request::Jobs
         | Request::Status(_)

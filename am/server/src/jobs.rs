@@ -31,6 +31,9 @@ impl Jobs {
             self.logs.lock().open(*job);
         } else if let Fact::Resumed { job, plan: Some(plan) } = fact {
             self.unfinished.lock().entry(*job).and_modify(|entry| entry.blobs = plan.blobs());
+        } else if let Fact::Upgraded { job, plan, revision, .. } = fact {
+            let blobs = revision.fallback.iter().chain([plan]).flat_map(|plan| plan.blobs());
+            self.unfinished.lock().entry(*job).and_modify(|entry| entry.blobs = blobs.collect());
         }
     }
 

@@ -110,6 +110,9 @@ impl Exchange<'_> {
             Request::Delete(job) => self.order(|request| Input::Delete { request, job }).await?,
             Request::Logs { job, follow } => return self.logs(job, follow).await,
             Request::Stream(request) => streams::answer(shell, request).await?,
+            Request::Drain { worker, undo } => {
+                shell.workers.drain(worker, !undo).map(|()| Response::Done)?
+            }
             Request::Events(job) => {
                 let rows = self.history(job, Core::transitions, |all| all.transitions).await?;
                 self.send_rows(rows, Response::Events).await?

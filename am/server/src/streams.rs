@@ -1,4 +1,4 @@
-//! Submissions, and the requests about suspension, savepoints and state.
+//! Submissions, and the requests about suspension, upgrades, savepoints and state.
 
 use crate::requests::{random, unknown};
 use crate::shell::Shell;
@@ -32,6 +32,16 @@ pub(crate) async fn answer(
         StreamRequest::Resume { job, plan, rescale, drop_state } => {
             let plan = plan.map(|plan| checked(shell, *plan)).transpose()?;
             let input = |request| Input::Resume { request, job, plan, rescale, drop_state };
+            shell.ask(input).await.map(|_| Response::Done)
+        }
+        StreamRequest::Upgrade { job, token, plan, drop_state } => {
+            let plan = checked(shell, *plan)?;
+            shell.engine.with_core(|core| core.status(job))?.ok_or_else(|| unknown(job))?;
+            // So that the job's tasks wait for no compiler, wherever they start.
+            let plugins = BTreeSet::from_iter(plan.plugin_uses().map(|plugin| plugin.component));
+            let compile = |query| ToWorker::Compile { query, plugins: Vec::from_iter(plugins.clone()) };
+            shell.workers.ask(shell.workers.all(), compile).await?;
+            let input = |request| Input::Upgrade { request, job, token, plan, drop_state };
             shell.ask(input).await.map(|_| Response::Done)
         }
         StreamRequest::SubmitFrom { token, plan, origin, drop_state } => {
@@ -171,29 +181,32 @@ async fn read_state(shell: &Shell, job: JobId, name: &str, key: String) -> Resul
     }
     let running =
         attempts.into_iter().flatten().filter(|it| it.vertex == name && it.state == "running");
-    let mut workers: BTreeSet<WorkerId> = running.filter_map(|attempt| attempt.worker).collect();
+    let workers: BTreeSet<WorkerId> = running.filter_map(|attempt| attempt.worker).collect();
+    let standbys = status.stream.iter().flat_map(|stream| &stream.standbys);
+    let mut standbys = Vec::from_iter(standbys.filter(|standby| standby.vertex == name));
+    standbys.sort_by_key(|standby| std::cmp::Reverse(standby.checkpoint));
 
-    let mut query = shell.workers.begin_query();
-    for &worker in &workers {
-        let message = ToStream::ReadState { query: query.number, vertex, key: key.clone() };
-        shell.workers.send(worker, ToWorker::Stream { job, message });
-    }
-    let mut parts = Vec::new();
+    let ask = async |workers, of_standby| {
+        let question = |query| {
+            let message = ToStream::ReadState { query, vertex, key: key.clone(), of_standby };
+            ToWorker::Stream { job, message }
+        };
+        shell.workers.ask(workers, question).await
+    };
     let gathering = async {
-        while !workers.is_empty()
-            && let Some((worker, result)) = query.answers.recv().await
-        {
-            if workers.remove(&worker) {
-                parts.extend(result?);
+        let mut parts = ask(workers, None).await?;
+        for standby in standbys {
+            if parts.is_empty() {
+                parts = ask([standby.worker].into(), Some(standby.task)).await?;
             }
         }
-        Ok::<_, Failure>(())
+        Ok(parts)
     };
     let late = refuse(format!("did not show the key within {} s", STATE_TIMEOUT.as_secs()));
     let late = late.fix("a task of the vertex is busy or held up; see `heddle status`");
-    tokio::time::timeout(STATE_TIMEOUT, gathering).await.unwrap_or(Err(late))?;
+    let parts = tokio::time::timeout(STATE_TIMEOUT, gathering).await.unwrap_or(Err(late))?;
     parts.into_iter().reduce(merge_shown_state).ok_or_else(|| {
-        refuse(format!("is {}, and no running task holds that key", status.state.name()))
-            .fix("state can be read while the vertex's tasks run")
+        refuse(format!("is {}, and no running task or standby holds that key", status.state.name()))
+            .fix("state can be read while the vertex's tasks run, or if it has `standbys`")
     })
 }

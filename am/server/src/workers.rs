@@ -10,7 +10,7 @@ use heddle_proto::control::{FromWorker, Outcome, Report, ToWorker, WorkerInfo};
 use heddle_proto::stream::FromStream;
 use heddle_proto::{Code, Failure, WorkerId};
 use parking_lot::{Mutex, RwLock};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
@@ -38,11 +38,11 @@ pub(crate) struct Workers {
 
 type StateAnswer = (WorkerId, Result<Option<String>, Failure>);
 
-/// Takes workers' answers to one question about state, until it is dropped.
-pub(crate) struct Query<'a> {
+/// Takes workers' answers to one question, until it is dropped.
+struct Query<'a> {
     workers: &'a Workers,
-    pub(crate) number: u64,
-    pub(crate) answers: mpsc::UnboundedReceiver<StateAnswer>,
+    number: u64,
+    answers: mpsc::UnboundedReceiver<StateAnswer>,
 }
 
 impl Drop for Query<'_> {
@@ -58,7 +58,43 @@ enum Parting {
 }
 
 impl Workers {
-    pub(crate) fn begin_query(&self) -> Query<'_> {
+    pub(crate) fn all(&self) -> BTreeSet<WorkerId> {
+        self.outboxes.read().keys().copied().collect()
+    }
+
+    pub(crate) fn drain(&self, worker: WorkerId, drains: bool) -> Result<(), Failure> {
+        if !self.outboxes.read().contains_key(&worker) {
+            let refusal = Failure::new(Code::WORKER_LOST, format!("there is no worker {worker}"));
+            return Err(refusal.fix("`heddle workers` lists them"));
+        }
+        self.send(worker, ToWorker::Drain(drains));
+        Ok(())
+    }
+
+    /// Gives what they say, until each has answered or is lost, or one fails.
+    pub(crate) async fn ask(
+        &self,
+        mut workers: BTreeSet<WorkerId>,
+        question: impl Fn(u64) -> ToWorker,
+    ) -> Result<Vec<String>, Failure> {
+        let (mut query, mut said) = (self.begin_query(), Vec::new());
+        workers.retain(|worker| self.outboxes.read().contains_key(worker));
+        workers.iter().for_each(|&worker| self.send(worker, question(query.number)));
+        while !workers.is_empty()
+            && let Some((worker, result)) = query.answers.recv().await
+        {
+            if workers.remove(&worker) {
+                said.extend(result?);
+            }
+        }
+        Ok(said)
+    }
+
+    fn answer(&self, query: u64, answer: StateAnswer) {
+        self.queries.lock().get(&query).map(|query| query.send(answer));
+    }
+
+    fn begin_query(&self) -> Query<'_> {
         let number = self.last_query.fetch_add(1, Ordering::Relaxed);
         let (sender, answers) = mpsc::unbounded_channel();
         self.queries.lock().insert(number, sender);
@@ -125,7 +161,8 @@ fn checked(mut info: WorkerInfo, peer: SocketAddr) -> Result<WorkerInfo, Failure
         let problem = format!("a worker has 1 to {SLOTS_PER_WORKER} slots, not {}", info.slots);
         return Err(Failure::new(Code::LIMIT, problem).fatal());
     }
-    for (what, text) in [("host name", &info.host), ("address", &info.address)] {
+    let zone = info.zone.iter().map(|zone| ("zone", zone));
+    for (what, text) in zone.chain([("host name", &info.host), ("address", &info.address)]) {
         if !(1..=MAX_HOST_BYTES).contains(&text.len()) || text.contains(char::is_control) {
             let problem = format!("a worker's {what} is 1 to {MAX_HOST_BYTES} bytes of plain text");
             return Err(Failure::new(Code::LIMIT, problem).fatal());
@@ -168,7 +205,11 @@ async fn read(
             }
             Some(FromWorker::Logs { job, lines }) => shell.jobs.append_log(job, lines),
             Some(FromWorker::Stream(FromStream::State { query, result })) => {
-                shell.workers.queries.lock().get(&query).map(|query| query.send((worker, result)));
+                shell.workers.answer(query, (worker, result));
+            }
+            Some(FromWorker::Compiled { query, result }) => {
+                let result = result.map_err(|failure| failure.within(format!("worker {worker}")));
+                shell.workers.answer(query, (worker, result.map(|()| None)));
             }
             Some(message) => {
                 shell.engine.push_when_ready(Input::FromWorker { worker, message }).await;

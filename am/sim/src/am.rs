@@ -202,7 +202,16 @@ impl World {
                 ensure!(first == am, Fencing, "two AMs took a checkpoint {checkpoint} of {job}");
                 Some(*job)
             }
+            ToWorker::Stream { job, message: ToStream::Stand(standbys) } => {
+                let mut tasks = standbys.iter().map(|it| (*job, it.vertex, it.task));
+                let runs = |task| link.busy.iter().any(|it| (it.task.job, it.task.vertex, it.task.index) == task);
+                ensure!(!tasks.any(runs), Protocol, "{id} is to stand by for a task that it runs");
+                Some(*job)
+            }
             ToWorker::Release { .. }
+            | ToWorker::DropCopies(_)
+            | ToWorker::Drain(_)
+            | ToWorker::Compile { .. }
             | ToWorker::Kill(_)
             | ToWorker::CommitAnswer { .. }
             | ToWorker::CancelCall(_)

@@ -25,6 +25,7 @@ pub(crate) enum ClientEvent {
     Suspend,
     Resume,
     Save,
+    Upgrade,
 }
 
 pub(crate) struct Request {
@@ -57,8 +58,8 @@ impl World {
         for client in 0..self.clients.len() {
             self.soon(1_000, Event::Client(client, Submit));
             let usual = [(Cancel, 10), (Restart, 8), (Restart, 16), (Delete, 6)];
-            let more = [(Suspend, 2), (Suspend, 3), (Save, 3)].into_iter();
-            for (kind, chances) in usual.into_iter().chain(more.take(3 * self.streams as usize)) {
+            let more = [(Suspend, 2), (Suspend, 3), (Save, 3), (Upgrade, 1), (Upgrade, 2)].into_iter();
+            for (kind, chances) in usual.into_iter().chain(more.take(5 * self.streams as usize)) {
                 if one_in(&mut self.rng, chances) {
                     let at_ms = self.rng.u64(..self.weather.calm_from_ms);
                     self.agenda.after(at_ms, Event::Client(client, kind));
@@ -110,6 +111,18 @@ impl World {
                 let rescale = Rescale { vertex: None, tasks: self.rng.u32(1..=MOST_TASKS) };
                 let rescale = Vec::from_iter(rescales.then_some(rescale));
                 (job, Input::Resume { request, job, plan: None, rescale, drop_state: false })
+            }
+            (ClientEvent::Upgrade, Some(job)) => {
+                let mut plan = self.job(job).plan().clone();
+                for (id, vertex) in (0..).zip(&mut plan.vertices) {
+                    if self.jobs[job.0 as usize].shape.is_checkpointed(id) {
+                        vertex.policy.standbys = self.rng.u32(..3);
+                        let is_rescaled = vertex.parallelism.is_some() && one_in(&mut self.rng, 3);
+                        vertex.parallelism = is_rescaled.then(|| self.rng.u32(1..=MOST_TASKS)).or(vertex.parallelism);
+                    }
+                }
+                let (token, plan) = (self.rng.u128(..3), plan.into());
+                (job, Input::Upgrade { request, job, token, plan, drop_state: false })
             }
             (ClientEvent::Submit, Some(_)) | (_, None) => return,
         };
@@ -186,6 +199,8 @@ impl World {
                 self.tally.saw(Seen::Suspension);
             }
             (ClientEvent::Save, Ok(_)) => breach!(Protocol, "{job} is saved with no checkpoint"),
+            (ClientEvent::Upgrade, Ok(_)) => self.tally.saw(Seen::Upgrade),
+            (ClientEvent::Upgrade, Err(code)) if code != Code::INTERNAL => {}
             (ClientEvent::Resume, Ok(_)) => self.invite_fault(),
             // A forward edge may leave no choice of parallelism.
             (ClientEvent::Resume, Err(Code::BAD_JOB))

@@ -72,6 +72,10 @@ impl World {
             let latest_ms = self.rng.u64(1..=self.weather.calm_from_ms);
             self.agenda.after(self.rng.u64(latest_ms / 4..latest_ms), Event::Fault);
         }
+        for _ in 0..if self.streams { pick(&mut self.rng, &[0, 1, 3]) } else { 0 } {
+            let (at_ms, worker) = (..self.weather.calm_from_ms.min(6_000), ..self.workers.len());
+            self.agenda.after(self.rng.u64(at_ms), Event::Drain(self.rng.usize(worker)));
+        }
     }
 
     /// Whether a fault of this rate happens now.

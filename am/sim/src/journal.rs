@@ -148,6 +148,10 @@ impl World {
                 self.job(id).was_suspended = true;
                 self.invite_fault();
             }
+            Fact::Upgraded { revision, .. } => {
+                self.tally.add(Seen::UpgradeUndone, revision.failure.is_some());
+                self.invite_fault();
+            }
             Fact::Deleted { .. } => return self.job(id).forget(),
             Fact::Vertex { step: Step::Released(_) | Step::Settled { .. }, .. }
             | Fact::Restarted { .. } => self.invite_fault(),

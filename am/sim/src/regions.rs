@@ -70,6 +70,7 @@ fn pipeline(plan: &mut JobPlan, streams: bool, rng: &mut Rng) {
         if gang.checkpointed || gang.vertices.len() > 1 {
             (vertex.manager, vertex.policy.task_bytes) = (None, None);
         }
+        vertex.policy.standbys = if gang.checkpointed { pick(rng, &[0, 0, 1, 2]) } else { 0 };
         if let Some(input) = vertex.input.as_mut().filter(|_| gang.checkpointed && follows) {
             (input.source.follow, input.source.discover_ms) = (true, pick(rng, &[100, 1_000]));
         }

@@ -93,7 +93,7 @@ impl Cluster {
         for number in 0..workers {
             let (host, instance) = (format!("host{number}"), number.into());
             let address = format!("{host}:7001");
-            let info = WorkerInfo { host, address, slots, instance, jobs: Vec::new() };
+            let info = WorkerInfo { host, address, slots, instance, ..WorkerInfo::default() };
             agenda.after(0, Input::WorkerJoined { worker: WorkerId(number), info });
         }
         let mut plan = empty_plan();

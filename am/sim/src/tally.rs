@@ -46,6 +46,13 @@ pub enum Seen {
     Suspension,
     Savepoint,
     StreamSucceeded,
+    Standby,
+    Promotion,
+    Halt,
+    Drained,
+    Departure,
+    Upgrade,
+    UpgradeUndone,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

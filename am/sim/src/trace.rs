@@ -130,6 +130,7 @@ pub(crate) fn fact(fact: &Fact) -> String {
         Fact::Checkpointed { job, taken } => {
             format!("Checkpointed({job}) {}, last {}", taken.checkpoint.id, taken.last)
         }
+        Fact::Upgraded { job, revision, .. } => format!("Upgraded({job}) {:?}", revision.failure),
         Fact::Ended { status, .. } => format!("Ended({}) as {}", status.id, status.state.name()),
         other => format!("{other:?}").chars().take(240).collect(),
     }

@@ -3,6 +3,7 @@
 mod attempt;
 mod calls;
 mod flow;
+mod standby;
 
 use crate::Seen;
 use crate::data::Work;
@@ -17,7 +18,9 @@ pub(crate) use flow::{Channel, Item};
 use heddle_am_core::Input;
 use heddle_proto::control::{Call, FromWorker, Location, Report, ToWorker, WorkerInfo};
 use heddle_proto::plan::EdgeId;
-use heddle_proto::{AttemptId, CallId, JobId, TaskId, WorkerId};
+use heddle_proto::status::Duty;
+use heddle_proto::stream::{Holding, ToStream};
+use heddle_proto::{AttemptId, CallId, JobId, TaskId, VertexId, WorkerId};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,6 +34,8 @@ pub(crate) enum WorkerEvent {
     ReportProgress,
     Attempt(AttemptId, u64),
     Call(CallId, u64),
+    CaughtUp(JobId, VertexId, Box<Holding>),
+    Drain { until_ms: u64, leaves: bool },
 }
 
 pub(crate) struct Worker {
@@ -48,6 +53,8 @@ pub(crate) struct Worker {
     locations: BTreeMap<TaskId, Location>,
     /// Of the latest AM to open each job. An earlier one's attempts get no data.
     epochs: BTreeMap<JobId, u64>,
+    copies: standby::Copies,
+    duty: Duty,
     instance: u64,
     down_until_ms: u64,
     /// How many times longer its tasks take.
@@ -69,6 +76,8 @@ impl Worker {
             calls: BTreeMap::new(),
             locations: BTreeMap::new(),
             epochs: BTreeMap::new(),
+            copies: BTreeMap::new(),
+            duty: Duty::Serving,
             instance: rng.u64(..),
             down_until_ms: 0,
             slowness: if number == 0 { 1 } else { pick(rng, &[1, 1, 1, 10]) },
@@ -80,8 +89,11 @@ impl Worker {
     pub(crate) fn info(&self, number: usize) -> WorkerInfo {
         let mut jobs: Vec<_> = self.edge_data.keys().map(|(it, _)| it.task.job).collect();
         jobs.dedup();
-        let (slots, instance) = (self.slots, self.instance);
-        WorkerInfo { host: host(number), address: host(number), slots, instance, jobs }
+        let (Self { slots, instance, duty, .. }, address) = (self, host(number));
+        let copies = self.copies.iter().map(|(&job, it)| (job, it.values().cloned().collect()));
+        let (copies, zone) = (copies.collect(), Some(format!("zone{}", number % 2)));
+        let (slots, instance, duty) = (*slots, *instance, *duty);
+        WorkerInfo { host: host(number), address, slots, instance, jobs, zone, duty, copies }
     }
 
     fn ticket(&mut self) -> u64 {
@@ -126,6 +138,8 @@ impl World {
                 self.join(number)
             }
             WorkerEvent::Join { .. } => {}
+            WorkerEvent::CaughtUp(job, vertex, it) => self.caught_up(number, job, vertex, *it),
+            WorkerEvent::Drain { until_ms, leaves } => self.go_on_draining(number, until_ms, leaves),
             WorkerEvent::ReportProgress => self.report_progress(number),
             WorkerEvent::Attempt(id, ticket) => return self.step_attempt(number, id, ticket),
             WorkerEvent::Call(id, ticket) => return self.finish_call(number, id, ticket),
@@ -149,6 +163,7 @@ impl World {
                         Event::Worker(number, WorkerEvent::ReportProgress),
                     );
                 }
+                self.claim_copy(number, &launch);
                 self.start_attempt(number, *launch);
             }
             ToWorker::Kill(attempt) => self.kill_attempt(number, attempt),
@@ -168,11 +183,13 @@ impl World {
             ToWorker::CommitAnswer { attempt, answer } => self.hear_answer(number, attempt, answer),
             ToWorker::Call { id, call } => self.start_call(number, id, call),
             ToWorker::CancelCall(id) => self.cancel_call(number, id),
+            ToWorker::DropCopies(job) => _ = worker.copies.remove(&job),
+            ToWorker::Stream { job, message: ToStream::Stand(all) } => self.stand_by(number, job, all),
             ToWorker::Stream { job, message } => {
                 let attempts = worker.attempts.iter_mut().filter(|(id, _)| id.task.job == job);
                 attempts.flat_map(|(_, it)| &mut it.flow).for_each(|flow| flow.hear(&message));
             }
-            ToWorker::HeartbeatAnswer { .. } => {}
+            ToWorker::HeartbeatAnswer { .. } | ToWorker::Drain(_) | ToWorker::Compile { .. } => {}
         }
     }
 
@@ -196,6 +213,10 @@ impl World {
         worker.drop_registration();
         (worker.instance, worker.down_until_ms) = (instance, self.agenda.now_ms() + away_ms);
         worker.edge_data.clear();
+        // Only one that is stopped in order leaves its state in a usable form.
+        if std::mem::take(&mut worker.duty) != Duty::Leaving {
+            worker.copies.clear();
+        }
         self.agenda.after(away_ms, Event::Worker(number, WorkerEvent::Join { instance }));
     }
 

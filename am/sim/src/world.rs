@@ -36,6 +36,7 @@ pub(crate) enum Event {
     /// The store is done with an AM's write, even if the AM is frozen.
     Written(usize),
     Fault,
+    Drain(usize),
 }
 
 pub(crate) struct World {
@@ -172,7 +173,7 @@ impl World {
     fn held_until_ms(&self, event: &Event) -> u64 {
         match *event {
             Event::Am(am, _) => self.ams[am].frozen_until_ms,
-            Event::Worker(worker, _) => self.workers[worker].frozen_until_ms,
+            Event::Worker(worker, _) | Event::Drain(worker) => self.workers[worker].frozen_until_ms,
             Event::Link(link, event) => {
                 let link = &self.links[link];
                 let (am, worker) = (&self.ams[link.am], &self.workers[link.worker]);
@@ -194,6 +195,7 @@ impl World {
             Event::StartAm => return self.start_am(),
             Event::Written(am) => return self.finish_write(am),
             Event::Fault => return self.strike(),
+            Event::Drain(worker) => self.drain(worker),
             Event::Link(link, event) => self.link_event(link, event),
             Event::Client(client, event) => self.client_event(client, event),
         }

@@ -59,6 +59,8 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
         listen: args.listen,
         advertise: args.advertise,
         host: args.host,
+        zone: args.zone,
+        keeps_state: true,
         dir: args.dir,
         slots: args.capacity.slots_among(1),
         buffer_bytes: args.capacity.buffer_bytes_among(1),
@@ -69,6 +71,15 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
     let worker = Worker::start(config).await.map_err(broke_down)?;
     terminal::note(&format!("Worker listening on {}", worker.local_addr()));
     let ended = serve_until(&stop, worker.failed()).await;
+    if ended.is_ok() {
+        let leaving = tokio::time::timeout(args.drain_timeout, worker.leave());
+        tokio::select! {
+            left = leaving => if left.is_err() {
+                tracing::warn!("stopping before all its work has moved");
+            },
+            () = stop.urged() => {}
+        }
+    }
     worker.stop().await;
     ended
 }

@@ -1,11 +1,13 @@
-//! `heddle submit`.
+//! `heddle submit` and `heddle upgrade`, which send a job file to a cluster.
 
-use crate::args::SubmitArgs;
-use crate::error::Result;
+use super::query::print;
+use crate::args::{JobRef, SubmitArgs, UpgradeArgs};
+use crate::client::Token;
+use crate::error::{Error, Exit, Result, means_no_leader};
 use crate::interrupt::Interrupt;
 use crate::job::{self, Job};
-use crate::link::Link;
-use crate::{follow, sandbox, terminal};
+use crate::link::{Link, with_link};
+use crate::{follow, sandbox, show, terminal};
 
 pub(crate) async fn submit(args: SubmitArgs) -> Result {
     let file = job::read_file(args.job, args.commit, None)?;
@@ -35,4 +37,27 @@ pub(crate) async fn submit(args: SubmitArgs) -> Result {
     let result = submitting.await;
     link.close().await;
     result
+}
+
+pub(crate) async fn upgrade(args: UpgradeArgs) -> Result {
+    let file = job::read_file(args.job, args.commit, None)?;
+    let mut job = Job::gather(file, &sandbox::open()?).await?;
+    let mut plan = job.plan(None)?;
+    plan.policy.priority = args.priority.unwrap_or(plan.policy.priority);
+    let (JobRef { id, client }, token) = (args.running, Token::new()?);
+    with_link(&client, args.patience.reconnect_timeout, async |link| {
+        let advice = format!("once an AM leads, `heddle status {id}` shows how it went");
+        let upgrading = link.persist(&advice, async |client| {
+            client.upload(&job.blobs).await?;
+            match client.upgrade(id, token, &plan, args.drop_state).await {
+                // Its text may be the new plugin's.
+                Err(failure) if !means_no_leader(&failure) => {
+                    Err(Error::new(Exit::Failed, show::failure(&failure)))
+                }
+                result => Ok(result.and(client.status(id).await)?),
+            }
+        });
+        print(&upgrading.await?, client.format, show::headline)
+    })
+    .await
 }

@@ -189,6 +189,7 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
         "slow_start": policy::slow_start_json(vertex.policy.slow_start),
         "task_bytes": vertex.policy.task_bytes,
         "stall_timeout_ms": vertex.policy.stall_timeout_ms,
+        "standbys": vertex.policy.standbys,
         "manager": manager,
         "async": vertex.asynchrony.map(services::async_json),
         "input": input,

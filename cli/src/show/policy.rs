@@ -23,6 +23,7 @@ pub(super) fn vertex_lines(policy: &VertexPolicy) -> impl Iterator<Item = String
         (policy.slow_start != default.slow_start)
             .then(|| format!("  starts  as the share of producers done goes from {min} to {max}")),
         policy.speculation.then(|| "  copies  tasks that straggle".into()),
+        (policy.standbys > 0).then(|| format!("  keeps   standbys: {}", policy.standbys)),
         (stall_ms != default.stall_timeout_ms)
             .then(|| format!("  stalls  after {} without work", setting_ms(stall_ms))),
     ];

@@ -5,12 +5,13 @@ use super::table::table;
 use super::words::{count, duration, setting_ms, time};
 use heddle_proto::plan::{Rolling, SourcePolicy, StreamPolicy};
 use heddle_proto::status::{
-    Accumulator, CheckpointState, CheckpointStatus, SavepointStatus, StreamStatus, VertexStatus,
+    Accumulator, CheckpointState, CheckpointStatus, SavepointStatus, StandbyStatus, StreamStatus, VertexStatus,
 };
 use heddle_proto::units::format_size;
 
-/// `--json` has more.
+/// `--json` has more of both.
 const CHECKPOINTS_SHOWN: usize = 5;
+const STANDBYS_SHOWN: usize = 16;
 
 pub(super) fn summary(stream: &StreamStatus) -> String {
     let mut parts = vec![format!("{} completed", count(stream.completed_checkpoints))];
@@ -55,6 +56,26 @@ pub(super) fn checkpoints(stream: &StreamStatus) -> Option<String> {
     };
     let latest = stream.checkpoints.rchunks(CHECKPOINTS_SHOWN).next()?;
     Some(table(columns, latest.iter().map(row)))
+}
+
+/// Those that lag most come first.
+pub(super) fn standbys(stream: &StreamStatus) -> Option<String> {
+    let columns =
+        [("STANDBY OF", Left), ("WORKER", Left), ("CHECKPOINT", Right), ("LAG", Right), ("", Left)];
+    let row = |standby: &StandbyStatus| {
+        [
+            format!("{}/{}", standby.vertex, standby.task),
+            standby.worker.to_string(),
+            standby.checkpoint.map_or("-".into(), |id| id.to_string()),
+            standby.lag.map_or("-".into(), count),
+            if standby.warming_up { "warming up for a move" } else { "" }.into(),
+        ]
+    };
+    let mut all = Vec::from_iter(&stream.standbys);
+    all.sort_by_key(|standby| std::cmp::Reverse(standby.lag.unwrap_or(u64::MAX)));
+    let more = all.len().checked_sub(STANDBYS_SHOWN).filter(|&more| more > 0);
+    let more = more.map(|more| format!("\nand {more} more")).unwrap_or_default();
+    (!all.is_empty()).then(|| table(columns, all.into_iter().take(STANDBYS_SHOWN).map(row)) + &more)
 }
 
 pub(super) fn accumulators(vertices: &[VertexStatus]) -> Option<String> {

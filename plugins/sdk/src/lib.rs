@@ -79,7 +79,7 @@ pub use plugin::Plugin;
 pub use processor::{FromTask, Processor, Record};
 pub use secret::Secret;
 pub use services::{Level, SideFile, config, job_id, job_name, log, memory_limit};
-pub use state::{Entries, ListState, MapState, Saved, ValueState};
+pub use state::{Earlier, Entries, ListState, MapState, Saved, ValueState};
 pub use storage::{Entry, Storage};
 pub use stream::{Reading, StreamProcessor, Window, WindowProcessor, Windows};
 pub use task::{Input, Port, Task};

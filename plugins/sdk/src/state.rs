@@ -2,6 +2,9 @@
 
 mod cell;
 pub(crate) mod table;
+pub(crate) mod version;
+
+pub use version::Earlier;
 
 use crate::encoding::Role;
 use crate::{Decode, Encode, Result, time};
@@ -57,6 +60,21 @@ impl<V: Saved> ValueState<V> {
     #[must_use]
     pub fn expiring(self, after: Duration) -> Self {
         expiring(&self.0, after);
+        self
+    }
+
+    /// Marks what is written with `version`. A value of a lower one goes through `migrate` when it
+    /// is read, which may be many upgrades later.
+    ///
+    /// ```
+    /// # fn open(task: &heddle::Task) -> heddle::Result {
+    /// // It used to be a count alone, and is now a count and a sum.
+    /// let totals = task.value_state("totals")?.version(1, |count| Ok((count.read::<u64>()?, 0.0)));
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn version(self, version: u32, migrate: fn(Earlier<'_>) -> Result<V>) -> Self {
+        self.0.borrow_mut().version = (version, migrate);
         self
     }
 
@@ -124,6 +142,13 @@ impl<V: Saved> ListState<V> {
         self
     }
 
+    /// See [`ValueState::version`].
+    #[must_use]
+    pub fn version(self, version: u32, migrate: fn(Earlier<'_>) -> Result<V>) -> Self {
+        self.table.borrow_mut().version = (version, migrate);
+        self
+    }
+
     /// Adds an item at the end of the key's list.
     pub fn push(&mut self, key: impl Encode, item: V) -> Result {
         let mut table = self.table.borrow_mut();
@@ -152,6 +177,13 @@ impl<S: Saved, V: Saved> MapState<S, V> {
     #[must_use]
     pub fn expiring(self, after: Duration) -> Self {
         expiring(&self.0, after);
+        self
+    }
+
+    /// See [`ValueState::version`].
+    #[must_use]
+    pub fn version(self, version: u32, migrate: fn(Earlier<'_>) -> Result<V>) -> Self {
+        self.0.borrow_mut().version = (version, migrate);
         self
     }
 

@@ -8,7 +8,8 @@ pub use windows::{Window, WindowProcessor, Windows};
 use crate::driver::{self, Drive, Handle};
 use crate::encoding::{Role, encode_nested, read_msgpack};
 use crate::host;
-use crate::{Error, FromTask, Group, Input, Record, Result, Saved, Task, Timer};
+use crate::state::version;
+use crate::{Earlier, Error, FromTask, Group, Input, Record, Result, Saved, Task, Timer};
 use std::marker::PhantomData;
 use std::time::Duration;
 
@@ -62,6 +63,14 @@ use std::time::Duration;
 pub trait StreamProcessor: Saved + Default {
     /// Outputs, config, keyed state and timers. They are made anew for each attempt.
     type Tools: FromTask;
+
+    /// Raise it when the fields change in a way that needs [`migrate`](Self::migrate).
+    const VERSION: u32 = 0;
+
+    /// Makes the fields from those that a lower [`VERSION`](Self::VERSION) saved.
+    fn migrate(earlier: Earlier<'_>) -> Result<Self> {
+        earlier.read()
+    }
 
     /// Handles a record.
     fn record(&mut self, record: Record<'_>, tools: &mut Self::Tools) -> Result;
@@ -118,6 +127,15 @@ fn encode(item: &impl Saved) -> Result<Vec<u8>> {
     encode_nested(item, Role::Value, &mut bytes).map(|_| bytes)
 }
 
+/// Nothing for a processor without fields, so that its vertex may count as stateless.
+fn save<P: StreamProcessor>(processor: &P) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if size_of::<P>() > 0 {
+        version::encode(processor, P::VERSION, &mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 fn decode<T: Saved>(bytes: &[u8], what: &str) -> Result<T> {
     read_msgpack(bytes).map_err(|problem| {
         Error::fatal(format_args!(
@@ -132,8 +150,11 @@ fn decode<T: Saved>(bytes: &[u8], what: &str) -> Result<T> {
 pub(crate) fn open<P: StreamProcessor>() -> Result<Box<dyn Drive>> {
     driver::open(|task| {
         let (saved, is_rescaled) = task.take_saved();
-        let (fresh, read) =
-            (encode(&P::default())?, |bytes: &Vec<u8>| decode::<P>(bytes, "processor"));
+        let (fresh, version) = (save(&P::default())?, (P::VERSION, P::migrate as _));
+        let read = |bytes: &Vec<u8>| match &bytes[..] {
+            [] => Ok(P::default()),
+            _ => version::decode(bytes, version, |bytes| decode::<P>(bytes, "processor")),
+        };
         let processor = match &saved[..] {
             _ if saved.iter().all(|bytes| bytes.is_empty() || *bytes == fresh) => P::default(),
             [own] if !is_rescaled => read(own)?,
@@ -171,7 +192,7 @@ impl<P: StreamProcessor> Handle for Streaming<P> {
     }
 
     fn save(&self) -> Result<Vec<u8>> {
-        encode(&self.processor)
+        save(&self.processor)
     }
 }
 

@@ -110,6 +110,7 @@ heddle::plugin! {
     source numbers = stream::numbers,
     map stamp = stream::stamp,
     stream tally = stream::Tally,
+    stream recount = stream::Recount,
     stream alarm = stream::Alarm,
     stream enrich = stream::Enrich,
     windows windows = stream::Counts,

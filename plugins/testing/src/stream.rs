@@ -149,6 +149,51 @@ impl StreamProcessor for Tally {
     }
 }
 
+/// A later version of `tally`, which keeps its `count` as text and emits it after a `#`. With `fails`
+/// it fails at its first record.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Recount(u64);
+
+pub(crate) struct RecountTools(ValueState<String>, Configured<RecountConfig>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RecountConfig {
+    #[serde(default)]
+    fails: bool,
+}
+
+impl FromTask for RecountTools {
+    fn from_task(task: &Task) -> Result<Self> {
+        let count = task.value_state("count")?.version(1, |it| Ok(it.read::<u64>()?.to_string()));
+        Ok(Self(count, Configured::from_task(task)?))
+    }
+}
+
+impl StreamProcessor for Recount {
+    type Tools = RecountTools;
+    const VERSION: u32 = 1;
+
+    fn migrate(earlier: heddle::Earlier) -> Result<Self> {
+        Ok(Self(earlier.read::<Tally>()?.records))
+    }
+
+    fn record(&mut self, record: Record, RecountTools(count, task): &mut RecountTools) -> Result {
+        if task.config.fails {
+            heddle::bail!("failing as asked");
+        }
+        let key = record.key::<Raw>()?;
+        let next = count.get(key)?.map_or(Ok(0), |it| text::parse_u64(it.as_bytes()))? + 1;
+        self.0 += 1;
+        task.out.emit(key, format!("#{next}"));
+        count.set(key, next.to_string())
+    }
+
+    fn rescale(saved: Vec<Self>, task: &Task) -> Result<Self> {
+        Ok(Self(saved.iter().filter(|_| task.index() == 0).map(|it| it.0).sum()))
+    }
+}
+
 /// Emits each key with `rang`, as many milliseconds of processing time later as its number says.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Alarm;
@@ -277,29 +322,37 @@ impl StreamProcessor for Latency {
 }
 
 /// Keeps `bytes` seeded bytes for each key, which cannot be compressed, and changes them at each
-/// record. It counts the records whose key had some in `found`.
+/// record. It counts the records whose key had some in `found`. With `mark` it emits each record's
+/// number, with the mark and the microsecond at which it handled the record.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ballast;
 
-pub(crate) struct BallastTools(ValueState<Vec<u8>>, BallastConfig);
+pub(crate) struct BallastTools(ValueState<Vec<u8>>, BallastConfig, Option<Output>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BallastConfig {
     bytes: usize,
+    mark: Option<String>,
 }
 
 impl FromTask for BallastTools {
     fn from_task(task: &Task) -> Result<Self> {
-        Ok(Self(task.value_state("ballast")?, heddle::config()?))
+        let config: BallastConfig = heddle::config()?;
+        let out = config.mark.is_some().then(|| task.output());
+        Ok(Self(task.value_state("ballast")?, config, out))
     }
 }
 
 impl StreamProcessor for Ballast {
     type Tools = BallastTools;
 
-    fn record(&mut self, record: Record, BallastTools(state, config): &mut BallastTools) -> Result {
-        let mut random = fastrand::Rng::with_seed(record.value()?);
+    fn record(&mut self, record: Record, tools: &mut BallastTools) -> Result {
+        let (BallastTools(state, config, out), number) = (tools, record.value()?);
+        if let Some((out, mark)) = out.as_mut().zip(config.mark.as_ref()) {
+            out.emit(number, format!("{mark}\t{}", micros()));
+        }
+        let mut random = fastrand::Rng::with_seed(number);
         state.update(record.key::<Raw>()?, |bytes| {
             heddle::count("found", (!bytes.is_empty()).into());
             bytes.resize(config.bytes, 0);

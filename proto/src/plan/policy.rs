@@ -64,6 +64,8 @@ pub struct VertexPolicy {
     pub task_bytes: Option<u64>,
     /// An attempt that does no work for this long fails.
     pub stall_timeout_ms: u64,
+    /// How many other workers keep a copy of each task's keyed state.
+    pub standbys: u32,
 }
 
 /// Tasks are released as the share of their producers that have succeeded goes from `min` to `max`.
@@ -86,6 +88,7 @@ impl Default for VertexPolicy {
             slow_start: SlowStart { min: 0.25, max: 0.75 },
             task_bytes: None,
             stall_timeout_ms: 600_000,
+            standbys: 0,
         }
     }
 }
@@ -136,6 +139,7 @@ impl VertexPolicy {
         let ordered = 0.0 <= min && min <= max && max <= 1.0;
         require(ordered, "`slow_start` needs `min` and `max` from 0 to 1, and `min` no higher")?;
         require(self.task_bytes != Some(0), "`task_bytes` must be 1 or more")?;
+        require(self.standbys <= 8, "`standbys` must be 8 or fewer")?;
         let timely = (500..=LONGEST_MS).contains(&self.stall_timeout_ms);
         require(timely, "`stall_timeout` must be from 500 ms to 30 days")
     }

@@ -159,6 +159,11 @@ impl JobPlan {
             "in a streaming job, a vertex with a blocking edge after it is not checkpointed, and \
              so cannot write an output"
         );
+        require!(
+            gang.checkpointed || vertex.policy.standbys == 0,
+            "`standbys` follow checkpoints, so they need a streaming job, and no blocking or \
+             sorted edge may lead on from their vertex"
+        );
         if gang.checkpointed || gang.vertices.len() > 1 {
             let most = self.stream.filter(|_| gang.checkpointed).map(|stream| stream.key_groups);
             let most = most.unwrap_or(STREAM_TASKS);

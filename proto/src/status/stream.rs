@@ -1,7 +1,7 @@
 //! What users are shown of checkpoints and savepoints.
 
-use crate::JobId;
 use crate::stream::CheckpointId;
+use crate::{Failure, JobId, WorkerId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,24 @@ pub struct StreamStatus {
     pub retained: Vec<CheckpointId>,
     /// The latest few, oldest first.
     pub checkpoints: Vec<CheckpointStatus>,
+    pub standbys: Vec<StandbyStatus>,
+    /// Why tasks or standbys are not where they should be.
+    pub warnings: Vec<String>,
+    /// Why the latest upgrade was taken back, if it was.
+    pub upgrade_failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StandbyStatus {
+    pub vertex: String,
+    pub task: u32,
+    pub worker: WorkerId,
+    /// The task is to move there.
+    pub warming_up: bool,
+    /// Absent until it has loaded one.
+    pub checkpoint: Option<CheckpointId>,
+    /// The id of the latest checkpoint, less that of its own.
+    pub lag: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -52,6 +52,8 @@ pub struct TaskSnapshot {
     pub files: Vec<StoredFile>,
     /// What those files hold. Only workers read it, and it starts with its format's version.
     pub manifest: Vec<u8>,
+    /// They hold no entry, no timer, no open file and nothing of the plugin's own.
+    pub is_stateless: bool,
     /// Every split that the attempt has been given, but for those that a
     /// [completed](super::ToStream::Completed) checkpoint has listed as done.
     pub splits: Vec<SavedSplit>,

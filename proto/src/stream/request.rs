@@ -14,6 +14,9 @@ pub enum StreamRequest {
     Suspend(JobId),
     /// Answered by `Done` once that is durable. Only a streaming job takes a `plan` or `rescale`.
     Resume { job: JobId, plan: Option<Box<JobPlan>>, rescale: Vec<Rescale>, drop_state: bool },
+    /// Answered by `Done` once the new plan has taken a checkpoint. Sending a `token` again gives the
+    /// outcome of the upgrade that it started, if that is the job's latest.
+    Upgrade { job: JobId, token: u128, plan: Box<JobPlan>, drop_state: bool },
     /// Like `Submit`. State that does not fit the plan is refused, unless `drop_state` is set.
     SubmitFrom { token: u128, plan: Box<JobPlan>, origin: Origin, drop_state: bool },
     /// Keeps a new checkpoint under a name, or the latest of a job that is not running.

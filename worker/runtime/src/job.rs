@@ -1,5 +1,6 @@
 //! What a worker holds for one job, from `OpenJob` until `CloseJob` or the end of the session.
 
+use crate::copies::Standbys;
 use crate::session::Session;
 use crate::shuffle::Locations;
 use crate::task::AttemptHandle;
@@ -29,6 +30,7 @@ pub(crate) struct Job {
     pub calls: Mutex<HashMap<CallId, CancellationToken>>,
     pub locations: Locations,
     pub kafka: topics::Clients,
+    pub standbys: Standbys,
     side_files: OnceCell<blobs::Downloaded>,
     secrets: OnceLock<Arc<Secrets>>,
     web: Arc<JobWeb>,
@@ -40,6 +42,7 @@ impl Job {
             closed: session.ended.child_token(),
             web: Arc::new(JobWeb::new(plan.http.clone(), session.node.network.clone())),
             kafka: topics::Clients::default(),
+            standbys: Standbys::default(),
             secrets: OnceLock::new(),
             session,
             id,
@@ -80,6 +83,10 @@ impl Job {
 
     pub(crate) fn attempt(&self, id: AttemptId) -> Option<AttemptHandle> {
         self.attempts.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.attempts.lock().is_empty() && self.calls.lock().is_empty()
     }
 
     pub(crate) fn ask_progress(&self) {

@@ -76,6 +76,9 @@ async fn join(node: &Node, address: &str) -> Result<Registration, Failure> {
         slots: node.config.slots,
         instance: node.instance,
         jobs: node.held.jobs(),
+        zone: node.config.zone.clone(),
+        duty: *node.intent.borrow(),
+        copies: node.copies.holdings(),
     };
     let asked = Instant::now();
     sender.send(&Request::Join(info)).await.map_err(failed)?;

@@ -5,6 +5,7 @@
 
 mod blobs;
 mod calls;
+mod copies;
 mod job;
 mod joining;
 mod lease;
@@ -21,6 +22,7 @@ mod web;
 
 use heddle_data::shuffle::Buffers;
 use heddle_net::{Endpoint, Identity, Role};
+use heddle_proto::status::Duty;
 use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure};
 use heddle_sandbox::Sandbox;
@@ -38,6 +40,8 @@ pub const DEFAULT_STATE_BYTES: u64 = 256 << 20;
 pub const MAX_SLOTS: u32 = 4_096;
 /// For initializer and committer calls. Each slot has one more, for restores and checkpoints.
 const CALL_THREADS: usize = 32;
+/// In a worker's folder, the keyed state that it left for its next start.
+const SHELF: &str = "heddle-kept";
 
 pub struct WorkerConfig {
     pub identity: Identity,
@@ -48,7 +52,10 @@ pub struct WorkerConfig {
     pub advertise: Option<String>,
     /// The name that locality hints are matched against.
     pub host: Option<String>,
+    pub zone: Option<String>,
     pub dir: PathBuf,
+    /// Whether keyed state that is on disk is left in `dir`, for the next worker to start there.
+    pub keeps_state: bool,
     pub slots: u32,
     pub buffer_bytes: u64,
     /// Keyed state past this much goes to disk.
@@ -72,11 +79,15 @@ struct Node {
     pipes: pipe::Pipes,
     buffers: Arc<Buffers>,
     state: heddle_state::Store,
+    copies: copies::Copies,
     scratch: Scratch,
     network: Handle,
     compute: Handle,
     held: shuffle::Held,
     open_jobs: watch::Sender<usize>,
+    /// What it has been asked to be, which is never `Drained`.
+    intent: watch::Sender<Duty>,
+    is_drained: watch::Sender<bool>,
     /// Tells a later AM that this is the same process, with the same data.
     instance: u64,
     /// The parent of every session's token.
@@ -114,14 +125,17 @@ impl Worker {
         let compute = tokio::runtime::Builder::new_multi_thread()
             // More threads than cores, since tasks block on files.
             .worker_threads((config.slots as usize).min(4 * cores))
-            .max_blocking_threads(CALL_THREADS + config.slots as usize)
+            .max_blocking_threads(CALL_THREADS + copies::FOLLOWERS + config.slots as usize)
             .thread_name("heddle-task")
             .enable_all()
             .build()
             .map_err(|error| cannot_start(error.to_string()))?;
+        let state = heddle_state::Store::new(scratch.path().join("state"), config.state_bytes);
+        let shelf = config.keeps_state.then(|| config.dir.join(SHELF));
         let node = Arc::new(Node {
             buffers: Buffers::new(scratch.path().into(), config.buffer_bytes, config.slots),
-            state: heddle_state::Store::new(scratch.path().join("state"), config.state_bytes),
+            copies: copies::Copies::new(state.clone(), shelf, compute.handle().clone()),
+            state,
             pipes: pipe::Pipes::default(),
             config,
             endpoint,
@@ -131,6 +145,8 @@ impl Worker {
             compute: compute.handle().clone(),
             held: shuffle::Held::new(compute.handle().clone()),
             open_jobs: watch::Sender::new(0),
+            intent: watch::Sender::new(Duty::Serving),
+            is_drained: watch::Sender::new(false),
             instance,
             stopping: stopping.clone(),
         });
@@ -165,7 +181,18 @@ impl Worker {
         let _ = self.node.open_jobs.subscribe().wait_for(|&jobs| jobs == 0).await;
     }
 
-    /// Drops all work and removes the worker's files. The AM runs the work elsewhere.
+    /// Takes no more work, and waits until what it has is done or has moved, or the AM is lost.
+    pub async fn leave(&self) {
+        self.node.intent.send_replace(Duty::Leaving);
+        let mut is_drained = self.node.is_drained.subscribe();
+        tokio::select! {
+            () = self.idle() => {}
+            _ = is_drained.wait_for(|&is_drained| is_drained) => {}
+            () = self.wait_for(|it| (!matches!(it, Standing::Joined)).then_some(())) => {}
+        }
+    }
+
+    /// Drops all work and removes the worker's scratch files. The AM runs the work elsewhere.
     pub async fn stop(mut self) {
         self.node.stopping.cancel();
         self.node.endpoint.close().await;
@@ -174,6 +201,7 @@ impl Worker {
             if let Some(compute) = compute {
                 compute.shutdown_timeout(Duration::from_secs(10));
             }
+            node.copies.put_away();
             node.scratch.remove();
         });
         if let Err(error) = cleaning.await {

@@ -3,10 +3,12 @@
 use crate::job::Job;
 use crate::lease::Lease;
 use crate::outbox::Outbox;
-use crate::{Node, calls, task};
-use futures::future::OptionFuture;
+use crate::{Node, blobs, calls, task};
+use futures::FutureExt;
+use futures::future::{OptionFuture, try_join_all};
 use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::control::{FromWorker, ToWorker};
+use heddle_proto::status::Duty;
 use heddle_proto::stream::{FromStream, ToStream};
 use heddle_proto::{JobId, WorkerId};
 use std::collections::HashMap;
@@ -73,7 +75,7 @@ impl Session {
                 ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 ticks
             });
-        let mut jobs = Jobs::new();
+        let (mut jobs, mut told) = (Jobs::new(), None);
         while self.is_current() {
             tokio::select! {
                 message = receiver.recv() => match message {
@@ -89,13 +91,31 @@ impl Session {
                     Ok(None) => return "it hung up".into(),
                     Err(error) => return error.to_string(),
                 },
-                _ = progress.tick() => jobs.values().for_each(|job| job.ask_progress()),
+                _ = progress.tick() => {
+                    jobs.values().for_each(|job| job.ask_progress());
+                    self.report_duty(&mut told, &jobs);
+                }
                 _ = heartbeats.tick() => {
+                    self.node.copies.drop_unused();
                     self.outbox.post(FromWorker::Heartbeat { sent_ms: self.lease.now_ms() });
                 }
             }
         }
         "no heartbeat was answered in time".into()
+    }
+
+    /// The AM hears of a drain a tick before it can be over, since work may be on its way.
+    fn report_duty(&self, told: &mut Option<Duty>, jobs: &Jobs) {
+        let intent = *self.node.intent.borrow();
+        let is_drained = intent != Duty::Serving
+            && told.is_some_and(|told| told != Duty::Serving)
+            && self.node.held.is_empty()
+            && jobs.values().all(|job| job.is_idle());
+        let duty = if is_drained { Duty::Drained } else { intent };
+        if told.replace(duty) != Some(duty) {
+            self.outbox.post(FromWorker::Duty(duty));
+        }
+        self.node.is_drained.send_replace(is_drained);
     }
 
     /// Gives `None` for a message about something that has already ended.
@@ -123,8 +143,32 @@ impl Session {
             ToWorker::Call { id, call } => calls::start(jobs.get(&id.job)?.clone(), id, call),
             ToWorker::CancelCall(id) => jobs.get(&id.job)?.calls.lock().get(&id)?.cancel(),
             ToWorker::HeartbeatAnswer { sent_ms } => self.lease.renew(sent_ms),
-            ToWorker::Stream { job, message: ToStream::ReadState { query, vertex, key } } => {
-                let reading = jobs.get(&job).map(|job| job.read_state(vertex, &key));
+            ToWorker::DropCopies(job) => self.node.copies.drop_job(job),
+            ToWorker::Drain(drains) => self.node.intent.send_modify(|intent| {
+                if *intent != Duty::Leaving {
+                    *intent = if drains { Duty::Draining } else { Duty::Serving };
+                }
+            }),
+            ToWorker::Compile { query, plugins } => {
+                let session = self.clone();
+                self.node.compute.spawn(self.ended.clone().run_until_cancelled_owned(async move {
+                    let Self { node, am, outbox, .. } = &*session;
+                    let load = |hash| node.config.sandbox.load(hash, blobs::fetch(am, hash));
+                    let result = try_join_all(plugins.into_iter().map(load)).await.map(drop);
+                    outbox.post(FromWorker::Compiled { query, result });
+                }));
+            }
+            ToWorker::Stream { job, message: ToStream::Stand(standbys) } => {
+                jobs.get(&job)?.stand_by(standbys);
+            }
+            ToWorker::Stream {
+                job,
+                message: ToStream::ReadState { query, vertex, key, of_standby },
+            } => {
+                let reading = jobs.get(&job).map(|job| match of_standby {
+                    None => job.read_state(vertex, &key).boxed(),
+                    Some(task) => job.read_standby((vertex, task), key).boxed(),
+                });
                 let outbox = self.outbox.clone();
                 tokio::spawn(async move {
                     let result = OptionFuture::from(reading).await.unwrap_or(Ok(None));

@@ -15,6 +15,7 @@ mod rolling;
 mod sorted;
 mod source;
 
+use crate::copies::Key;
 use crate::job::Job;
 use crate::mailbox::{self, Postbox, Priority};
 use feed::Feeds;
@@ -135,6 +136,7 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
     };
     job.attempts.lock().insert(id, handle.clone());
     job.node().compute.clone().spawn(async move {
+        let copy = copy_of(&job, &launch);
         let running = crate::without_panic(Box::pin(run(&job, launch, mailbox, handle.clone())));
         // The guest and its unfinished files are gone before the AM hears of the end.
         let outcome = match handle.killed.run_until_cancelled(running).await {
@@ -143,12 +145,20 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
             Some(Err(panic)) => Outcome::Failed(panic),
             None => Outcome::Killed,
         };
+        if let Outcome::Failed(Failure { code: Code::WORKER_DISK | Code::INTERNAL, .. }) = outcome {
+            job.node().copies.discard(&copy);
+        }
         job.attempts.lock().remove(&id);
         job.tell_am(FromWorker::Report(Report {
             progress: Vec::new(),
             ended: vec![(id, outcome)],
         }));
     });
+}
+
+fn copy_of(job: &Job, Launch { attempt: AttemptId { task, .. }, parallelism, .. }: &Launch) -> Key {
+    let vertex = job.plan.vertices.get(task.vertex as usize).map(|vertex| vertex.name.clone());
+    Key { job: job.id, vertex: vertex.unwrap_or_default(), task: task.index, tasks: *parallelism }
 }
 
 async fn run(
@@ -301,6 +311,10 @@ impl mailbox::Task for Attempt {
     type Error = Stop;
 
     async fn input(&mut self, mailbox: &mut Mailbox) -> Result<(), Stop> {
+        if self.flow.as_deref().is_some_and(Flow::is_halted) {
+            mailbox.suspend_input();
+            return Ok(());
+        }
         self.guest.host().reporter.step();
         let flow = self.flow.as_deref().filter(|_| self.stage == Stage::Flowing);
         let (is_commit_due, mut is_pumping) = (flow.is_some_and(Flow::is_commit_due), false);

@@ -9,10 +9,11 @@
 mod blocks;
 mod folder;
 mod index;
+mod mark;
 mod restore;
 mod write;
 
-pub(crate) use restore::restore;
+pub(crate) use mark::{Mark, Marks};
 pub use restore::{Restored, RestoredTail};
 pub use write::Frozen;
 
@@ -20,6 +21,7 @@ use crate::live::{Image, Live, Log};
 use crate::{Freeze, KeyGroups, Table};
 use folder::Folder;
 use heddle_proto::batch::Encoding;
+use heddle_proto::stream::CheckpointId;
 use index::{Index, Schema, Shape};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -56,6 +58,17 @@ struct Queue {
     shapes: Vec<Shape>,
     /// A stored file turned out to be damaged, so nothing stored is to be built on.
     distrusted: bool,
+    /// Oldest first.
+    points: Vec<Point>,
+}
+
+/// A moment at which the state was that of a stored checkpoint.
+struct Point {
+    /// The number of its freeze.
+    number: u64,
+    /// Both are 0 for where the state started.
+    checkpoint: CheckpointId,
+    marks: Marks,
 }
 
 /// What happened between two freezes.
@@ -75,10 +88,19 @@ enum Change {
 }
 
 impl Checkpoints {
-    pub(crate) fn new(folder: &str) -> Self {
-        let (ledger, queue) = Default::default();
+    pub(crate) fn new(folder: &str, marks: Marks) -> Self {
+        let points = vec![Point { number: 0, checkpoint: 0, marks }];
+        let (ledger, queue) = (Mutex::default(), Queue { points, ..Queue::default() }.into());
         let shared = Arc::new(Shared { folder: Folder::new(folder), ledger, queue });
         Self { shared, taken: 0, next_rebased: 0, debt: 0 }
+    }
+
+    /// Drops the points before the latest up to `checkpoint`, and returns that one's number.
+    pub(crate) fn forget_before(&self, checkpoint: CheckpointId) -> u64 {
+        let points = &mut self.shared.queue.lock().points;
+        let at = points.iter().rposition(|point| point.checkpoint <= checkpoint);
+        points.drain(..at.unwrap_or(0));
+        points[0].number
     }
 
     pub(crate) fn freeze(
@@ -131,6 +153,7 @@ impl Checkpoints {
             Change::Once(_) => 0,
         });
         self.taken += 1;
+        live.undo.freeze();
         let (number, memory) = (self.taken, memory.sum());
         queue.unwritten.push(Arc::new(Changes { number, groups: changes, anew, memory }));
         let schema = Schema::new(groups, tables, timer_keys);
@@ -175,6 +198,12 @@ impl Checkpoints {
 }
 
 impl Shared {
+    fn add_point(&self, point: Point) {
+        let points = &mut self.queue.lock().points;
+        points.push(point);
+        points.drain(..points.len().saturating_sub(MOST_UNWRITTEN + 1));
+    }
+
     /// Makes `index` the one that later checkpoints build on.
     fn adopt(&self, index: &Index, through: u64) {
         let mut queue = self.queue.lock();

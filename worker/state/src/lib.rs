@@ -3,7 +3,8 @@
 //!
 //! Everything here is synchronous. A worker has one [`Store`], and each checkpointed task a
 //! [`TaskState`], fresh or [restored](Store::restore). At a barrier the task's thread calls
-//! [`TaskState::freeze`], and any other thread then calls [`Frozen::write`].
+//! [`TaskState::freeze`], and any other thread then calls [`Frozen::write`]. State that is left
+//! from an earlier attempt, or kept as a standby, can [catch up](TaskState::catch_up) instead.
 //!
 //! Each [`Failure`](heddle_proto::Failure) has one of these codes:
 //!
@@ -16,6 +17,7 @@
 //! | `CANCELLED` | The caller's `cancelled` said so. |
 
 mod checkpoint;
+mod kept;
 mod key;
 mod live;
 mod record;
@@ -24,6 +26,7 @@ mod store;
 mod task;
 
 pub use checkpoint::{Frozen, Restored, RestoredTail};
+pub use kept::Kept;
 pub use store::Store;
 pub use task::TaskState;
 
@@ -44,7 +47,7 @@ pub fn key_group(key: &[u8], key_groups: u32) -> u32 {
 }
 
 /// The share of a vertex's keys that one task holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct KeyGroups {
     /// The job's number of key groups.
     pub count: u32,
@@ -132,6 +135,8 @@ pub struct Written {
     pub files: Vec<StoredFile>,
     pub manifest: Vec<u8>,
     pub written_bytes: u64,
+    /// It holds no entry, timer or tail.
+    pub is_empty: bool,
 }
 
 fn invalid(what: impl std::fmt::Display) -> Failure {

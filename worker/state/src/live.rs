@@ -6,22 +6,27 @@
 mod disk;
 mod group;
 mod log;
+mod undo;
 
 pub(crate) use disk::Cursor;
 pub(crate) use group::Group;
 pub(crate) use log::Log;
+pub(crate) use undo::Undo;
 
 use crate::key::{self, Bytes, Kind};
 use crate::record::{GONE, Record};
 use crate::store::Charge;
-use crate::{Clock, NEVER, Store};
+use crate::{Clock, NEVER, Store, stop_if};
 use disk::Disk;
 use group::Entry;
 use heddle_proto::Failure;
 use heddle_proto::limits::STATE_TABLES;
 use log::Spill;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::path::Path;
+use tempfile::TempDir;
 
 /// How many of a group's timers are read from disk at a time.
 const TIMERS_READ: usize = 64;
@@ -30,6 +35,7 @@ const SWEEPS: usize = 8;
 
 pub(crate) struct Live {
     pub groups: Vec<Group>,
+    pub undo: Undo,
     disk: Option<Disk>,
     /// For each clock, the earliest timer of each group that has one.
     agenda: [BTreeSet<(i64, usize)>; 2],
@@ -47,6 +53,14 @@ pub(crate) struct Live {
     pub store: Store,
 }
 
+/// What is needed besides its folder to go on with state that is on disk.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Remains {
+    next_write: u64,
+    counts: Vec<u64>,
+    sizes: Vec<u64>,
+}
+
 /// All of a key group at one moment.
 pub(crate) enum Image {
     Records(Vec<u8>),
@@ -57,6 +71,7 @@ impl Live {
     pub(crate) fn new(store: Store, groups: usize) -> Self {
         Self {
             groups: (0..groups).map(|_| Group::new()).collect(),
+            undo: Undo::new(groups),
             disk: None,
             agenda: Default::default(),
             unlisted: Vec::new(),
@@ -116,6 +131,9 @@ impl Live {
     /// Sets or removes an entry or a timer. Call [`settle`](Self::settle) after a run of these.
     #[inline]
     pub(crate) fn write(&mut self, group: usize, key: Bytes, value: &[u8], expires_at: i64) {
+        if self.undo.is_logging(group) {
+            self.remember(group, &key);
+        }
         let value = if expires_at == GONE { &[] } else { value };
         let change = Record { key: &key, value, expires_at };
         if let Some(disk) = &mut self.disk {
@@ -207,12 +225,15 @@ impl Live {
             && let Some(&(time, index)) = self.agenda[clock as usize].first()
             && time <= until
         {
-            let group = &mut self.groups[index];
             while wanted
-                && let timers = &mut group.timers[clock as usize].first
-                && timers.first().is_some_and(|timer| key::time_of(timer) == time)
-                && let Some(timer) = timers.pop_first()
+                && let Some(first) = self.groups[index].timers[clock as usize].first.first()
+                && key::time_of(first) == time
             {
+                if self.undo.is_logging(index) {
+                    self.remember(index, &first.clone());
+                }
+                let group = &mut self.groups[index];
+                let Some(timer) = group.timers[clock as usize].first.pop_first() else { break };
                 wanted = take(&timer);
                 self.memory -= timer.memory();
                 match &mut self.disk {
@@ -262,6 +283,7 @@ impl Live {
             self.list(clock, group)?;
         }
         let logs = self.groups.iter().flat_map(|group| &group.log).map(Log::memory).sum::<u64>();
+        let logs = logs + self.undo.logs().map(|log| log.memory()).sum::<u64>();
         let unflushed = self.disk.as_ref().map_or(0, |disk| disk.unflushed);
         // The few timers that stay in memory beside a disk cannot be given up, so do not count.
         let data = if self.on_disk() { unflushed } else { self.memory };
@@ -289,7 +311,8 @@ impl Live {
             Some(spill) => spill,
             none => none.insert(Spill::create(&self.store)?),
         };
-        self.groups.iter_mut().flat_map(|group| &mut group.log).try_for_each(|log| log.spill(spill))
+        let logs = self.groups.iter_mut().flat_map(|group| &mut group.log);
+        logs.chain(self.undo.logs()).try_for_each(|log| log.spill(spill))
     }
 
     fn move_to_disk(&mut self) -> Result<(), Failure> {
@@ -334,6 +357,38 @@ impl Live {
         self.spill = None;
         let live = self.groups.iter().map(|group| group.live).sum();
         self.disk.as_mut().map_or(Ok(()), |disk| disk.shrink(live, self.now))
+    }
+
+    /// Moves its folder to `to`, unless it has none.
+    pub(crate) fn put_away(mut self, to: &Path) -> Result<Option<Remains>, Failure> {
+        let Some(disk) = self.disk.take() else { return Ok(None) };
+        let sizes = self.groups.iter().map(|group| group.live).collect();
+        Ok(Some(Remains { next_write: disk.put_away(to)?, counts: self.counts.to_vec(), sizes }))
+    }
+
+    /// It reads all of the folder, so that damage shows now and not under a task.
+    pub(crate) fn reopen(
+        store: &Store,
+        folder: TempDir,
+        Remains { next_write, counts, sizes }: Remains,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Self, Failure> {
+        let (mut live, disk) =
+            (Self::new(store.clone(), sizes.len()), Disk::open(store, folder, next_write)?);
+        live.counts.iter_mut().zip(counts).for_each(|(count, kept)| *count = kept);
+        for (index, (group, size)) in live.groups.iter_mut().zip(sizes).enumerate() {
+            let mut cursor = disk.cursor(index, &[], &[]);
+            while cursor.advance()?.is_some() {
+                stop_if(cancelled)?;
+            }
+            group.live = size;
+            for clock in [Clock::Event, Clock::Processing] {
+                group.timers[clock as usize].rest = Some(Bytes::join([&key::timers(clock)]));
+                live.unlisted.push((clock, index));
+            }
+        }
+        live.disk = Some(disk);
+        live.settle().map(|()| live)
     }
 
     pub(crate) fn image(&self, group: usize) -> Image {

@@ -1,6 +1,6 @@
 //! What a worker's tasks share: a folder, a cache of blocks and a budget of memory.
 
-use crate::checkpoint::{self, Checkpoints, Restored};
+use crate::checkpoint::{Checkpoints, Mark, Restored};
 use crate::live::Live;
 use crate::{KeyGroups, TaskState};
 use heddle_proto::stream::TaskSnapshot;
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use tempfile::TempDir;
 
 const OPEN_FILES: usize = 256;
 
@@ -38,7 +39,8 @@ impl Store {
     /// Empty state, whose checkpoints go to `folder` (`Restore::folder`). That must exist by then.
     pub fn fresh(&self, folder: &str, groups: KeyGroups) -> TaskState {
         let live = Live::new(self.clone(), groups.owned.len());
-        TaskState::new(groups, live, Checkpoints::new(folder))
+        let marks = vec![Some(Mark::default()); groups.owned.len()];
+        TaskState::new(groups, live, Checkpoints::new(folder, marks))
     }
 
     /// Loads the owned key groups from `Restore::snapshots`, which may be empty. Blocks for long.
@@ -50,7 +52,7 @@ impl Store {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<(TaskState, Restored), Failure> {
         let mut task = self.fresh(folder, groups);
-        let restored = checkpoint::restore(&mut task, snapshots, cancelled)?;
+        let restored = task.catch_up(folder, 0, snapshots, cancelled)?;
         Ok((task, restored))
     }
 
@@ -62,6 +64,10 @@ impl Store {
     pub(crate) fn folder(&self) -> Result<&Path, Failure> {
         std::fs::create_dir_all(&self.0.folder).map_err(|error| self.failed(error))?;
         Ok(&self.0.folder)
+    }
+
+    pub(crate) fn new_folder(&self) -> Result<TempDir, Failure> {
+        TempDir::with_prefix_in("state-", self.folder()?).map_err(|error| self.failed(error))
     }
 
     pub(crate) fn caches(&self) -> (Arc<Cache>, Arc<DescriptorTable>) {

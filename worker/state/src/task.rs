@@ -7,6 +7,7 @@ use crate::record::GONE;
 use crate::{Clock, Due, Entries, Freeze, Frozen, KeyGroups, NEVER, Table, invalid, key_group};
 use heddle_proto::batch::{Column, ColumnBuf, Encoding};
 use heddle_proto::limits::{NAME_BYTES, RECORD_BYTES, STATE_KEY_BYTES, STATE_TABLES};
+use heddle_proto::stream::CheckpointId;
 use heddle_proto::{Code, Failure};
 
 /// An answer stops early after this much.
@@ -333,6 +334,21 @@ impl TaskState {
     #[inline]
     pub fn earliest_timer(&self, clock: Clock) -> Option<i64> {
         self.live.earliest(clock)
+    }
+
+    /// From now on changes can be undone, at the cost of a read for each. Otherwise going back to a
+    /// checkpoint reloads each key group that has changed since.
+    pub fn keep_undo(&mut self) {
+        self.live.undo.is_kept = true;
+    }
+
+    /// No restore will go back further than this checkpoint.
+    pub fn completed(&mut self, checkpoint: CheckpointId) {
+        self.live.undo.forget_through(self.checkpoints.forget_before(checkpoint));
+    }
+
+    pub fn groups(&self) -> &KeyGroups {
+        &self.groups
     }
 
     /// Fixes what a checkpoint holds. It copies no more than about twice what has changed.

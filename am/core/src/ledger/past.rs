@@ -2,7 +2,7 @@
 
 use super::StreamPast;
 use crate::machine::Layout;
-use crate::{Bounds, Decision, Ending, Fact, Mishap, Step, Winner};
+use crate::{Bounds, Decision, Ending, Fact, Mishap, Revision, Step, Winner};
 use heddle_proto::control::TaskInput;
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId, Route};
 use heddle_proto::{Code, Failure, JobId, VertexId};
@@ -20,6 +20,7 @@ pub(crate) struct Past {
     pub(crate) decisions: BTreeMap<OutputId, Decision>,
     pub(crate) committed: BTreeSet<OutputId>,
     pub(crate) suspended: bool,
+    pub(crate) revision: Option<Arc<Revision>>,
     pub(crate) stream: StreamPast,
 }
 
@@ -56,6 +57,7 @@ impl Past {
             decisions: BTreeMap::new(),
             committed: BTreeSet::new(),
             suspended: false,
+            revision: None,
             stream,
         }
     }
@@ -86,19 +88,26 @@ impl Past {
             Fact::Checkpointed { taken, .. } => {
                 self.stream.complete(taken.clone(), &self.layout.plan);
                 self.mishaps.clear();
+                self.revision.iter_mut().for_each(|it| Arc::make_mut(it).fallback = None);
             }
             Fact::CheckpointCommitted { .. } => self.stream.commit(&self.layout.plan),
             Fact::Numbered { id, .. } => self.stream.numbered = self.stream.numbered.max(*id),
             Fact::Listed { listing, .. } => self.stream.listings.push(listing.clone()),
             Fact::Suspended { version, .. } => (self.suspended, self.version) = (true, *version),
             Fact::Resumed { plan: None, .. } => self.suspended = false,
-            Fact::Resumed { plan: Some(plan), .. } => {
-                let stream = std::mem::take(&mut self.stream);
-                let afresh = Self::new(self.submitted_at_ms, plan.clone(), stream);
-                *self = Self { version: self.version, ending: self.ending.take(), ..afresh };
+            Fact::Resumed { plan: Some(plan), .. } => self.replan(plan),
+            Fact::Upgraded { version, plan, revision, .. } => {
+                (self.version, self.revision) = (*version, Some(revision.clone()));
+                self.replan(plan);
             }
             Fact::Submitted { .. } | Fact::Ended { .. } | Fact::Deleted { .. } => {}
         }
+    }
+
+    fn replan(&mut self, plan: &Arc<JobPlan>) {
+        let afresh = Self::new(self.submitted_at_ms, plan.clone(), std::mem::take(&mut self.stream));
+        let (ending, revision) = (self.ending.take(), self.revision.take());
+        *self = Self { version: self.version, ending, revision, ..afresh };
     }
 
     fn step(&mut self, id: VertexId, step: &Step) {
@@ -157,6 +166,9 @@ impl Past {
         let (at_ms, plan) = (self.submitted_at_ms, self.layout.plan.clone());
         facts.push(Fact::Submitted { job, token, at_ms, plan, origin: None });
         self.stream.retell(job, facts);
+        facts.extend(self.revision.clone().map(|revision| {
+            Fact::Upgraded { job, version: self.version, plan: self.layout.plan.clone(), revision }
+        }));
         facts.extend((self.version > 0).then_some(Fact::Restarted { job, version: self.version }));
         for (vertex, past) in (0..).zip(&self.vertices) {
             facts.extend(past.steps().map(|step| Fact::Vertex { job, vertex, step }));

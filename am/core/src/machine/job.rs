@@ -6,9 +6,10 @@ mod restarts;
 mod streaming;
 mod suspension;
 mod troubles;
+mod upgrade;
 
 use super::{
-    Context, Coordinator, Illegal, Layout, OutputEvent, RegionEvent, StreamEvent, VertexEvent,
+    Context, Coordinator, Illegal, Layout, OutputEvent, StreamEvent, VertexEvent,
 };
 use crate::api::{Purpose, Subject};
 use crate::ledger::{Past, StreamPast};
@@ -27,6 +28,8 @@ use std::sync::Arc;
 pub(crate) use suspension::Resumption;
 use suspension::Suspension;
 use troubles::Troubles;
+pub(crate) use upgrade::Upgrade;
+use upgrade::Upgrades;
 
 type Recorded = Result<(), Box<Failure>>;
 
@@ -35,7 +38,7 @@ enum State {
     New,
     /// The submission has gone to the journal.
     Submitting,
-    /// A suspended streaming job has been given new machines, which have not started.
+    /// A streaming job that is resumed or upgraded has been given new machines, which have not started.
     Replanned,
     Running,
     /// A global failover is under way.
@@ -63,7 +66,10 @@ pub(crate) enum JobEvent {
     Restart(RequestId),
     Suspend(RequestId),
     Resume(Box<Resumption>),
-    /// The first event of the machine that a resumption makes.
+    Upgrade(Box<Upgrade>),
+    /// The plan that began under this version has had long enough to take a checkpoint.
+    TrialOver(u32),
+    /// The first event of the machine that a resumption or an upgrade makes.
     Replan,
     Save(RequestId),
     Stop(Box<Ending>),
@@ -97,6 +103,7 @@ pub(crate) enum JobEvent {
     StopRecorded(Recorded),
     RestartRecorded(Recorded),
     SuspensionRecorded(Recorded),
+    UpgradeRecorded(Recorded),
     DecisionRecorded(Option<OutputId>, Recorded),
     CommitRecorded(Recorded),
 }
@@ -125,6 +132,7 @@ pub(crate) struct Job {
     restarts: Restarts,
     troubles: Troubles,
     suspension: Option<Suspension>,
+    upgrades: Upgrades,
     /// Present for a streaming job, whose outputs it prepares and commits in place of `commits`.
     stream: Option<Coordinator>,
     /// A streaming job has yet to have its outputs set up.
@@ -150,6 +158,7 @@ impl Job {
             restarts: Restarts::default(),
             troubles: Troubles::default(),
             suspension: None,
+            upgrades: Upgrades::default(),
             stream: None,
             owes_setup: true,
             checkpoint_failovers: (0, 0),
@@ -161,8 +170,14 @@ impl Job {
         if let Some(suspension) = &self.suspension {
             return Some(suspension.state());
         }
+        let is_upgrading = self.upgrades.is_under_way() && self.ending.is_none();
         match self.state {
             State::New | State::Submitting | State::Rejected => None,
+            State::Replanned | State::Running | State::Restarting | State::Stopping
+                if is_upgrading =>
+            {
+                Some(status::State::Upgrading)
+            }
             State::Replanned => Some(status::State::Suspended),
             State::Running => Some(status::State::Running),
             State::Restarting => Some(status::State::Restarting),
@@ -229,6 +244,9 @@ impl Job {
             (New | Submitting | Rejected, Resume(resumption)) => {
                 cx.out.reply(resumption.request, Err(unknown_job(job)));
             }
+            (New | Submitting | Rejected, Upgrade(upgrade)) => {
+                cx.out.reply(upgrade.request, Err(unknown_job(job)));
+            }
             (
                 New | Submitting | Rejected,
                 Cancel(request) | Restart(request) | Suspend(request) | Save(request),
@@ -283,6 +301,9 @@ impl Job {
             (_, Restart(request)) => self.restart_on_request(request, cx),
             (_, Suspend(request)) => self.suspend(request, cx),
             (_, Resume(resumption)) => self.resume(*resumption, cx),
+            (_, Upgrade(upgrade)) => self.upgrade(upgrade, cx),
+            (_, UpgradeRecorded(result)) => self.upgrade_recorded(result, cx),
+            (_, TrialOver(version)) => self.trial_over(version, cx),
             (Replanned, Replan) => self.replanned(cx),
             (_, Save(request)) => self.save(request, cx),
             (_, VertexPaused) => self.vertex_paused(),
@@ -367,7 +388,8 @@ impl Job {
                 Ok(()) => self.state = State::Ended(status::State::Succeeded),
             }
         }
-        if self.state == State::Stopping && !self.stream.as_ref().is_some_and(Coordinator::is_busy)
+        self.go_on_upgrading(cx);
+        if self.state == State::Stopping && self.ending.is_some() && !self.stream.as_ref().is_some_and(Coordinator::is_busy)
         {
             self.go_on_stopping(cx);
         }
@@ -392,6 +414,9 @@ impl Job {
     fn start(&mut self, cx: &mut Context) {
         self.state = State::Running;
         cx.tell_scheduler(SchedulerEvent::OpenJob(cx.job, Box::new(cx.layout.plan.policy)));
+        if self.stream.is_some() {
+            cx.tell_scheduler(SchedulerEvent::Subscribe(cx.job));
+        }
         self.start_vertices_if_ready(cx);
     }
 
@@ -440,7 +465,7 @@ impl Job {
         if matches!(ending, Ending::Error(_)) {
             cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::Abandon);
         }
-        if self.state == State::Stopping {
+        if self.ending.is_some() || matches!(&ending, Ending::Failed(it) if self.falls_back(it, cx)) {
             return;
         }
         if let (Some(stream), Ending::Failed(failure)) = (&self.stream, &mut ending)
@@ -453,14 +478,13 @@ impl Job {
         let ending = if self.stop_record == StopRecord::Writing { Ending::Killed } else { ending };
         self.record_stop(ending.clone(), cx);
         self.ending = Some(ending);
-        self.state = State::Stopping;
-        raise_version(cx);
         if let Some(failure) = self.failure() {
             cx.explain(&failure);
         }
-        tell_vertices(|| VertexEvent::Kill, cx);
-        cx.tell_regions(RegionEvent::Stop);
-        self.stream.iter_mut().for_each(|stream| stream.halt(cx));
+        // An upgrade may have done so already.
+        if self.state != State::Stopping {
+            self.halt_work(cx);
+        }
     }
 
     fn answer_waiting(&mut self, result: &Recorded, cx: &mut Context) {

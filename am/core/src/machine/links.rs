@@ -80,7 +80,7 @@ impl Links {
         }
     }
 
-    pub(super) fn send_to_all(&self, message: &ToWorker, out: &mut Outbox) {
+    pub(crate) fn send_to_all(&self, message: &ToWorker, out: &mut Outbox) {
         let to_each = |&worker| Effect::Send { worker, message: message.clone() };
         out.effects.extend(self.open.keys().map(to_each));
     }

@@ -4,12 +4,13 @@
 //! work is thrown away, and with it whatever was made from that.
 
 use super::attempt::Placement;
+use super::stream::Slot;
 use super::vertex::{Span, Standing};
 use super::{Context, Coordinator, Layout, TaskEvent, Vertex, VertexEvent};
 use crate::api::Purpose;
 use crate::event::InJob;
 use crate::limits;
-use crate::scheduler::{Contact, Group, SchedulerEvent};
+use crate::scheduler::{Contact, Group, SchedulerEvent, Wishes};
 use heddle_proto::plan::Gang;
 use heddle_proto::stream::Deployment;
 use heddle_proto::{TaskId, VertexId, WorkerId};
@@ -37,6 +38,10 @@ pub(crate) enum RegionEvent {
     Regroup(u64),
     /// The task's attempt has ended.
     Vacated(TaskId),
+    /// Their regions are to start again, where the coordinator now wishes.
+    Move(Vec<Slot>),
+    /// A worker has turned out to have some of the job's state.
+    StateFound,
     Stop,
 }
 
@@ -84,6 +89,7 @@ pub(crate) struct Regions {
 struct View<'a> {
     vertices: &'a [Vertex],
     layout: &'a Layout,
+    stream: Option<&'a Coordinator>,
 }
 
 impl<'a> View<'a> {
@@ -107,6 +113,14 @@ impl<'a> View<'a> {
     /// How many slots the region takes.
     fn width(self, region: RegionId) -> usize {
         self.members(region.0).map(|it| it.tasks_in(self.span(region)).len()).max().unwrap_or(0)
+    }
+
+    fn wishes(self, regions: &[RegionId]) -> Wishes {
+        let slots = regions.iter().filter(|it| self.gang(it.0).checkpointed).flat_map(|&region| {
+            let first = self.span(region).unwrap_or(0);
+            (first..).take(self.width(region)).map(move |task| (region.0, task))
+        });
+        slots.filter_map(|slot| Some(self.stream?.wishes(slot, self.layout))).collect()
     }
 
     fn standing(self, region: RegionId) -> Standing {
@@ -153,14 +167,14 @@ impl Regions {
         stream: Option<&Coordinator>,
         cx: &mut Context,
     ) {
-        let view = View { vertices, layout: cx.layout };
+        let view = View { vertices, layout: cx.layout, stream };
         match event {
             RegionEvent::Granted(number, contacts) => {
-                return self.place(number, contacts, view, stream, cx);
+                return self.place(number, contacts, view, cx);
             }
             RegionEvent::Vacated(task) => return self.vacate(task, cx),
             _ if self.stopped => return,
-            RegionEvent::Review => return self.review(view, stream, cx),
+            RegionEvent::Review => return self.review(view, cx),
             RegionEvent::Stop => {
                 self.stopped = true;
                 for number in std::mem::take(&mut self.requests).into_keys() {
@@ -177,6 +191,20 @@ impl Regions {
                 }
             }
             RegionEvent::CheckpointOver => {}
+            RegionEvent::Move(slots) => {
+                for (gang, task) in slots {
+                    let region = view.region_of(view.gang(gang).vertices[0], task);
+                    if self.troop(gang).deployed.get(&region.1) == Some(&Stage::Running) {
+                        self.recall(region, view, cx);
+                    }
+                }
+            }
+            RegionEvent::StateFound => {
+                for (&number, regions) in &self.requests {
+                    let wishes = view.wishes(regions);
+                    cx.tell_scheduler(SchedulerEvent::Prefer(cx.job, number, wishes));
+                }
+            }
             RegionEvent::Delay(TaskId { vertex, index: task, .. }, delay_ms) => {
                 let (region, at_ms) = (view.region_of(vertex, task), cx.now_ms + delay_ms);
                 self.troop(region.0).delayed.insert(region.1, at_ms);
@@ -210,7 +238,7 @@ impl Regions {
         self.troop(gang).unsure.insert(index);
     }
 
-    fn review(&mut self, view: View, stream: Option<&Coordinator>, cx: &mut Context) {
+    fn review(&mut self, view: View, cx: &mut Context) {
         self.review_queued = false;
         let gangs = std::mem::take(&mut self.unsure);
         let mut recalled = false;
@@ -237,7 +265,7 @@ impl Regions {
             }
         }
         // They restore from the checkpoint that is being completed, or not, once that is known.
-        if stream.is_some_and(|stream| !stream.is_unsettled()) {
+        if view.stream.is_some_and(|stream| !stream.is_unsettled()) {
             self.deploy_checkpointed(view, cx);
         }
     }
@@ -324,7 +352,8 @@ impl Regions {
             view.tell(region, VertexEvent::Deploy, cx);
         }
         let slots = regions.iter().map(|&region| view.width(region) as u32).sum();
-        let group = Group { slots, endless: view.gang(regions[0].0).checkpointed };
+        let endless = view.gang(regions[0].0).checkpointed;
+        let group = Group { slots, endless, wishes: view.wishes(&regions) };
         cx.tell_scheduler(SchedulerEvent::RequestGroup(cx.job, number, group));
         self.requests.insert(number, regions);
     }
@@ -334,7 +363,6 @@ impl Regions {
         number: u64,
         contacts: Vec<Contact>,
         view: View,
-        stream: Option<&Coordinator>,
         cx: &mut Context,
     ) {
         let mut contacts = contacts.into_iter();
@@ -349,7 +377,7 @@ impl Regions {
             for (&id, vertex) in gang.vertices.iter().zip(view.members(region.0)) {
                 let mut edges = view.layout.edges_into(id).iter().chain(view.layout.edges_from(id));
                 let is_piped = edges.any(|&edge| view.layout.plan.edge(edge).pipelined);
-                let restorer = restorers.entry(id).or_insert_with(|| stream?.restorer(id, cx));
+                let restorer = restorers.entry(id).or_insert_with(|| view.stream?.restorer(id, cx));
                 for (task, contact) in vertex.tasks_in(span).zip(slots.iter().cloned()) {
                     self.slots.entry((region.0, task)).or_insert((contact.worker, 0)).1 += 1;
                     let deployment = is_piped.then(|| deployment.clone());

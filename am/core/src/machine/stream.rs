@@ -5,22 +5,28 @@
 mod cast;
 mod fit;
 mod log;
+mod moving;
+mod placer;
 mod restoring;
 mod splits;
+mod whereabouts;
 
 use super::output::Round;
 use super::{Context, JobEvent, Layout, OutputEvent, RegionEvent, TaskEvent};
 use crate::api::{Purpose, Subject};
 use crate::ledger::StreamPast;
+use crate::scheduler::Roster;
 use crate::{Decision, Effect, Fact, RequestId, Sweep, Taken, limits};
 use cast::Cast;
+pub(super) use cast::Slot;
 pub(crate) use fit::{check_fit, rescaled};
 use heddle_proto::control::{Split, StagedFile, ToWorker};
 use heddle_proto::plan::{OutputId, StreamPolicy};
 use heddle_proto::status::{CheckpointState, StreamStatus};
-use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, TaskSnapshot, ToStream, Wish};
+use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, Holding, TaskSnapshot, ToStream, Wish};
 use heddle_proto::{AttemptId, Code, Failure, JobId, VertexId, WorkerId};
 use log::Log;
+use placer::Placer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -42,6 +48,12 @@ pub(crate) enum StreamEvent {
     /// What the task has done since the latest checkpoint no longer counts.
     Left(VertexId, u32),
 
+    Roster(Arc<Roster>),
+    Holds(WorkerId, Vec<Holding>),
+    /// Wait no longer for the workers that had the state under an earlier AM.
+    HoldersAwaited,
+    Proceed(CheckpointId),
+
     /// These two name the time that they were set for.
     Due(u64),
     Overdue(u64),
@@ -59,11 +71,15 @@ pub(crate) enum StreamEvent {
 
 /// What the state of the job allows.
 #[derive(Clone, Copy)]
-pub(super) struct Leave {
+pub(super) struct Leave<'a> {
     pub(super) to_start: bool,
     pub(super) to_decide: bool,
     /// Every vertex has succeeded.
     pub(super) to_finish: bool,
+    /// The job's plan is on trial, which its first checkpoint ends.
+    pub(super) to_hurry: bool,
+    /// The workers that nothing may move to.
+    pub(super) avoided: &'a [WorkerId],
 }
 
 enum Phase {
@@ -94,7 +110,10 @@ enum Phase {
 struct Wishes {
     commit: bool,
     saves: Vec<RequestId>,
+    /// Or an upgrade.
     suspension: bool,
+    /// Slots are ready to move.
+    switch: bool,
 }
 
 pub(crate) struct Coordinator {
@@ -121,12 +140,16 @@ pub(crate) struct Coordinator {
     announced: usize,
     /// How many listings the journal has yet to answer for.
     unrecorded: usize,
+    placer: Placer,
+    awaits_holders: bool,
+    /// Tasks do nothing after this checkpoint until they are told to proceed.
+    tasks_halt_at: Option<CheckpointId>,
     log: Log,
 }
 
 impl Wishes {
     fn any(&self) -> bool {
-        self.commit || self.suspension || !self.saves.is_empty()
+        self.commit || self.suspension || self.switch || !self.saves.is_empty()
     }
 }
 
@@ -151,14 +174,19 @@ impl Coordinator {
             halted: false,
             announced: 0,
             unrecorded: 0,
+            placer: Placer::default(),
+            awaits_holders: false,
+            tasks_halt_at: None,
             log: Log::default(),
         })
     }
 
-    /// For the job as it is resumed.
+    /// For the job as it is resumed or upgraded.
     pub(super) fn successor(self, layout: &Layout) -> Option<Self> {
         let (log, unrecorded) = (self.log, self.unrecorded);
-        Some(Self { log, unrecorded, ..Self::new(layout, self.past, self.next_id)? })
+        let wishes = Wishes { saves: self.wishes.saves, ..Wishes::default() };
+        let placer = self.placer.successor();
+        Some(Self { log, unrecorded, wishes, placer, ..Self::new(layout, self.past, self.next_id)? })
     }
 
     /// Tells the vertices what they start from, and repeats a commit that may have been cut off.
@@ -174,7 +202,7 @@ impl Coordinator {
 
     /// Whether it is still open what the next restore starts from.
     pub(super) fn is_unsettled(&self) -> bool {
-        self.is_completing() || self.unrecorded > 0
+        self.is_completing() || self.unrecorded > 0 || self.awaits_holders
     }
 
     fn is_completing(&self) -> bool {
@@ -184,6 +212,11 @@ impl Coordinator {
     /// Whether an output is, or may soon be, in the hands of its committer.
     pub(super) fn is_busy(&self) -> bool {
         self.is_completing() || matches!(self.phase, Phase::Committing { .. })
+    }
+
+    /// Whether a checkpoint has gone to the journal, and is not yet committed.
+    pub(super) fn has_decided(&self) -> bool {
+        matches!(self.phase, Phase::Recording(_) | Phase::Committing { .. })
     }
 
     /// Whether the job's last checkpoint has gone to the journal.
@@ -255,7 +288,15 @@ impl Coordinator {
             StreamEvent::Launched(attempt, worker) => {
                 self.log.restored_from = self.past.latest().map(|checkpoint| checkpoint.id);
                 self.cast.seat(attempt, worker);
+                self.launched(attempt, worker, cx.layout);
             }
+            StreamEvent::Roster(roster) => self.placer.hear(&roster, cx),
+            StreamEvent::Holds(worker, holdings) => self.holds(worker, &holdings, cx),
+            StreamEvent::HoldersAwaited => {
+                self.awaits_holders = false;
+                cx.tell_regions(RegionEvent::CheckpointOver);
+            }
+            StreamEvent::Proceed(checkpoint) => Self::proceed(checkpoint, cx),
             StreamEvent::Ready(vertex, task) => self.cast.ready(vertex, task),
             StreamEvent::Wished(_, _, Wish::Commit) => self.wishes.commit = true,
             StreamEvent::Wished(vertex, task, Wish::Shutdown) => {
@@ -319,10 +360,20 @@ impl Coordinator {
         // Otherwise a task that fails soon after each start could be forgiven for ever.
         let is_whole = self.cast.is_whole();
         if !std::mem::replace(&mut self.was_whole, is_whole) && is_whole {
-            self.set_due(self.policy.interval_ms, cx);
+            let most_ms = if leave.to_hurry { limits::TRIAL_MS } else { u64::MAX };
+            self.set_due(self.policy.interval_ms.min(most_ms), cx);
         }
+        let mut is_switching = false;
         if let Phase::Committing { calls: 0, succeeded } = self.phase {
+            is_switching = self.serving.switch || self.serving.suspension;
             self.committed(succeeded, cx);
+        }
+        // Its tasks are about to be stopped, or else it hears of their proceeding next.
+        if is_switching {
+            return;
+        }
+        if leave.to_start {
+            self.place(leave.avoided, cx);
         }
         let is_wanted = self.due || ((self.wishes.any() || leave.to_finish) && !self.backing_off);
         if matches!(self.phase, Phase::Idle) && is_wanted && is_whole && leave.to_start {
@@ -374,10 +425,9 @@ impl Coordinator {
         self.cast.ask();
         self.phase = Phase::Pending { id, last, deadline_ms: cx.now_ms + self.policy.timeout_ms };
         if !self.cast.has_answered() {
-            tell_workers(
-                ToStream::Trigger(Barrier { checkpoint: id, roll: self.serving.any() }),
-                cx,
-            );
+            let (roll, halt) = (self.serving.any(), self.serving.suspension || self.serving.switch);
+            self.tasks_halt_at = halt.then_some(id);
+            tell_workers(ToStream::Trigger(Barrier { checkpoint: id, roll, halt }), cx);
             self.watch_deadline(cx.now_ms, cx);
         }
     }
@@ -483,6 +533,7 @@ impl Coordinator {
     fn committed(&mut self, succeeded: bool, cx: &mut Context) {
         let job = cx.job;
         self.phase = if succeeded && !self.past.is_over { Phase::Idle } else { Phase::Over };
+        self.release_halted(cx);
         if !succeeded {
             return;
         }
@@ -490,9 +541,10 @@ impl Coordinator {
             cx.journal_aside(Fact::CheckpointCommitted { job });
             self.past.commit(&cx.layout.plan);
         }
-        let Some(checkpoint) = self.past.retained.last() else { return };
+        let Some(checkpoint) = self.past.retained.last().cloned() else { return };
         tell_workers(ToStream::Completed(checkpoint.id), cx);
-        acknowledge(checkpoint, cx);
+        acknowledge(&checkpoint, cx);
+        self.switch(cx);
         for request in std::mem::take(&mut self.serving).saves {
             cx.out.effects.push(Effect::Save { request, job, checkpoint: checkpoint.clone() });
         }
@@ -542,6 +594,7 @@ impl Coordinator {
         if self.is_completing() {
             cx.tell_regions(RegionEvent::CheckpointOver);
         }
+        self.release_halted(cx);
         self.log.close(state, Some(reason), cx.now_ms);
         self.wishes.commit |= self.serving.commit;
         self.wishes.saves.append(&mut std::mem::take(&mut self.serving).saves);
@@ -560,6 +613,9 @@ impl Coordinator {
             restored_from: self.log.restored_from,
             retained: self.past.retained.iter().map(|checkpoint| checkpoint.id).collect(),
             checkpoints,
+            standbys: self.placer.status(&self.cast, self.latest_id(), layout),
+            warnings: self.placer.warnings.clone(),
+            upgrade_failure: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::Run;
 use crate::machine::{Attempt, AttemptState, Output, Vertex};
 use heddle_proto::TaskId;
-use heddle_proto::status::{AttemptStatus, JobStatus, OutputStatus, State, VertexStatus};
+use heddle_proto::status::{AttemptStatus, JobStatus, OutputStatus, State, StreamStatus, VertexStatus};
 
 /// How a vertex's attempts have fared.
 #[derive(Default)]
@@ -102,7 +102,14 @@ impl Run {
             entered_at_ms,
             causes: machines.job.troubles().causes.clone(),
             blacklisted: machines.job.troubles().blacklisted.clone(),
-            stream: machines.job.stream().map(|stream| stream.status(&self.layout)),
+            stream: machines.job.stream().map(|stream| {
+                let upgrade_failure = machines.job.upgrade_failure();
+                let status = StreamStatus { upgrade_failure, ..stream.status(&self.layout) };
+                match ended_at_ms {
+                    Some(_) => StreamStatus { standbys: Vec::new(), warnings: Vec::new(), ..status },
+                    None => status,
+                }
+            }),
         }
     }
 
@@ -123,7 +130,7 @@ impl Run {
     /// The scheduler knows of the other things that a job can wait for.
     fn waiting_for(&self) -> Option<&'static str> {
         let (job, tallies) = (&self.machines.job, &self.machines.tallies);
-        if !matches!(job.state(), Some(State::Running | State::Restarting))
+        if !matches!(job.state(), Some(State::Running | State::Restarting | State::Upgrading))
             || tallies.iter().any(|tally| tally.running + tally.queued > 0)
         {
             None

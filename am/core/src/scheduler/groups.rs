@@ -1,16 +1,19 @@
 //! Requests for several slots at once, which are granted whole or not at all.
 
 use super::workers::Usable;
-use super::{Demand, Scheduler};
+use super::{Demand, Place, Scheduler};
 use crate::event::{Envelope, Event, InJob, Outbox};
 use crate::machine::RegionEvent;
-use heddle_proto::JobId;
+use heddle_proto::{JobId, WorkerId};
 
-#[derive(Clone, Copy)]
+/// For each slot of a group, or for none, the workers that it would like, the best first.
+pub(crate) type Wishes = Vec<Vec<WorkerId>>;
+
 pub(crate) struct Group {
     pub(crate) slots: u32,
     /// Its slots may never be given back.
     pub(crate) endless: bool,
+    pub(crate) wishes: Wishes,
 }
 
 /// How a job's first group fares.
@@ -25,7 +28,7 @@ pub(super) enum Prospect {
 impl Scheduler {
     pub(super) fn grant_group(&mut self, job: JobId, out: &mut Outbox) -> Prospect {
         let Some(demand) = self.jobs.get(&job) else { return Prospect::Remote };
-        let Some((&number, &(group, cause))) = demand.groups.first_key_value() else {
+        let Some((&number, &(ref group, cause))) = demand.groups.first_key_value() else {
             return Prospect::Remote;
         };
         let mut avoided = demand.blacklist.clone();
@@ -40,16 +43,27 @@ impl Scheduler {
             let fits = self.room(usable) >= group.slots.into();
             return if fits { Prospect::InTime } else { Prospect::Remote };
         }
-        let mut contacts = Vec::new();
-        for _ in 0..group.slots {
+        let (mut seats, is_endless) = (vec![None; group.slots as usize], group.endless);
+        for rank in 0..group.wishes.iter().map(Vec::len).max().unwrap_or(0) {
+            for (seat, wishes) in seats.iter_mut().zip(&group.wishes).filter(|it| it.0.is_none()) {
+                let wished = wishes.get(rank).map(|&worker| Place::Worker(worker));
+                let free = wished.and_then(|place| self.workers.free_at(&place, usable));
+                *seat = free.map(|worker| self.workers.occupy(worker, job));
+            }
+        }
+        for seat in seats.iter_mut().filter(|seat| seat.is_none()) {
             let emptiest = self.workers.free(usable).next();
-            contacts.extend(emptiest.map(|worker| self.workers.occupy(worker, job)));
+            *seat = emptiest.map(|worker| self.workers.occupy(worker, job));
+        }
+        let contacts: Vec<_> = seats.into_iter().flatten().collect();
+        if is_endless {
+            self.publish_soon(out);
         }
         self.grants += 1;
         let grant = self.grants;
         self.edit(job, out, |demand| {
             demand.groups.remove(&number);
-            demand.is_endless |= group.endless;
+            demand.is_endless |= is_endless;
             contacts.iter().for_each(|contact| demand.hold(contact.worker, grant));
         });
         let event = Event::Job(job, InJob::Regions(RegionEvent::Granted(number, contacts)));
@@ -76,7 +90,8 @@ impl Scheduler {
     /// The slots that are free, or will be.
     fn room(&self, usable: Usable) -> u64 {
         let held = self.jobs.values().filter(|it| it.is_endless).flat_map(|it| &it.held);
-        let held = held.filter(|&(&worker, _)| usable(worker)).map(|(_, &slots)| u64::from(slots));
+        let held = held.filter(|&(&worker, _)| usable(worker) && self.workers.is_serving(worker));
+        let held = held.map(|(_, &slots)| u64::from(slots));
         self.workers.slots(usable).saturating_sub(held.sum())
     }
 }

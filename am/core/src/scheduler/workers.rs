@@ -1,10 +1,10 @@
 //! The cluster's workers, indexed by their free slots.
 
-use super::{Contact, Place};
+use super::{Contact, Peer, Place};
 use crate::limits;
 use heddle_proto::control::WorkerInfo;
 use heddle_proto::limits::TASKS_PER_VERTEX;
-use heddle_proto::status::WorkerStatus;
+use heddle_proto::status::{Duty, WorkerStatus};
 use heddle_proto::{JobId, WorkerId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,11 +15,31 @@ struct Worker {
     host: Arc<str>,
     address: Arc<str>,
     instance: u64,
+    zone: Option<Arc<str>>,
+    duty: Duty,
     slots: u32,
     busy: u32,
     joined_at_ms: u64,
     /// The jobs to tell if it is lost.
     jobs: BTreeSet<JobId>,
+}
+
+impl Worker {
+    fn is_serving(&self) -> bool {
+        self.duty == Duty::Serving
+    }
+
+    fn has_free_slot(&self) -> bool {
+        self.busy < self.slots && self.is_serving()
+    }
+
+    fn offered_slots(&self) -> u64 {
+        if self.is_serving() { self.slots.into() } else { 0 }
+    }
+
+    fn contact(&self, worker: WorkerId) -> Contact {
+        Contact { worker, address: self.address.clone(), instance: self.instance }
+    }
 }
 
 /// Whether a request may be given the worker.
@@ -48,7 +68,30 @@ impl Workers {
     }
 
     pub(super) fn has_any(&self, usable: Usable) -> bool {
-        self.all.keys().any(|&id| usable(id))
+        self.all.iter().any(|(&id, worker)| usable(id) && worker.is_serving())
+    }
+
+    pub(super) fn is_serving(&self, id: WorkerId) -> bool {
+        self.all.get(&id).is_some_and(Worker::is_serving)
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn set_duty(&mut self, id: WorkerId, duty: Duty) -> bool {
+        let Some(worker) = self.all.get_mut(&id).filter(|it| it.duty != duty) else { return false };
+        self.total_slots -= worker.offered_slots();
+        worker.duty = duty;
+        self.total_slots += worker.offered_slots();
+        self.vacate(id, 0);
+        true
+    }
+
+    /// With nothing `taken` yet.
+    pub(super) fn peers(&self) -> BTreeMap<WorkerId, Peer> {
+        let peer = |(&id, worker): (&WorkerId, &Worker)| {
+            let Worker { ref zone, duty, slots, .. } = *worker;
+            (id, Peer { contact: worker.contact(id), zone: zone.clone(), duty, slots, taken: 0 })
+        };
+        self.all.iter().map(peer).collect()
     }
 
     pub(super) fn with_instance(&self, instance: u64) -> Option<WorkerId> {
@@ -68,7 +111,7 @@ impl Workers {
     }
 
     pub(super) fn slots(&self, usable: Usable) -> u64 {
-        self.all.iter().filter(|&(&id, _)| usable(id)).map(|(_, it)| u64::from(it.slots)).sum()
+        self.all.iter().filter(|&(&id, _)| usable(id)).map(|(_, it)| it.offered_slots()).sum()
     }
 
     /// As a number of tasks that a vertex may have.
@@ -83,10 +126,11 @@ impl Workers {
         let slots = info.slots.min(limits::SLOTS_PER_WORKER);
         let (host, address) = (info.host.as_str().into(), info.address.as_str().into());
         let (instance, jobs) = (info.instance, BTreeSet::new());
-        let worker = Worker { host, address, instance, slots, busy: slots, joined_at_ms, jobs };
+        let (zone, duty, busy) = (info.zone.as_deref().map(Into::into), info.duty, slots);
+        let worker = Worker { host, address, instance, zone, duty, slots, busy, joined_at_ms, jobs };
+        self.total_slots += worker.offered_slots();
         self.all.insert(id, worker);
         self.by_instance.insert(instance, id);
-        self.total_slots += u64::from(slots);
         self.vacate(id, slots);
     }
 
@@ -94,7 +138,7 @@ impl Workers {
     pub(super) fn remove(&mut self, id: WorkerId) -> BTreeSet<JobId> {
         self.set_busy(id, |worker| worker.slots);
         let Some(worker) = self.all.remove(&id) else { return BTreeSet::new() };
-        self.total_slots -= u64::from(worker.slots);
+        self.total_slots -= worker.offered_slots();
         self.by_instance.remove(&worker.instance);
         worker.jobs
     }
@@ -118,7 +162,8 @@ impl Workers {
     pub(super) fn next_for_call(&mut self, job: JobId, avoid: &[WorkerId]) -> Contact {
         let after = self.last_called.map_or(Bound::Unbounded, Bound::Excluded);
         let in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all).map(|(&id, _)| id);
-        let id = in_turn.clone().filter(|id| !avoid.contains(id)).chain(in_turn).next();
+        let untried = in_turn.clone().filter(|id| !avoid.contains(id));
+        let id = untried.clone().filter(|&id| self.is_serving(id)).chain(untried).chain(in_turn).next();
         let id = id.expect("calls are placed only while there are workers");
         self.last_called = Some(id);
         self.introduce(id, job)
@@ -132,7 +177,7 @@ impl Workers {
     pub(super) fn free_at(&self, place: &Place, usable: Usable) -> Option<WorkerId> {
         match place {
             Place::Worker(id) => {
-                self.all.get(id).filter(|it| it.busy < it.slots && usable(*id)).map(|_| *id)
+                self.all.get(id).filter(|it| it.has_free_slot() && usable(*id)).map(|_| *id)
             }
             Place::Host(host) => {
                 self.free_by_host.get(host)?.iter().map(|&(_, id)| id).find(|&id| usable(id))
@@ -152,6 +197,12 @@ impl Workers {
             slots: worker.slots,
             busy_slots: worker.busy,
             joined_at_ms: worker.joined_at_ms,
+            zone: worker.zone.as_deref().map(str::to_owned),
+            state: match worker.duty {
+                // A launch has crossed its report.
+                Duty::Drained if worker.busy > 0 => Duty::Draining,
+                duty => duty,
+            },
         };
         self.all.iter().map(status).collect()
     }
@@ -160,7 +211,7 @@ impl Workers {
     pub(super) fn introduce(&mut self, id: WorkerId, job: JobId) -> Contact {
         let worker = self.all.get_mut(&id).expect("the worker was chosen from these");
         worker.jobs.insert(job);
-        Contact { worker: id, address: worker.address.clone(), instance: worker.instance }
+        worker.contact(id)
     }
 
     fn set_busy(&mut self, id: WorkerId, busy: impl FnOnce(&Worker) -> u32) {
@@ -170,7 +221,7 @@ impl Workers {
         self.free.remove(&vacancy(worker));
         on_host.remove(&vacancy(worker));
         worker.busy = busy(worker);
-        if worker.busy < worker.slots {
+        if worker.has_free_slot() {
             self.free.insert(vacancy(worker));
             on_host.insert(vacancy(worker));
         } else if on_host.is_empty() {

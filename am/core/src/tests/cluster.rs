@@ -61,7 +61,8 @@ pub(super) fn staged_by(attempt: AttemptId) -> StagedFile {
 pub(super) fn worker_info(id: WorkerId, slots: u32) -> WorkerInfo {
     static INSTANCES: AtomicU64 = AtomicU64::new(0);
     let (host, address) = (format!("host{}", id.0), format!("{id}:1"));
-    WorkerInfo { host, address, slots, instance: INSTANCES.fetch_add(1, Relaxed), jobs: Vec::new() }
+    let instance = INSTANCES.fetch_add(1, Relaxed);
+    WorkerInfo { host, address, slots, instance, ..WorkerInfo::default() }
 }
 
 pub(super) fn lost(producer: AttemptId, certain: bool) -> Outcome {
@@ -213,7 +214,7 @@ impl Cluster {
         self.join_as(WorkerInfo { jobs: vec![JOB], ..earlier.clone() })
     }
 
-    fn join_as(&mut self, info: WorkerInfo) -> WorkerId {
+    pub(super) fn join_as(&mut self, info: WorkerInfo) -> WorkerId {
         let worker = WorkerId(self.infos.len() as u32);
         self.infos.push(info.clone());
         self.push(Input::WorkerJoined { worker, info });

@@ -47,6 +47,8 @@ pub(crate) struct Flow {
     /// Barriers up to this one are ignored.
     settled: CheckpointId,
     highest: CheckpointId,
+    /// Having taken this checkpoint, it does nothing until it is told to proceed.
+    halts_at: Option<CheckpointId>,
 }
 
 impl Flow {
@@ -60,7 +62,9 @@ impl Flow {
                 let own = self.inlets.iter().position(|inlet| inlet.channel.is_none());
                 own.into_iter().for_each(|inlet| self.meet_barrier(inlet, barrier.checkpoint));
                 self.highest = self.highest.max(barrier.checkpoint);
+                self.halts_at = self.halts_at.max(barrier.halt.then_some(barrier.checkpoint));
             }
+            ToStream::Proceed(id) => _ = self.halts_at.take_if(|halts_at| *halts_at <= id),
             ToStream::Aborted(id) => self.settle(id),
             ToStream::Completed(id) if id == self.snapshotted => {
                 self.staged.retain(|(after, ..)| *after >= id);
@@ -71,6 +75,7 @@ impl Flow {
                 self.splits.extend(splits.iter().cloned());
             }
             ToStream::Completed(_)
+            | ToStream::Stand(_)
             | ToStream::Splits { .. }
             | ToStream::ReadState { .. }
             | ToStream::Acknowledge { .. } => {}
@@ -151,6 +156,7 @@ impl World {
             snapshotted: 0,
             settled: from,
             highest: from,
+            halts_at: None,
         })
     }
 
@@ -169,6 +175,10 @@ impl World {
     /// Returns the attempt's outcome, once it has one.
     pub(super) fn step_flow(&mut self, worker: usize, flow: &mut Flow) -> Option<Outcome> {
         if !self.may_change_outputs(worker) {
+            return None;
+        }
+        if flow.halts_at == Some(flow.snapshotted) {
+            self.tally.saw(Seen::Halt);
             return None;
         }
         for inlet in 0..flow.inlets.len() {

@@ -5,6 +5,7 @@
 
 use super::Saved;
 use super::cell::{Cell, Taker};
+use super::version::{self, Migrate};
 use crate::block::with_readable;
 use crate::encoding::{Role, Sink, encode_nested, read_msgpack};
 use crate::host::{self, Column};
@@ -55,6 +56,7 @@ pub(crate) struct Table<V> {
     /// The host's number for it and the encoding of its keys, which the first key settles.
     opened: Option<(u32, Encoding)>,
     pub(super) lifetime_ms: Option<i64>,
+    pub(super) version: (u32, Migrate<V>),
     slots: HashTable<Slot<V>>,
     /// It holds every entry that the host does.
     is_complete: bool,
@@ -96,6 +98,7 @@ impl<V: Saved> Table<V> {
             kind,
             opened: None,
             lifetime_ms: None,
+            version: (0, |earlier| earlier.read()),
             slots: HashTable::new(),
             is_complete: false,
             changed: None,
@@ -255,7 +258,7 @@ impl<V: Saved> Table<V> {
                     is_stored,
                 };
                 if read && is_stored {
-                    let bytes = slot.load(side, &self.name)?;
+                    let bytes = slot.load(side, &self.name, self.version)?;
                     self.value_bytes += bytes.saturating_sub(self.value_bytes).div_ceil(4);
                 }
                 vacancy.insert(slot)
@@ -292,7 +295,7 @@ impl<V: Saved> Table<V> {
         // Returns whether the slot is still worth keeping.
         let mut write = |slot: &mut Slot<V>| {
             if std::mem::take(&mut slot.is_changed) && result.is_ok() {
-                result = put.add(slot, &mut self.scratch);
+                result = put.add(slot, self.version.0, &mut self.scratch);
                 slot.is_stored = slot.value.is_some();
             }
             slot.value.is_some()
@@ -334,7 +337,7 @@ impl<V: Saved> Table<V> {
         let entry = |at| {
             Ok((
                 Cell::new(found.subkeys.cell(at).bytes),
-                decode(found.values.cell(at), &self.name)?,
+                decode(found.values.cell(at), &self.name, self.version)?,
             ))
         };
         Ok(((0..found.expires_at.len()).map(entry).collect::<Result<_>>()?, next))
@@ -386,7 +389,7 @@ impl<V: Saved> AnyTable for RefCell<Table<V>> {
 impl<V: Saved> Slot<V> {
     /// Returns the size of what it found.
     #[inline(never)]
-    fn load(&mut self, (table, encodings): (u32, [Encoding; 2]), name: &str) -> Result<usize> {
+    fn load(&mut self, (table, encodings): (u32, [Encoding; 2]), name: &str, version: (u32, Migrate<V>)) -> Result<usize> {
         let [mut keys, mut subkeys] = encodings.map(Column::of);
         self.key.with_raw(encodings[0], |key| keys.put(key));
         self.subkey.with_raw(encodings[1], |subkey| subkeys.put(subkey));
@@ -394,20 +397,21 @@ impl<V: Saved> Slot<V> {
         self.is_stored = found.expires_at[0] != GONE;
         if self.is_stored {
             (self.value, self.expires_at) =
-                (Some(decode(found.values.cell(0), name)?), found.expires_at[0]);
+                (Some(decode(found.values.cell(0), name, version)?), found.expires_at[0]);
         }
         Ok(if std::mem::needs_drop::<V>() { found.values.data.len() } else { 0 })
     }
 }
 
-fn decode<V: Saved>(stored: Raw<'_>, table: &str) -> Result<V> {
-    read_msgpack(stored.bytes).map_err(|problem| {
+fn decode<V: Saved>(stored: Raw<'_>, table: &str, version: (u32, Migrate<V>)) -> Result<V> {
+    let unreadable = |problem| {
         Error::fatal(format_args!(
             "the state `{table}` holds {stored}, which is not a `{}`: {problem}; give new fields \
-             a `#[serde(default)]`, or the state another name",
+             a `#[serde(default)]`, or the state a `version`",
             std::any::type_name::<V>()
         ))
-    })
+    };
+    version::decode(stored.bytes, version, |bytes| read_msgpack(bytes).map_err(unreadable))
 }
 
 impl Put {
@@ -420,11 +424,11 @@ impl Put {
         }
     }
 
-    fn add<V: Saved>(&mut self, slot: &Slot<V>, scratch: &mut Vec<u8>) -> Result {
+    fn add<V: Saved>(&mut self, slot: &Slot<V>, version: u32, scratch: &mut Vec<u8>) -> Result {
         scratch.clear();
         slot.value
             .iter()
-            .try_for_each(|value| encode_nested(value, Role::Value, scratch).map(drop))?;
+            .try_for_each(|value| version::encode(value, version, scratch))?;
         let [keys, subkeys, values] = &mut self.columns;
         slot.key.with_raw(Encoding(keys.encoding), |key| keys.put(key));
         slot.subkey.with_raw(Encoding(subkeys.encoding), |subkey| subkeys.put(subkey));

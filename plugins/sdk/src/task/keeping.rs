@@ -39,6 +39,10 @@ impl Keeping {
         this.timers.get_or_init(|| Rc::new(RefCell::new(Queue::new())));
         let earlier = if this.is_rescaled { 0..tasks } else { task..task + 1 };
         for saved in earlier.filter_map(host::streams::restored_state) {
+            if saved.is_empty() {
+                this.saved.get_mut().push(saved);
+                continue;
+            }
             let Some((&[SAVED_VERSION, sequence @ ..], own)) = saved.split_first_chunk::<9>()
             else {
                 return Err(Error::fatal(
@@ -139,6 +143,9 @@ impl Task {
     }
 
     pub(crate) fn with_header(&self, own: Vec<u8>) -> Vec<u8> {
+        if own.is_empty() && self.keeping.sequence.get() == 0 {
+            return own;
+        }
         [&[SAVED_VERSION][..], &self.keeping.sequence.get().to_le_bytes(), &own].concat()
     }
 }

@@ -34,6 +34,10 @@ impl Held {
         jobs.keys().copied().collect()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.jobs.lock().values().all(|data| data.edges.is_empty())
+    }
+
     /// False if a later AM has opened the job.
     pub(crate) fn open(&self, job: JobId, epoch: u64) -> bool {
         let mut jobs = self.jobs.lock();

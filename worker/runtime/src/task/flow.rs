@@ -96,12 +96,17 @@ impl Flow {
             ToStream::Completed(checkpoint) => {
                 self.keeper.completed(checkpoint, self.splits.as_mut(), ports)
             }
+            ToStream::Proceed(checkpoint) => self.keeper.proceed(checkpoint),
             ToStream::Splits { splits: found, .. } => {
                 return self.splits.as_mut().map_or(Ok(()), |splits| splits.add_found(found));
             }
-            ToStream::ReadState { .. } | ToStream::Acknowledge { .. } => {}
+            ToStream::Stand(_) | ToStream::ReadState { .. } | ToStream::Acknowledge { .. } => {}
         }
         Ok(())
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        self.keeper.halted_at.is_some()
     }
 
     pub(super) fn is_commit_due(&self) -> bool {

@@ -4,6 +4,7 @@ use super::Mailbox;
 use super::outputs::{FinishedEdges, Outputs};
 use super::pool::Pool;
 use super::reporter::Reporter;
+use crate::copies::Claim;
 use crate::job::Job;
 use heddle_data::shuffle::{Cogroup, Parcel};
 use heddle_kafka::Registry;
@@ -43,7 +44,17 @@ pub(super) struct Ports {
     is_dependent: bool,
     /// A task that is not checkpointed has none until its guest asks.
     stream: Option<Box<StreamContext>>,
+    /// Present for a checkpointed task, whose state goes back to the worker when it ends.
+    pub claim: Option<Claim>,
     store: Store,
+}
+
+impl Drop for Ports {
+    fn drop(&mut self) {
+        if let Some((claim, stream)) = self.claim.as_mut().zip(self.stream.take()) {
+            claim.give_back(stream.state);
+        }
+    }
 }
 
 impl Ports {
@@ -77,6 +88,7 @@ impl Ports {
             unlocated: Arc::default(),
             is_dependent: launch.deployment.is_some() || uses_service,
             stream: None,
+            claim: None,
             store: job.node().state.clone(),
         })
     }

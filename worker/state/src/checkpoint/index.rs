@@ -3,6 +3,7 @@
 
 use super::blocks::{self, BLOCK_BYTES, Extent, Files, VERSION, Writer};
 use super::folder::Folder;
+use super::{Mark, Marks};
 use crate::{KeyGroups, NEVER, Table};
 use heddle_proto::batch::Encoding;
 use heddle_proto::stream::{StoredFile, TaskSnapshot};
@@ -125,6 +126,12 @@ impl Index {
         let shape = |chain: &Chain| Shape { extents: chain.extents.len(), ..chain.shape };
         let owned = self.schema.owned.clone();
         owned.map(|group| self.chains.get(&group).map(shape).unwrap_or_default()).collect()
+    }
+
+    pub(super) fn marks(&self) -> Marks {
+        let mark = |chain: &Chain| Mark::at_end(&chain.extents);
+        let owned = self.schema.owned.clone();
+        owned.map(|group| Some(self.chains.get(&group).map(mark).unwrap_or_default())).collect()
     }
 
     /// Every list of extents.

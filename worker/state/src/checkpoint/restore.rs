@@ -1,15 +1,17 @@
-//! Loading a task's key groups from the snapshots of any number of earlier tasks.
+//! Loading a task's key groups from the snapshots of any number of earlier tasks, on top of
+//! whatever it already holds of them.
 
 use super::blocks::{self, Extent, Files};
 use super::folder::Folder;
 use super::index::{Index, OwnState, Schema};
 use super::write::Ledger;
+use super::{Checkpoints, Mark, Marks};
 use crate::key::{self, Bytes, Kind};
-use crate::live::Log;
+use crate::live::{Live, Log, Undo};
 use crate::record::records;
 use crate::{TaskState, stop_if};
 use heddle_proto::limits::STATE_TABLES;
-use heddle_proto::stream::TaskSnapshot;
+use heddle_proto::stream::{CheckpointId, TaskSnapshot};
 use heddle_proto::{Code, Failure};
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -64,59 +66,139 @@ fn merge_schema(task: &mut TaskState, schema: &Schema) -> Result<Vec<u8>, Failur
     numbers.collect()
 }
 
-pub(crate) fn restore(
-    task: &mut TaskState,
-    snapshots: &[Arc<TaskSnapshot>],
-    cancelled: &dyn Fn() -> bool,
-) -> Result<Restored, Failure> {
-    let (shared, owned) = (task.checkpoints.shared.clone(), task.groups.owned.clone());
-    let mut restored = Restored { folder: shared.folder.clone(), snapshots: Vec::new() };
-    let (mut ledger, mut file_numbers) = (Ledger::default(), BTreeMap::new());
-    for snapshot in snapshots {
-        stop_if(cancelled)?;
-        let (mut index, files) = Index::load(&shared.folder, snapshot)?;
-        let (then, now) = (index.schema.key_groups, task.groups.count);
-        if then != now && !index.chains.is_empty() {
-            return Err(mismatch(format!("the state has {then} key groups, and the job {now}"))
-                .fix(format!("set `key_groups = {then}`, or pass `--drop-state`")));
-        }
-        let tables = merge_schema(task, &index.schema)?;
-        let renumbered = tables.iter().enumerate().any(|(old, &new)| old != usize::from(new));
-        let chains = std::mem::take(&mut index.chains);
-        for (group, mut chain) in chains.into_iter().filter(|(group, _)| owned.contains(group)) {
-            let (position, live) = ((group - owned.start) as usize, &mut task.live);
-            live.groups[position].log = None;
-            blocks::read(&shared.folder, &files, &chain.extents, |block| {
-                for record in records(block) {
-                    let key = match key::kind(record.key) {
-                        Kind::Entry { table } if renumbered => {
-                            key::in_table(tables[usize::from(table)], record.key)
-                        }
-                        _ => Bytes::join([record.key]),
-                    };
-                    live.write(position, key, record.value, record.expires_at);
-                }
-                stop_if(cancelled)?;
-                live.settle()
-            })?;
-            // Later checkpoints build on the chain, unless its keys no longer mean the same.
-            if !renumbered {
-                live.groups[position].log = Some(Log::default());
-                for extent in &mut chain.extents {
-                    let (file, next) = (&files[&extent.file], file_numbers.len() as u32);
-                    extent.file = *file_numbers.entry(file.name.clone()).or_insert(next);
-                    ledger.files.entry(extent.file).or_insert_with(|| file.clone());
-                }
-                ledger.index.chains.insert(group, chain);
-            }
-        }
-        restored.snapshots.push((index, files));
+/// Where a snapshot's chains are read from.
+struct Origin<'a> {
+    folder: &'a Folder,
+    files: &'a Files,
+    /// The task's number for each of its tables, if they differ.
+    renumbered: Option<&'a [u8]>,
+    cancelled: &'a dyn Fn() -> bool,
+}
+
+impl Origin<'_> {
+    /// Makes the group hold `chain`. It holds what `mark` says, before and after.
+    fn load(
+        &self,
+        chain: &[Extent],
+        (live, group): (&mut Live, usize),
+        mark: &mut Option<Mark>,
+    ) -> Result<(), Failure> {
+        stop_if(self.cancelled)?;
+        let held = mark.take();
+        let is_empty = held == Some(Mark::default());
+        let rest = held.filter(|_| self.renumbered.is_none() || is_empty);
+        match rest.and_then(|held| held.rest_of(chain)).map(|it| self.apply(&it, live, group)) {
+            Some(Err(failure)) if is_empty || failure.code != Code::CHECKPOINT => Err(failure),
+            Some(Ok(())) => Ok(()),
+            None | Some(Err(_)) => live.empty(group).and_then(|()| self.apply(chain, live, group)),
+        }?;
+        *mark = self.renumbered.is_none().then(|| Mark::at_end(chain));
+        Ok(())
     }
-    task.inherited = (task.tables.len(), task.timer_keys.is_some());
-    ledger.index.schema = Schema::new(&task.groups, &task.tables, task.timer_keys);
-    shared.adopt(&ledger.index, 0);
-    *shared.ledger.lock() = ledger;
-    Ok(restored)
+
+    fn apply(&self, extents: &[Extent], live: &mut Live, group: usize) -> Result<(), Failure> {
+        blocks::read(self.folder, self.files, extents, |block| {
+            for record in records(block) {
+                let key = match (key::kind(record.key), self.renumbered) {
+                    (Kind::Entry { table }, Some(numbers)) => {
+                        key::in_table(numbers[usize::from(table)], record.key)
+                    }
+                    _ => Bytes::join([record.key]),
+                };
+                live.write(group, key, record.value, record.expires_at);
+            }
+            stop_if(self.cancelled)?;
+            live.settle()
+        })
+    }
+}
+
+impl TaskState {
+    /// Makes this the state that `snapshots`, of `checkpoint`, hold of its key groups. It undoes its
+    /// own later changes, and reads only what it lacks. Blocks for long.
+    ///
+    /// After a failure it is fit only to catch up again, and after a `WORKER_DISK` not even for that.
+    pub fn catch_up(
+        &mut self,
+        folder: &str,
+        checkpoint: CheckpointId,
+        snapshots: &[Arc<TaskSnapshot>],
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Restored, Failure> {
+        let mut marks = self.rewind(checkpoint)?;
+        let loaded = self.load(Folder::new(folder), snapshots, &mut marks, cancelled);
+        self.live.undo = Undo::new(marks.len());
+        self.checkpoints = Checkpoints::new(folder, marks);
+        let (mut ledger, restored) = loaded?;
+        self.inherited = (self.tables.len(), self.timer_keys.is_some());
+        ledger.index.schema = Schema::new(&self.groups, &self.tables, self.timer_keys);
+        self.checkpoints.shared.adopt(&ledger.index, 0);
+        *self.checkpoints.shared.ledger.lock() = ledger;
+        Ok(restored)
+    }
+
+    /// Goes back to the latest stored checkpoint up to this one, as far as it can.
+    pub(crate) fn rewind(&mut self, checkpoint: CheckpointId) -> Result<Marks, Failure> {
+        self.checkpoints.forget_before(checkpoint);
+        let (number, marks) = {
+            let point = &self.checkpoints.shared.queue.lock().points[0];
+            (point.number, point.marks.clone())
+        };
+        let rewound = self.live.rewind(number)?;
+        Ok(marks.into_iter().zip(rewound).map(|(mark, is_so)| mark.filter(|_| is_so)).collect())
+    }
+
+    fn load(
+        &mut self,
+        folder: Folder,
+        snapshots: &[Arc<TaskSnapshot>],
+        marks: &mut Marks,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<(Ledger, Restored), Failure> {
+        (self.tables, self.timer_keys) = (Vec::new(), None);
+        let (owned, mut is_loaded) = (self.groups.owned.clone(), vec![false; marks.len()]);
+        let mut restored = Restored { folder: folder.clone(), snapshots: Vec::new() };
+        let (mut ledger, mut file_numbers) = (Ledger::default(), BTreeMap::new());
+        for snapshot in snapshots {
+            stop_if(cancelled)?;
+            let (mut index, files) = Index::load(&folder, snapshot)?;
+            let (then, now) = (index.schema.key_groups, self.groups.count);
+            if then != now && !index.chains.is_empty() {
+                return Err(mismatch(format!("the state has {then} key groups, and the job {now}"))
+                    .fix(format!("set `key_groups = {then}`, or pass `--drop-state`")));
+            }
+            let tables = merge_schema(self, &index.schema)?;
+            let differ = tables.iter().enumerate().any(|(old, &new)| old != usize::from(new));
+            let renumbered = differ.then_some(&tables[..]);
+            let origin = Origin { folder: &folder, files: &files, renumbered, cancelled };
+            let chains = std::mem::take(&mut index.chains);
+            for (group, mut chain) in chains.into_iter().filter(|(it, _)| owned.contains(it)) {
+                let (at, live) = ((group - owned.start) as usize, &mut self.live);
+                origin.load(&chain.extents, (live, at), &mut marks[at])?;
+                is_loaded[at] = true;
+                if live.on_disk() {
+                    live.groups[at].live = chain.shape.bytes;
+                }
+                // Later checkpoints build on the chain, unless its keys no longer mean the same.
+                if !differ {
+                    for extent in &mut chain.extents {
+                        let (file, next) = (&files[&extent.file], file_numbers.len() as u32);
+                        extent.file = *file_numbers.entry(file.name.clone()).or_insert(next);
+                        ledger.files.entry(extent.file).or_insert_with(|| file.clone());
+                    }
+                    ledger.index.chains.insert(group, chain);
+                }
+            }
+            restored.snapshots.push((index, files));
+        }
+        for (at, mark) in marks.iter_mut().enumerate() {
+            if !is_loaded[at] && mark.replace(Mark::default()) != Some(Mark::default()) {
+                self.live.empty(at)?;
+            }
+            self.live.groups[at].log = mark.map(|_| Log::default());
+        }
+        Ok((ledger, restored))
+    }
 }
 
 impl Restored {

@@ -2,7 +2,7 @@
 
 use super::blocks::{self, BLOCK_BYTES, Extent, Files, Writer};
 use super::index::{Chain, Index, OwnState, SavedTail, Schema};
-use super::{Change, Changes, Shared};
+use super::{Change, Changes, Point, Shared};
 use crate::live::Log;
 use crate::record::{GONE, Record, records};
 use crate::{Freeze, NEVER, Tail, Written};
@@ -63,8 +63,11 @@ impl Frozen {
                 .fix("none is needed: the next checkpoint stores the task's state anew")
         })?;
         self.shared.adopt(&ledger.index, self.number);
+        let (number, checkpoint) = (self.number, self.freeze.checkpoint);
+        self.shared.add_point(Point { number, checkpoint, marks: ledger.index.marks() });
         let files = ledger.files.values().cloned().collect();
-        Ok(Written { files, manifest: ledger.manifest.clone(), written_bytes })
+        let is_empty = ledger.index.chains.is_empty() && ledger.index.tails.is_empty();
+        Ok(Written { files, manifest: ledger.manifest.clone(), written_bytes, is_empty })
     }
 
     fn store(

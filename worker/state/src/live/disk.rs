@@ -11,6 +11,7 @@ use lsm_tree::compaction::filter::{CompactionFilter, Context, Factory, ItemAcces
 use lsm_tree::config::PinningPolicy;
 use lsm_tree::{AbstractTree, AnyTree, Config, Guard, IterGuardImpl, SeqNo, Slice};
 use std::ops::Bound;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
@@ -45,7 +46,7 @@ struct Local {
     tree: AnyTree,
     expiry: Expiry,
     store: Store,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 /// Drops expired entries during compaction, and stops it when the task is gone.
@@ -73,8 +74,20 @@ impl Disk {
         store: &Store,
         records: impl Iterator<Item = (usize, Record<'a>)>,
     ) -> Result<Self, Failure> {
-        let folder = TempDir::with_prefix_in("state-", store.folder()?);
-        let folder = folder.map_err(|error| store.failed(error))?;
+        let disk = Self::open(store, store.new_folder()?, FIRST_WRITE)?;
+        let fill = || {
+            let mut ingestion = disk.local.tree.ingestion()?;
+            for (group, Record { key, value, expires_at }) in records {
+                let value = [&expires_at.to_le_bytes(), value].concat();
+                ingestion.write(stored_key(group, key), value)?;
+            }
+            ingestion.finish()
+        };
+        fill().map_err(|error| store.failed(error))?;
+        Ok(disk)
+    }
+
+    pub(super) fn open(store: &Store, folder: TempDir, next_write: SeqNo) -> Result<Self, Failure> {
         let ((blocks, files), expiry) = (store.caches(), Expiry::default());
         // Indexes and filters go through the cache in small parts, or they would grow with the state.
         let config = Config::new(folder.path(), Default::default(), Default::default())
@@ -83,20 +96,10 @@ impl Disk {
             .index_block_partitioning_policy(PinningPolicy::all(true))
             .filter_block_partitioning_policy(PinningPolicy::all(true))
             .with_compaction_filter_factory(Some(Arc::new(expiry.clone())));
-        let fill = || {
-            let tree = config.open()?;
-            let mut ingestion = tree.ingestion()?;
-            for (group, Record { key, value, expires_at }) in records {
-                let value = [&expires_at.to_le_bytes(), value].concat();
-                ingestion.write(stored_key(group, key), value)?;
-            }
-            ingestion.finish()?;
-            lsm_tree::Result::Ok(tree)
-        };
-        let tree = fill().map_err(|error| store.failed(error))?;
+        let tree = config.open().map_err(|error| store.failed(error))?;
         Ok(Self {
-            local: Arc::new(Local { tree, expiry, store: store.clone(), _folder: folder }),
-            next_write: FIRST_WRITE,
+            local: Arc::new(Local { tree, expiry, store: store.clone(), folder }),
+            next_write,
             unflushed: 0,
             flushing: None,
             compacting: None,
@@ -194,6 +197,17 @@ impl Disk {
             self.compacting = self.spawn(move |tree| tree.major_compact(size, SeqNo::MAX))?;
         }
         Ok(())
+    }
+
+    /// Returns what [`open`](Self::open) must be given.
+    pub(super) fn put_away(mut self, to: &Path) -> Result<SeqNo, Failure> {
+        self.local.expiry.0.1.store(true, Relaxed);
+        // Stopping it makes it fail, and leaves the tree as it was.
+        let _ = self.local.join(&mut self.compacting);
+        self.flush()?;
+        self.local.join(&mut self.flushing)?;
+        let moved = std::fs::rename(self.local.folder.path(), to);
+        moved.map(|()| self.next_write).map_err(|error| self.local.store.failed(error))
     }
 
     pub(super) fn table_size(&self) -> u64 {

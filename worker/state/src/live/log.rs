@@ -68,7 +68,7 @@ impl Log {
     }
 
     /// Runs of whole records, oldest first.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = Result<Cow<'_, [u8]>, Failure>> {
+    pub(crate) fn parts(&self) -> impl DoubleEndedIterator<Item = Result<Cow<'_, [u8]>, Failure>> {
         let spilled = self.spilled.iter().map(|part| {
             let (SpillFile { file, store }, mut bytes) = (&*part.file, vec![0; part.length]);
             file.read_exact_at(&mut bytes, part.offset).map_err(|error| store.failed(error))?;

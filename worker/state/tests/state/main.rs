@@ -1,6 +1,7 @@
 //! Keyed state and its checkpoints, through the crate's public face.
 
 mod calls;
+mod copies;
 mod files;
 mod model;
 mod scale;
@@ -74,7 +75,7 @@ impl Rig {
     }
 }
 
-fn snapshot(Written { files, manifest, written_bytes }: Written) -> Arc<TaskSnapshot> {
+fn snapshot(Written { files, manifest, written_bytes, .. }: Written) -> Arc<TaskSnapshot> {
     Arc::new(TaskSnapshot { files, manifest, written_bytes, ..TaskSnapshot::default() })
 }
 

@@ -1,4 +1,4 @@
-//! Random calls, checkpoints, failed writes and rescales, against plain maps.
+//! Random calls, checkpoints, failed writes, standbys, rollbacks and rescales, against plain maps.
 
 use super::*;
 use fastrand::Rng;
@@ -38,6 +38,9 @@ struct World {
     tasks: Vec<Task>,
     model: Model,
     saved: (Model, Vec<Arc<TaskSnapshot>>),
+    saved_by: u64,
+    /// They follow some of the checkpoints.
+    standbys: Vec<TaskState>,
 }
 
 fn key(number: u32) -> Vec<u8> {
@@ -53,12 +56,30 @@ impl World {
     fn restore(&mut self, tasks: u32) {
         let (same, all) = (tasks as usize == self.saved.1.len(), &self.saved.1);
         self.model = self.saved.0.clone();
-        self.tasks.clear();
+        let (actives, mut copies) = (self.tasks.drain(..), std::mem::take(&mut self.standbys));
+        copies.extend(actives.map(|task| task.state));
+        self.random.shuffle(&mut copies);
         for index in 0..tasks {
             let snapshots = if same { &all[index as usize..][..1] } else { all };
             let groups = KeyGroups::of_task(index, self.rig.key_groups, tasks);
-            let restored = self.rig.store.restore(&self.rig.folder, snapshots, groups, &|| false);
-            let (mut state, mut order, mut tables) = (restored.unwrap().0, [0, 1, 2], [0; 3]);
+            let (folder, store) = (&self.rig.folder, &self.rig.store);
+            let mut fitting = copies.extract_if(.., |copy| *copy.groups() == groups);
+            let mut copy = || fitting.next().unwrap_or_else(|| store.fresh(folder, groups.clone()));
+            let (mut state, mut order, mut tables) = (copy(), [0, 1, 2], [0; 3]);
+            self.standbys.push(copy());
+            if self.random.u8(..3) == 0 {
+                let (shelf, rest) = (self.rig.root.path().join("shelf"), store.fresh(folder, groups.clone()));
+                state.put_away(self.saved_by, Vec::new(), &shelf).unwrap();
+                state = store.take_kept(&shelf).pop().map_or(rest, |it| it.open(&|| false).unwrap());
+            }
+            let blocks = Cell::new(self.random.i64(0..20));
+            let is_cut_short = || blocks.replace(blocks.get() - 1) <= 0;
+            if state.catch_up(folder, self.saved_by, snapshots, &is_cut_short).is_err() {
+                state.catch_up(folder, self.saved_by, snapshots, &|| false).unwrap();
+            }
+            if self.random.u8(..4) > 0 {
+                state.keep_undo();
+            }
             self.random.shuffle(&mut order);
             for which in order {
                 tables[which] = state.open(table(TABLES[which])).unwrap().unwrap();
@@ -96,7 +117,16 @@ impl World {
         }
         if snapshots.len() == self.tasks.len() {
             self.rig.sweep(&snapshots);
-            self.saved = (self.model.clone(), snapshots);
+            for (at, standby) in self.standbys.iter_mut().enumerate() {
+                if self.random.bool() {
+                    self.tasks[at].state.completed(checkpoint);
+                }
+                if self.random.bool() {
+                    let own = &snapshots[at..=at];
+                    standby.catch_up(&self.rig.folder, checkpoint, own, &|| false).unwrap();
+                }
+            }
+            (self.saved, self.saved_by) = ((self.model.clone(), snapshots), checkpoint);
         }
     }
 
@@ -187,15 +217,16 @@ impl World {
 fn run(seed: u64, budget: u64) -> bool {
     let mut random = Rng::with_seed(seed);
     let rig = Rig::new(budget, [4, 7, 32][random.usize(..3)]);
-    let (tasks, model, saved) = Default::default();
-    let mut world = World { rig, random, now: 1_000, tasks, model, saved };
+    let (tasks, model, saved, standbys) = Default::default();
+    let mut world = World { rig, random, now: 1_000, tasks, model, saved, saved_by: 0, standbys };
     world.restore(3);
     for _ in 0..2_500 {
         world.now += world.random.i64(0..2);
         let (which, number) = (world.random.usize(..3), world.random.u32(..KEYS));
         match world.random.u32(..300) {
             0 => world.restore(1 + number % 4),
-            1..8 => world.checkpoint(),
+            1..3 => world.restore(world.tasks.len() as u32),
+            3..8 => world.checkpoint(),
             8..16 => {
                 let (task, until) =
                     (world.random.usize(..world.tasks.len()), world.random.i64(-7..7));

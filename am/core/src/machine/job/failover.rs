@@ -39,7 +39,10 @@ impl Job {
         if self.troubles.blame(on, cx.layout) {
             cx.tell_scheduler(SchedulerEvent::Blacklist(cx.job, on));
         }
-        if !failed_over {
+        let is_plans_fault = failure.code != Code::WORKER_DISK;
+        if (is_plans_fault && self.falls_back(&failure.clone().within(cx.layout.describe(task)), cx))
+            || !failed_over
+        {
             return;
         }
         // Whatever kept one region from its state may have touched the others.
@@ -66,6 +69,9 @@ impl Job {
     }
 
     pub(super) fn restart_on_request(&mut self, request: RequestId, cx: &mut Context) {
+        if let Err(refusal) = self.check_not_upgrading(cx) {
+            return cx.out.reply(request, Err(refusal));
+        }
         if self.stop_record != StopRecord::Absent || self.state == State::Stopping {
             return cx.out.reply(request, Err(too_late(cx.job, "is stopping")));
         }
@@ -156,7 +162,11 @@ impl Job {
                 cx.tell_output(output, OutputEvent::Commit(Box::new(decision)));
             }
         }
-        self.stream.iter_mut().for_each(|stream| stream.begin(cx));
+        if let Some(stream) = &mut self.stream {
+            stream.begin(cx);
+            stream.await_holders(cx);
+        }
+        self.recover_upgrade(past.revision, cx);
         if past.suspended && past.ending.is_none() {
             self.recover_suspended(cx);
         }

@@ -13,7 +13,7 @@ impl Job {
         }
         if let Some(stream) = &mut self.stream {
             stream.handle(event, cx);
-            if stream.take_shutdown() {
+            if !self.upgrades.is_under_way() && stream.take_shutdown() {
                 self.suspend_itself(cx);
             }
         }
@@ -26,7 +26,9 @@ impl Job {
         let to_decide = self.stop_record == StopRecord::Absent;
         let may_run = is_running && to_decide && !self.is_paused();
         let to_finish = self.unfinished.is_empty();
-        let leave = Leave { to_start: may_run && self.outputs_unready == 0, to_decide, to_finish };
+        let (to_start, to_hurry) = (may_run && self.outputs_unready == 0, self.upgrades.is_on_trial());
+        let avoided = &self.troubles.blacklisted;
+        let leave = Leave { to_start, to_decide, to_finish, to_hurry, avoided };
         let Some(stream) = &mut self.stream else { return };
         stream.go_on(leave, self.restarts.count, cx);
         // A commit that an earlier AM left comes first.
@@ -46,7 +48,7 @@ impl Job {
 
     /// More have failed in a row than the job tolerates.
     pub(super) fn checkpoints_failed(&mut self, failure: Failure, cx: &mut Context) {
-        if self.state == State::Restarting || self.is_paused() {
+        if self.state == State::Restarting || self.is_paused() || self.falls_back(&failure, cx) {
             return;
         }
         let completed = self.stream.as_ref().map_or(0, |stream| stream.completed());

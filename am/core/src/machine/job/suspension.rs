@@ -64,7 +64,7 @@ impl Job {
     }
 
     /// Refuses for a job that will soon have ended.
-    fn check_going_on(&self, cx: &Context) -> Result<(), Failure> {
+    pub(super) fn check_going_on(&self, cx: &Context) -> Result<(), Failure> {
         let is_finishing = self.stream.is_some() || self.commits.all_decided();
         let has_decided = self.stream.as_ref().is_some_and(|stream| stream.has_decided_last());
         if let State::Ended(state) = self.state {
@@ -79,7 +79,7 @@ impl Job {
     }
 
     pub(super) fn suspend(&mut self, request: RequestId, cx: &mut Context) {
-        if let Err(refusal) = self.check_going_on(cx) {
+        if let Err(refusal) = self.check_not_upgrading(cx).and_then(|()| self.check_going_on(cx)) {
             return cx.out.reply(request, Err(refusal));
         }
         match &mut self.suspension {
@@ -224,12 +224,15 @@ impl Job {
         Ok(Some(Arc::new(plan)))
     }
 
-    /// The machine for a streaming job that is being resumed with the plan in `layout`.
+    /// The machine for a streaming job that is being resumed or upgraded, with the plan in `layout`.
     pub(crate) fn successor(self, layout: &Layout) -> Self {
         Self {
             state: State::Replanned,
             stream: self.stream.and_then(|stream| stream.successor(layout)),
             suspension: self.suspension,
+            upgrades: self.upgrades,
+            stop_record: self.stop_record,
+            waiting: self.waiting,
             restarts: self.restarts,
             troubles: self.troubles.successor(),
             ..Self::new(layout)
@@ -242,6 +245,9 @@ impl Job {
             cx.tell_output(output, OutputEvent::Recover { committed: false });
         }
         self.stream.iter_mut().for_each(|stream| stream.begin(cx));
+        if self.suspension.is_none() {
+            self.begin_revision(cx);
+        }
     }
 }
 

@@ -53,6 +53,19 @@ pub(super) struct Cast {
     restarted: BTreeSet<(VertexId, u32)>,
 }
 
+/// A gang's position in the plan's, and an index. The gang's tasks of that index run together.
+pub(crate) type Slot = (usize, u32);
+
+/// One of the tasks of a slot.
+pub(super) struct Part<'a> {
+    pub(super) vertex: VertexId,
+    pub(super) name: &'a str,
+    pub(super) task: u32,
+    pub(super) tasks: u32,
+    /// Absent unless the latest checkpoint has as many tasks of the vertex.
+    pub(super) saved: Option<&'a TaskSnapshot>,
+}
+
 /// As `VERTEX/TASK`.
 pub(super) fn name(vertex: VertexId, task: u32, layout: &Layout) -> String {
     format!("{}/{task}", layout.plan.vertex(vertex).name)
@@ -244,6 +257,33 @@ impl Cast {
                 seat.committed_below = seat.drafted_below;
             }
         }
+    }
+
+    /// The slots in which some task runs, each with its worker.
+    pub(super) fn running(&self, layout: &Layout) -> BTreeMap<Slot, WorkerId> {
+        let mut slots = BTreeMap::new();
+        for (&vertex, member) in &self.members {
+            for (task, seat) in (0..).zip(member.seats.iter().flatten()) {
+                if let Stage::Running { worker, .. } = seat.stage {
+                    slots.insert((layout.gangs.index_of(vertex), task), worker);
+                }
+            }
+        }
+        slots
+    }
+
+    pub(super) fn parts<'a>(
+        &'a self,
+        (gang, task): Slot,
+        layout: &'a Layout,
+    ) -> impl Iterator<Item = Part<'a>> {
+        layout.gangs.all[gang].vertices.iter().filter_map(move |&vertex| {
+            let member = self.members.get(&vertex)?;
+            let tasks = member.tasks().filter(|&tasks| task < tasks)?;
+            let saved = member.saved.as_ref().filter(|saved| saved.len() == tasks as usize);
+            let saved = saved.map(|saved| &*saved[task as usize]);
+            Some(Part { vertex, name: &layout.plan.vertex(vertex).name, task, tasks, saved })
+        })
     }
 
     pub(super) fn take_restarted(&mut self) -> BTreeSet<(VertexId, u32)> {

@@ -34,6 +34,7 @@ pub(crate) fn check_fit(plan: &JobPlan, checkpoint: &Checkpoint) -> Result<(), F
         let name = &state.name;
         let vertex = (0..).zip(&plan.vertices).find(|(_, vertex)| vertex.name == *name);
         match vertex.filter(|&(id, _)| gangs.of(id).checkpointed) {
+            None if state.source.is_none() && state.tasks.iter().all(|it| it.is_stateless) => {}
             None => {
                 let problem =
                     format!("it has state for vertex `{name}`, which the job does not stream");

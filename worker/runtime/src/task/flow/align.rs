@@ -79,7 +79,7 @@ mod tests {
     use super::*;
 
     fn barrier(checkpoint: CheckpointId) -> Barrier {
-        Barrier { checkpoint, roll: false }
+        Barrier { checkpoint, roll: false, halt: false }
     }
 
     fn aligned(aligner: &mut Aligner) -> Option<CheckpointId> {

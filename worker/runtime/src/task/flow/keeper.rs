@@ -22,6 +22,7 @@ use tokio_util::sync::DropGuard;
 pub(in super::super) struct Keeper {
     pub(super) aligner: Aligner,
     pub(super) ended_inputs: EndedInputs,
+    pub(super) halted_at: Option<CheckpointId>,
     saver: Saver,
     /// The first checkpoint that this attempt took.
     first: Option<CheckpointId>,
@@ -52,6 +53,7 @@ impl Keeper {
             aligner: Aligner::new(channels, from.checkpoint.unwrap_or(0)),
             saver: Saver::new(job.clone(), attempt, mailbox.postbox().clone(), ended.clone()),
             ended_inputs: restore(job, launch, from, ports, ended).await?,
+            halted_at: None,
             first: None,
             tidy: Some(Box::new(tidy)),
             _stops_writes: stops_writes,
@@ -63,17 +65,25 @@ impl Keeper {
         self.saver.abort(checkpoint);
     }
 
+    pub(super) fn proceed(&mut self, checkpoint: CheckpointId) {
+        self.halted_at.take_if(|halted_at| *halted_at <= checkpoint);
+    }
+
     pub(super) async fn take(
         &mut self,
         (barrier, alignment): (Barrier, Duration),
         splits: Option<&mut Splits>,
         guest: &mut Processor<Ports>,
     ) -> Result<(), Failure> {
-        let own_state = pack_own_state(guest.snapshot().await?, &self.ended_inputs);
+        let saved = guest.snapshot().await?;
+        let is_stateless = saved.is_empty();
+        let own_state = pack_own_state(saved, &self.ended_inputs);
         let metrics = Ports::metrics_of(guest);
         guest.host().outputs.signal(Signal::Barrier(barrier));
         let mut draft = draft(barrier, Some(own_state), splits, metrics, guest.host())?;
         draft.snapshot.alignment_ms = alignment.as_millis() as u64;
+        draft.snapshot.is_stateless = is_stateless;
+        self.halted_at = barrier.halt.then_some(barrier.checkpoint);
         self.first.get_or_insert(barrier.checkpoint);
         self.saver.save(draft);
         Ok(())
@@ -85,7 +95,7 @@ impl Keeper {
         metrics: Metrics,
         ports: &mut Ports,
     ) -> Result<Box<TaskSnapshot>, Failure> {
-        let barrier = Barrier { checkpoint: self.aligner.latest() + 1, roll: true };
+        let barrier = Barrier { checkpoint: self.aligner.latest() + 1, roll: true, halt: false };
         let draft = draft(barrier, None, splits, metrics, ports)?;
         ports.reporter.wait_for(self.saver.save_last(draft)).await
     }
@@ -100,6 +110,8 @@ impl Keeper {
         if self.first.is_some_and(|first| first <= checkpoint) {
             splits.into_iter().for_each(|splits| splits.committed(checkpoint));
             ports.outputs.rolling.iter_mut().for_each(|sink| sink.committed(checkpoint));
+            ports.stream().state.completed(checkpoint);
+            ports.claim.iter().for_each(|claim| claim.completed(checkpoint));
             self.tidy.take().map(tokio::task::spawn_blocking);
         }
     }
@@ -107,15 +119,16 @@ impl Keeper {
 
 /// A task with no `own_state` has finished.
 fn draft(
-    Barrier { checkpoint, roll }: Barrier,
+    Barrier { checkpoint, roll, .. }: Barrier,
     own_state: Option<Vec<u8>>,
     splits: Option<&mut Splits>,
     metrics: Metrics,
     ports: &mut Ports,
 ) -> Result<Draft, Failure> {
     let splits = splits.map(|splits| splits.snapshot(checkpoint)).unwrap_or_default();
+    let finished = own_state.is_none();
     let mut snapshot =
-        TaskSnapshot { finished: own_state.is_none(), splits, metrics, ..TaskSnapshot::default() };
+        TaskSnapshot { finished, is_stateless: finished, splits, metrics, ..TaskSnapshot::default() };
     let (mut tails, mut unsynced) = (Vec::new(), Vec::new());
     for sink in &mut ports.outputs.rolling {
         tails.extend(sink.cut(checkpoint, roll)?);

@@ -1,15 +1,17 @@
 //! Gives a new attempt what its checkpoint holds: state, open files, counts and a watermark.
 
+use super::super::copy_of;
 use super::super::ports::Ports;
 use super::super::rolling::{RollingSink, TailNote};
 use super::saving::blocking;
+use crate::copies::Goal;
 use crate::job::Job;
 use heddle_proto::control::Launch;
 use heddle_proto::plan::Route;
 use heddle_proto::stream::Restore;
 use heddle_proto::{Code, Failure};
 use heddle_sandbox::StreamContext;
-use heddle_state::{KeyGroups, Restored};
+use heddle_state::{KeyGroups, Restored, TaskState};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -52,10 +54,20 @@ pub(super) async fn restore(
 ) -> Result<EndedInputs, Failure> {
     let (task, tasks) = (launch.attempt.task, launch.parallelism);
     let key_groups = job.plan.stream.map_or(1, |stream| stream.key_groups);
-    let (store, groups) =
-        (job.node().state.clone(), KeyGroups::of_task(task.index, key_groups, tasks));
+    let groups = KeyGroups::of_task(task.index, key_groups, tasks);
+    let mut claim = ports.reporter.wait_for(job.node().copies.claim(copy_of(job, launch))).await;
+    // A standby takes over quickly only if the rest of its region can go back as quickly.
+    let keeps_undo = job.plan.vertices.iter().any(|vertex| vertex.policy.standbys > 0);
+    let context = |mut state: TaskState| {
+        if keeps_undo {
+            state.keep_undo();
+        }
+        StreamContext::new(state)
+    };
     if restore.tasks == 0 {
-        ports.set_stream(StreamContext::new(store.fresh(&restore.folder, groups)));
+        claim.discard();
+        ports.claim = Some(claim);
+        ports.set_stream(context(job.node().state.fresh(&restore.folder, groups)));
         return Ok(EndedInputs::new());
     }
 
@@ -66,10 +78,12 @@ pub(super) async fn restore(
     ports.read.watermark = None;
 
     let (folder, snapshots) = (restore.folder.clone(), restore.snapshots.clone());
+    let checkpoint = restore.checkpoint.unwrap_or(0);
     let mut sinks = std::mem::take(&mut ports.outputs.rolling);
     let loading = blocking(move || {
         let cancelled = || ended.is_cancelled();
-        let (state, restored) = store.restore(&folder, &snapshots, groups, &cancelled)?;
+        let goal = Goal { folder: &folder, checkpoint, snapshots: &snapshots, groups };
+        let restored = claim.catch_up(goal, &cancelled)?;
         inherited
             .into_iter()
             .try_for_each(|at| reopen_files(&restored, at, &mut sinks, &cancelled))?;
@@ -80,10 +94,11 @@ pub(super) async fn restore(
                     Some(ended_in_all.map_or_else(|| ended.clone(), |all| &all & &ended));
             }
         }
-        Ok((state, restored, sinks, ended_in_all.unwrap_or_default()))
+        Ok((claim, restored, sinks, ended_in_all.unwrap_or_default()))
     });
-    let (state, restored, sinks, ended_inputs) = ports.reporter.wait_for(loading).await?;
-    ports.outputs.rolling = sinks;
+    let (mut claim, restored, sinks, ended_inputs) = ports.reporter.wait_for(loading).await?;
+    let state = claim.take().ok_or_else(damaged)?;
+    (ports.outputs.rolling, ports.claim) = (sinks, Some(claim));
 
     // No key may see time go back. Without keys, no task may see it jump ahead.
     let is_keyed = job.plan.edges_into(task.vertex).any(|(_, edge)| edge.route == Route::Hash);
@@ -99,7 +114,7 @@ pub(super) async fn restore(
         watermark: if is_keyed { watermarks.max() } else { watermarks.min() }.flatten(),
         restored_tasks: Some(restore.tasks),
         saved_states: Some(Box::new(saved_state)),
-        ..StreamContext::new(state)
+        ..context(state)
     });
     Ok(ended_inputs)
 }

@@ -117,6 +117,7 @@ async fn write(
     ended: CancellationToken,
 ) -> Result<Box<TaskSnapshot>, Failure> {
     let written = blocking(move || state.write(&|| ended.is_cancelled())).await;
-    let Written { files, manifest, written_bytes } = written?;
-    Ok(Box::new(TaskSnapshot { files, manifest, written_bytes, ..snapshot }))
+    let Written { files, manifest, written_bytes, is_empty } = written?;
+    let is_stateless = snapshot.is_stateless && is_empty;
+    Ok(Box::new(TaskSnapshot { files, manifest, written_bytes, is_stateless, ..snapshot }))
 }

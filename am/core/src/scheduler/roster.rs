@@ -1,0 +1,57 @@
+//! Tells streaming jobs how the cluster stands, so that each can choose where its state should be.
+
+use super::{Contact, Scheduler, SchedulerEvent};
+use crate::event::{Event, Outbox};
+use crate::machine::{JobEvent, StreamEvent};
+use heddle_proto::status::Duty;
+use heddle_proto::{JobId, WorkerId};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Peer {
+    pub(crate) contact: Contact,
+    pub(crate) zone: Option<Arc<str>>,
+    pub(crate) duty: Duty,
+    pub(crate) slots: u32,
+    /// By other streaming jobs.
+    pub(crate) taken: u32,
+}
+
+/// All jobs share one.
+pub(crate) struct Roster {
+    peers: BTreeMap<WorkerId, Peer>,
+    held: BTreeMap<JobId, BTreeMap<WorkerId, u32>>,
+}
+
+impl Roster {
+    pub(crate) fn peers_of(&self, job: JobId) -> BTreeMap<WorkerId, Peer> {
+        let mut peers = self.peers.clone();
+        for (&worker, slots) in self.held.get(&job).into_iter().flatten() {
+            peers.entry(worker).and_modify(|peer| peer.taken -= slots);
+        }
+        peers
+    }
+}
+
+impl Scheduler {
+    pub(super) fn publish_soon(&mut self, out: &mut Outbox) {
+        if !self.subscribers.is_empty() && !std::mem::replace(&mut self.publish_queued, true) {
+            out.deferred.push(Event::Scheduler(SchedulerEvent::Publish));
+        }
+    }
+
+    pub(super) fn publish(&mut self, out: &mut Outbox) {
+        self.publish_queued = false;
+        let endless = self.jobs.iter().filter(|(_, demand)| demand.is_endless);
+        let held: BTreeMap<_, _> = endless.map(|(&job, it)| (job, it.held.clone())).collect();
+        let mut peers = self.workers.peers();
+        for (&worker, slots) in held.values().flatten() {
+            peers.entry(worker).and_modify(|peer| peer.taken += slots);
+        }
+        let roster = Arc::new(Roster { peers, held });
+        for &job in &self.subscribers {
+            out.tell(Event::job(job, JobEvent::Stream(StreamEvent::Roster(roster.clone()))));
+        }
+    }
+}
