@@ -162,7 +162,8 @@ impl Client {
         plan: &JobPlan,
         drop_state: bool,
     ) -> Answer<()> {
-        self.order(StreamRequest::Upgrade { job, token, plan: plan.clone().into(), drop_state }).await
+        self.order(StreamRequest::Upgrade { job, token, plan: plan.clone().into(), drop_state })
+            .await
     }
 
     /// For the requests that are answered by `Done`.

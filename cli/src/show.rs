@@ -162,8 +162,15 @@ pub(crate) fn jobs(jobs: &[JobStatus]) -> String {
 }
 
 pub(crate) fn workers(workers: &[WorkerStatus]) -> String {
-    let columns =
-        [("ID", Left), ("HOST", Left), ("ZONE", Left), ("ADDRESS", Left), ("STATE", Left), ("BUSY SLOTS", Right), ("JOINED", Left)];
+    let columns = [
+        ("ID", Left),
+        ("HOST", Left),
+        ("ZONE", Left),
+        ("ADDRESS", Left),
+        ("STATE", Left),
+        ("BUSY SLOTS", Right),
+        ("JOINED", Left),
+    ];
     let row = |worker: &WorkerStatus| {
         [
             worker.id.to_string(),

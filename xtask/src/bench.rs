@@ -8,6 +8,7 @@ mod options;
 mod peers;
 mod resilience;
 mod soak;
+mod standby;
 mod streaming;
 mod table;
 mod workload;
@@ -92,6 +93,7 @@ impl Trials<'_> {
             Trial::Latency => self.latency()?,
             Trial::BigState => self.big_state()?,
             Trial::Enrich => self.enrich()?,
+            Trial::Standby => self.standby()?,
             Trial::Soak => self.soak()?,
         }
         files::remove(&self.bench.scratch())

@@ -152,7 +152,7 @@ impl<'a> Cluster<'a> {
         command
     }
 
-    fn await_workers(&mut self) -> Result<()> {
+    pub(crate) fn await_workers(&mut self) -> Result<()> {
         wait::until("the workers to join", || {
             for daemon in self.daemons_mut() {
                 if let Some(status) = daemon.reap()? {

@@ -152,7 +152,8 @@ impl Admission {
     fn check_paths(&self, job: JobId, plan: &JobPlan) -> Result<(), Failure> {
         for output in &plan.outputs {
             let path = Path::new(&output.path);
-            let near = self.owner_near(path).filter(|&(theirs, &by)| (&**theirs, by) != (path, job));
+            let near =
+                self.owner_near(path).filter(|&(theirs, &by)| (&**theirs, by) != (path, job));
             if let Some((theirs, owner)) = near {
                 let (mine, theirs) = (&output.path, theirs.display());
                 let message = format!("cannot write `{mine}` while job {owner} writes `{theirs}`");
@@ -192,7 +193,8 @@ impl Admission {
         let Some(Entry { paths, .. }) = self.jobs.get_mut(&job) else { return };
         for output in &plan.outputs {
             let at = paths.iter().position(|path| path == Path::new(&output.path));
-            if let Some(path) = at.map(|at| paths.swap_remove(at)).filter(|it| !paths.contains(it)) {
+            if let Some(path) = at.map(|at| paths.swap_remove(at)).filter(|it| !paths.contains(it))
+            {
                 self.owners.remove(&path);
             }
         }

@@ -3,7 +3,9 @@
 use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, StreamEvent, cancel_after_end, has_ended, save_latest, unknown_job};
+use crate::machine::{
+    JobEvent, StreamEvent, cancel_after_end, has_ended, save_latest, unknown_job,
+};
 use crate::run::{Opening, Run};
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Fact, RequestId, Sweep, Warning};

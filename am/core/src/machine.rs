@@ -24,7 +24,9 @@ mod vertex;
 pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState};
 pub(crate) use calls::{CallEvent, Calls};
 pub(crate) use context::{Context, Detail};
-pub(crate) use job::{Job, JobEvent, Resumption, Upgrade, cancel_after_end, has_ended, unknown_job};
+pub(crate) use job::{
+    Job, JobEvent, Resumption, Upgrade, cancel_after_end, has_ended, unknown_job,
+};
 pub(crate) use layout::Layout;
 pub(crate) use links::Links;
 pub(crate) use output::{Output, OutputEvent};

@@ -39,7 +39,8 @@ pub(crate) async fn answer(
             shell.engine.with_core(|core| core.status(job))?.ok_or_else(|| unknown(job))?;
             // So that the job's tasks wait for no compiler, wherever they start.
             let plugins = BTreeSet::from_iter(plan.plugin_uses().map(|plugin| plugin.component));
-            let compile = |query| ToWorker::Compile { query, plugins: Vec::from_iter(plugins.clone()) };
+            let compile =
+                |query| ToWorker::Compile { query, plugins: Vec::from_iter(plugins.clone()) };
             shell.workers.ask(shell.workers.all(), compile).await?;
             let input = |request| Input::Upgrade { request, job, token, plan, drop_state };
             shell.ask(input).await.map(|_| Response::Done)

@@ -204,7 +204,9 @@ impl World {
             }
             ToWorker::Stream { job, message: ToStream::Stand(standbys) } => {
                 let mut tasks = standbys.iter().map(|it| (*job, it.vertex, it.task));
-                let runs = |task| link.busy.iter().any(|it| (it.task.job, it.task.vertex, it.task.index) == task);
+                let runs = |task| {
+                    link.busy.iter().any(|it| (it.task.job, it.task.vertex, it.task.index) == task)
+                };
                 ensure!(!tasks.any(runs), Protocol, "{id} is to stand by for a task that it runs");
                 Some(*job)
             }

@@ -58,7 +58,8 @@ impl World {
         for client in 0..self.clients.len() {
             self.soon(1_000, Event::Client(client, Submit));
             let usual = [(Cancel, 10), (Restart, 8), (Restart, 16), (Delete, 6)];
-            let more = [(Suspend, 2), (Suspend, 3), (Save, 3), (Upgrade, 1), (Upgrade, 2)].into_iter();
+            let more =
+                [(Suspend, 2), (Suspend, 3), (Save, 3), (Upgrade, 1), (Upgrade, 2)].into_iter();
             for (kind, chances) in usual.into_iter().chain(more.take(5 * self.streams as usize)) {
                 if one_in(&mut self.rng, chances) {
                     let at_ms = self.rng.u64(..self.weather.calm_from_ms);
@@ -118,7 +119,9 @@ impl World {
                     if self.jobs[job.0 as usize].shape.is_checkpointed(id) {
                         vertex.policy.standbys = self.rng.u32(..3);
                         let is_rescaled = vertex.parallelism.is_some() && one_in(&mut self.rng, 3);
-                        vertex.parallelism = is_rescaled.then(|| self.rng.u32(1..=MOST_TASKS)).or(vertex.parallelism);
+                        vertex.parallelism = is_rescaled
+                            .then(|| self.rng.u32(1..=MOST_TASKS))
+                            .or(vertex.parallelism);
                     }
                 }
                 let (token, plan) = (self.rng.u128(..3), plan.into());

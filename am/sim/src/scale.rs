@@ -176,6 +176,9 @@ impl Cluster {
             | ToWorker::Release { .. }
             | ToWorker::CancelCall(_)
             | ToWorker::Stream { .. }
+            | ToWorker::DropCopies(_)
+            | ToWorker::Drain(_)
+            | ToWorker::Compile { .. }
             | ToWorker::HeartbeatAnswer { .. } => {}
         }
         let worker = &mut self.workers[id.0 as usize];

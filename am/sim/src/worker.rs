@@ -139,7 +139,9 @@ impl World {
             }
             WorkerEvent::Join { .. } => {}
             WorkerEvent::CaughtUp(job, vertex, it) => self.caught_up(number, job, vertex, *it),
-            WorkerEvent::Drain { until_ms, leaves } => self.go_on_draining(number, until_ms, leaves),
+            WorkerEvent::Drain { until_ms, leaves } => {
+                self.go_on_draining(number, until_ms, leaves)
+            }
             WorkerEvent::ReportProgress => self.report_progress(number),
             WorkerEvent::Attempt(id, ticket) => return self.step_attempt(number, id, ticket),
             WorkerEvent::Call(id, ticket) => return self.finish_call(number, id, ticket),
@@ -184,7 +186,9 @@ impl World {
             ToWorker::Call { id, call } => self.start_call(number, id, call),
             ToWorker::CancelCall(id) => self.cancel_call(number, id),
             ToWorker::DropCopies(job) => _ = worker.copies.remove(&job),
-            ToWorker::Stream { job, message: ToStream::Stand(all) } => self.stand_by(number, job, all),
+            ToWorker::Stream { job, message: ToStream::Stand(all) } => {
+                self.stand_by(number, job, all)
+            }
             ToWorker::Stream { job, message } => {
                 let attempts = worker.attempts.iter_mut().filter(|(id, _)| id.task.job == job);
                 attempts.flat_map(|(_, it)| &mut it.flow).for_each(|flow| flow.hear(&message));

@@ -22,23 +22,33 @@ pub(crate) async fn drain(args: DrainArgs) -> Result {
         let workers = link.persist(advice, async |client| Ok(client.workers().await?)).await?;
         // Its id changes whenever it joins.
         let address = find(&workers, &args.worker)?.address.clone();
-        let worker = link.persist(advice, async |client| see_through(client, &address, &args).await);
+        let worker =
+            link.persist(advice, async |client| see_through(client, &address, &args).await);
         print(&worker.await?, args.client.format, |worker| {
-            format!("Worker {} ({}): {}", worker.id, terminal::escape(&address), worker.state.name())
+            format!(
+                "Worker {} ({}): {}",
+                worker.id,
+                terminal::escape(&address),
+                worker.state.name()
+            )
         })
     })
     .await
 }
 
 fn find<'a>(workers: &'a [WorkerStatus], name: &str) -> Result<&'a WorkerStatus> {
-    let is_meant = |it: &&WorkerStatus| [&it.id.to_string(), &it.address, &it.host].contains(&&name.into());
+    let is_meant =
+        |it: &&WorkerStatus| [&it.id.to_string(), &it.address, &it.host].contains(&&name.into());
     let problem = match Vec::from_iter(workers.iter().filter(is_meant))[..] {
         [worker] => return Ok(worker),
         [] => "there is no worker",
         _ => "several workers are on the host",
     };
     let (name, all) = (terminal::escape(name), show::workers(workers));
-    Err(Error::new(Exit::Failed, format!("{problem} `{name}`\n  fix: give one of these ids\n{all}")))
+    Err(Error::new(
+        Exit::Failed,
+        format!("{problem} `{name}`\n  fix: give one of these ids\n{all}"),
+    ))
 }
 
 async fn see_through(client: &Client, address: &str, args: &DrainArgs) -> Result<WorkerStatus> {

@@ -5,7 +5,8 @@ use super::table::table;
 use super::words::{count, duration, setting_ms, time};
 use heddle_proto::plan::{Rolling, SourcePolicy, StreamPolicy};
 use heddle_proto::status::{
-    Accumulator, CheckpointState, CheckpointStatus, SavepointStatus, StandbyStatus, StreamStatus, VertexStatus,
+    Accumulator, CheckpointState, CheckpointStatus, SavepointStatus, StandbyStatus, StreamStatus,
+    VertexStatus,
 };
 use heddle_proto::units::format_size;
 

@@ -103,7 +103,10 @@ fn a_mistake_above_the_vertices_is_refused_at_its_line() {
 fn an_unknown_processor_gets_the_nearest_or_a_list() {
     let tree = Tree::new();
     tree.refuses(COPY.replace(".pass", ".cuont"), &["no processor named `cuont`", "mean `count`?"]);
-    tree.refuses(COPY.replace(".pass", ".shuffle"), &["processors in `stock`: `pass`, `count`"]);
+    tree.refuses(
+        COPY.replace(".pass", ".shuffle"),
+        &["processors in `stock`: `pass`, `call`, `count`"],
+    );
 }
 
 #[test]

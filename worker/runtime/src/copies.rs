@@ -193,7 +193,8 @@ impl Claim {
         found.take_if(|state| *state.groups() != groups);
         loop {
             let is_new = found.is_none();
-            let mut state = found.take().unwrap_or_else(|| self.store.fresh(folder, groups.clone()));
+            let mut state =
+                found.take().unwrap_or_else(|| self.store.fresh(folder, groups.clone()));
             match state.catch_up(folder, checkpoint, snapshots, cancelled) {
                 Err(failure) if failure.code == Code::WORKER_DISK => {
                     self.discard();

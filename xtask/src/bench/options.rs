@@ -10,7 +10,7 @@ usage: cargo xtask bench [WORKLOAD...] [OPTION...]
 
 WORKLOAD is wordcount, sort, join, stream or big-sort. The default is the first four.
 It can also be a trial of Heddle alone: takeover or straggler, which ignore --scale, or
-rescale, latency, big-state, soak or enrich, which ignore --runs.
+rescale, latency, big-state, soak, enrich or standby, which ignore --runs.
 
   --runs N        timed runs of each engine, from 1 to 100 (default 3)
   --scale X       multiplies the size of the inputs, from 0.00001 to 100 (default 1)
@@ -30,6 +30,7 @@ pub(super) enum Trial {
     BigState,
     Soak,
     Enrich,
+    Standby,
 }
 
 pub(crate) struct Options {
@@ -66,6 +67,7 @@ impl Options {
                 "big-state" => options.trials.push(Trial::BigState),
                 "soak" => options.trials.push(Trial::Soak),
                 "enrich" => options.trials.push(Trial::Enrich),
+                "standby" => options.trials.push(Trial::Standby),
                 "--no-peers" => options.with_peers = false,
                 "--only-peers" => options.with_heddle = false,
                 "--heddle" => options.binary = Some(std::path::absolute(value()?)?),

@@ -39,14 +39,14 @@ impl Trials<'_> {
         &self,
         workers: &[&'static str],
         slots: &str,
-        run: impl FnOnce(&Cluster) -> Result<T>,
+        run: impl FnOnce(&mut Cluster) -> Result<T>,
     ) -> Result<T> {
         let hosts = Host::on_loopback(&[&["am"], workers].concat())?;
         let layout =
             Layout { worker_flags: &["--slots", slots], ..Layout::plain(&hosts[..1], &hosts[1..]) };
         let launcher = |_: &Host| self.bench.project.command(self.binary);
         let mut cluster = Cluster::start(&self.bench.fresh_scratch()?, &layout, &launcher)?;
-        let result = run(&cluster).map_err(|error| cluster.explain(error))?;
+        let result = run(&mut cluster).map_err(|error| cluster.explain(error))?;
         cluster.stop().map(|()| result)
     }
 
@@ -188,11 +188,15 @@ impl Trials<'_> {
     }
 }
 
-fn records_in(status: &Value, vertex: usize) -> u64 {
+pub(super) fn records_in(status: &Value, vertex: usize) -> u64 {
     status["vertices"][vertex]["metrics"]["records_in"].as_u64().unwrap_or(0)
 }
 
-fn await_status(cluster: &Cluster, id: &str, is_enough: impl Fn(&Value) -> bool) -> Result<Value> {
+pub(super) fn await_status(
+    cluster: &Cluster,
+    id: &str,
+    is_enough: impl Fn(&Value) -> bool,
+) -> Result<Value> {
     wait::up_to(PATIENCE, "the job to get on", || {
         let status = cluster.query("status", &[id])?;
         ensure!(status["ended_at_ms"].is_null(), "the job has ended: {}", status["failure"]);

@@ -2,13 +2,16 @@
 
 use super::plan::{AMS, CLIENT, Fault, HOSTS, Kind, Target, WORKERS};
 use super::tally::Tally;
-use crate::cluster::{Cluster, Host};
+use crate::cluster::{Cluster, Daemon, Host};
+use crate::files;
 use crate::network::{Filter, Network, Packets};
 use anyhow::{Result, ensure};
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Instant, SystemTime};
 
 const LOSS_PERCENT: u8 = 5;
@@ -20,6 +23,9 @@ pub(super) struct Faults<'a> {
     active: Vec<Active>,
     started: usize,
     diary: File,
+    folder: PathBuf,
+    /// The id and the job file of a streaming job, once it has been submitted.
+    pub(super) upgradable: Option<Vec<OsString>>,
     pub(super) tally: Tally,
 }
 
@@ -34,12 +40,16 @@ enum Damage {
     Frozen(Host),
     Partition(Vec<Filter>),
     Loss(Vec<Filter>),
+    /// With the command that drains it, if no signal does.
+    Leaving(Host, Option<Box<Daemon>>),
+    Upgrade(Box<Daemon>),
 }
 
 impl<'a> Faults<'a> {
     pub(super) fn new(network: &'a Network, folder: &Path) -> Result<Self> {
         let diary = File::create(folder.join("faults.log"))?;
-        Ok(Self { network, active: Vec::new(), started: 0, diary, tally: Tally::default() })
+        let (active, upgradable, tally) = Default::default();
+        Ok(Self { network, active, started: 0, diary, folder: folder.into(), upgradable, tally })
     }
 
     /// Stamps the line with the time of day in UTC, as Heddle's logs do.
@@ -106,6 +116,31 @@ impl<'a> Faults<'a> {
                 self.note(format_args!("every link loses {LOSS_PERCENT}%"));
                 Damage::Loss(filters)
             }
+            Kind::Terminate => {
+                cluster.daemon(&host)?.terminate();
+                self.note(format_args!("sent {name} SIGTERM"));
+                self.tally.count("workers sent SIGTERM", 1);
+                Damage::Leaving(host, None)
+            }
+            Kind::Drain => {
+                let mut command = cluster.client("drain");
+                command.arg(host.listen.to_string());
+                self.note(format_args!("draining {name}"));
+                Damage::Leaving(host, Some(self.start_client(command)?))
+            }
+            Kind::Upgrade { tasks, fails } => {
+                let Some(job) = &self.upgradable else { return Ok(()) };
+                let mut command = cluster.client("upgrade");
+                command.args(with_setting(job, "parallelism", tasks.to_string().as_ref()));
+                if fails {
+                    let taken = self.folder.join("taken");
+                    files::write(&taken.join("someone-elses"), "data")?;
+                    command = cluster.client("upgrade");
+                    command.args(with_setting(job, "output", taken.as_os_str()));
+                }
+                self.note(format_args!("upgrading to {:?}", fault.kind));
+                Damage::Upgrade(self.start_client(command)?)
+            }
         };
         if meets_the_job && matches!(damage, Damage::Killed(_) | Damage::Frozen(_)) {
             let whom = match leader {
@@ -119,6 +154,12 @@ impl<'a> Faults<'a> {
         let ends = Instant::now() + fault.lasts;
         self.active.push(Active { ends, met_the_job: meets_the_job, damage });
         Ok(())
+    }
+
+    fn start_client(&self, command: Command) -> Result<Box<Daemon>> {
+        let folder = self.folder.join(format!("change-{}", self.started));
+        files::recreate(&folder)?;
+        Daemon::start(CLIENT, command, &folder).map(Box::new)
     }
 
     pub(super) fn end_due(&mut self, cluster: &mut Cluster) -> Result<()> {
@@ -136,6 +177,23 @@ impl<'a> Faults<'a> {
             Damage::Killed(host) => {
                 cluster.daemon(&host)?.restart()?;
                 self.note(format_args!("started {}", host.name));
+            }
+            Damage::Leaving(host, client) => {
+                if let Some(mut client) = client {
+                    let is_done = client.reap()?.is_some_and(|status| status.success());
+                    self.tally.count(if is_done { "drains done" } else { "drains cut short" }, 1);
+                }
+                cluster.daemon(&host)?.restart()?;
+                self.note(format_args!("started {} again", host.name));
+            }
+            Damage::Upgrade(mut client) => {
+                let outcome = match client.reap()? {
+                    None => "upgrades not waited for",
+                    Some(status) if status.success() => "upgrades done",
+                    Some(_) if client.latest_run().contains("gone back") => "upgrades undone",
+                    Some(_) => "upgrades refused",
+                };
+                self.tally.count(outcome, 1);
             }
             Damage::Frozen(host) => {
                 cluster.daemon(&host)?.wake();
@@ -171,14 +229,25 @@ impl<'a> Faults<'a> {
     }
 }
 
+fn with_setting(arguments: &[OsString], name: &str, value: &OsStr) -> Vec<OsString> {
+    let start = format!("{name}=");
+    let replace = |argument: &OsString| match argument.to_string_lossy().starts_with(&start) {
+        true => [start.as_ref(), value].into_iter().collect(),
+        false => argument.clone(),
+    };
+    arguments.iter().map(replace).collect()
+}
+
 impl Damage {
     fn rules_out(&self, kind: Kind, target: Host) -> bool {
         match self {
-            Self::Killed(host) | Self::Frozen(host) => {
-                *host == target && matches!(kind, Kind::Kill | Kind::Freeze)
+            Self::Killed(host) | Self::Frozen(host) | Self::Leaving(host, _) => {
+                let is_for_a_process =
+                    matches!(kind, Kind::Kill | Kind::Freeze | Kind::Terminate | Kind::Drain);
+                *host == target && is_for_a_process
             }
             Self::Loss(_) => kind == Kind::Loss,
-            Self::Partition(_) => false,
+            Self::Partition(_) | Self::Upgrade(_) => false,
         }
     }
 }

@@ -35,6 +35,7 @@ pub(super) struct Plan {
 pub(super) struct Stream {
     pub(super) tasks: u32,
     pub(super) interval_ms: u64,
+    pub(super) standbys: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +60,14 @@ pub(super) enum Kind {
     },
     /// Drops 5% of the packets on every link, whatever the target.
     Loss,
+    /// Sends a worker SIGTERM. This and a drain end with its restart, even if it is not yet done.
+    Terminate,
+    Drain,
+    /// With `fails`, to a plan that cannot start.
+    Upgrade {
+        tasks: u32,
+        fails: bool,
+    },
 }
 
 /// The AMs' roles are looked up when the fault starts.
@@ -87,6 +96,7 @@ impl Plan {
             tasks: random.u32(2..=6),
             // The shortest keeps a checkpoint or its commit under way nearly all the time.
             interval_ms: [10, 100, 1000][(seed % 3) as usize],
+            standbys: random.u32(..=2),
         });
         let in_commit = match seed % 9 {
             _ if stream.is_some() => None,
@@ -131,6 +141,10 @@ impl Plan {
                 }
             })
             .collect();
+        for _ in 0..if stream.is_some() { 3 } else { 0 } {
+            faults.extend(planned_change(random, at, longest_ms));
+        }
+        faults.sort_by_key(|fault| fault.at);
         if early {
             let at = Duration::from_millis(random.u64(..100));
             faults[0] = Fault { kind: Kind::Kill, target: Target::Leader, at, ..faults[0] };
@@ -138,6 +152,19 @@ impl Plan {
         }
         Self { seed, shape, stream, small_buffers, short_timeouts, early, faults, in_commit }
     }
+}
+
+/// One in two meets a kill while it is under way.
+fn planned_change(random: &mut Rng, until: Duration, longest_ms: u64) -> Vec<Fault> {
+    let mut millis = |range: std::ops::Range<u64>| Duration::from_millis(random.u64(range));
+    let (at, lasts, soon) =
+        (millis(0..until.as_millis() as u64 + 1), millis(1000..longest_ms), millis(0..600));
+    let upgrade = Kind::Upgrade { tasks: random.u32(2..=6), fails: random.u8(..3) == 0 };
+    let kind = [Kind::Terminate, Kind::Drain, upgrade, upgrade][random.usize(..4)];
+    let [target, other] = [(); 2].map(|()| Target::Worker(random.usize(..WORKERS.len())));
+    let victim = if random.bool() { Target::Leader } else { other };
+    let kill = Fault { kind: Kind::Kill, target: victim, at: at + soon, lasts };
+    [Fault { kind, target, at, lasts }].into_iter().chain(random.bool().then_some(kill)).collect()
 }
 
 fn sleep(random: &mut Rng) -> Pace {
@@ -172,8 +199,9 @@ fn fault(random: &mut Rng, may_stop_ams: bool) -> (Kind, Target) {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if let Some(Stream { tasks, interval_ms }) = self.stream {
-            return write!(f, "stream, {tasks} tasks, a checkpoint every {interval_ms} ms");
+        if let Some(Stream { tasks, interval_ms, standbys }) = self.stream {
+            let sizes = format!("{tasks} tasks, {standbys} standbys");
+            return write!(f, "stream, {sizes}, a checkpoint every {interval_ms} ms");
         }
         f.write_str(match self.shape.workload {
             Workload::WordCount => "word count",

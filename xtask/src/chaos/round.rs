@@ -96,18 +96,26 @@ impl Round<'_> {
     /// Feeds the job for as long as faults last, and reads its output all the while.
     fn run_stream(&mut self, project: &Project, folder: &Path, stream: Stream) -> Result<()> {
         let mut bids = Bids::create(folder, self.plan.seed)?;
+        let Stream { tasks, interval_ms, standbys } = stream;
+        let settings = format!(
+            "--set follow=true --set parallelism={tasks} --set interval={interval_ms}ms \
+             --set standbys={standbys}"
+        );
+        let mut job = project.example("stream", Some(&bids.input), &bids.output);
+        job.extend(settings.split(' ').map(Into::into));
         let mut command = self.cluster.client("submit");
-        command.args(project.example("stream", Some(&bids.input), &bids.output));
-        command.args(["--detach", "--set", "follow=true"]);
-        command.args(["--set", &format!("parallelism={}", stream.tasks)]);
-        command.args(["--set", &format!("interval={}ms", stream.interval_ms)]);
+        command.args(&job).arg("--detach");
         let mut submit = Daemon::start(CLIENT, command, folder)?;
 
         let deadline = Instant::now() + JOB_TIMEOUT;
         let (mut pending, mut began) = (self.plan.faults.iter().peekable(), None);
         while !bids.is_all_committed() {
-            let ended = submit.reap()?.filter(|status| !status.success());
-            ensure!(ended.is_none(), "submit failed: {}", submit.latest_run());
+            if let Some(status) = submit.reap()? {
+                let said = submit.latest_run();
+                ensure!(status.success(), "submit failed: {said}");
+                let id = said.lines().last().map(Into::into);
+                self.faults.upgradable = Some(id.into_iter().chain(job.clone()).collect());
+            }
             ensure!(Instant::now() < deadline, "the output is not whole after {JOB_TIMEOUT:?}");
             self.tend()?;
             bids.read_committed()?;
@@ -186,7 +194,7 @@ impl Round<'_> {
     fn tend(&mut self) -> Result<()> {
         self.faults.end_due(&mut self.cluster)?;
         for daemon in self.cluster.daemons_mut() {
-            if let Some(status) = daemon.reap()? {
+            if let Some(status) = daemon.reap()?.filter(|it| !(daemon.is_leaving && it.success())) {
                 let (name, said) = (daemon.host.name, daemon.latest_run());
                 let last_words = said.rfind("error").map_or("", |start| &said[start..]);
                 ensure!(

@@ -17,6 +17,8 @@ pub(crate) struct Daemon {
     log: PathBuf,
     /// Where the latest run starts in the log.
     run_offset: usize,
+    /// This run has been sent SIGTERM.
+    pub(crate) is_leaving: bool,
 }
 
 impl Daemon {
@@ -24,7 +26,8 @@ impl Daemon {
         let log = folder.join(format!("{}.log", host.name));
         let file = File::options().create(true).append(true).open(&log)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        let mut daemon = Self { host, command, process: None, log, run_offset: 0 };
+        let mut daemon =
+            Self { host, command, process: None, log, run_offset: 0, is_leaving: false };
         daemon.restart()?;
         Ok(daemon)
     }
@@ -32,7 +35,7 @@ impl Daemon {
     pub(crate) fn restart(&mut self) -> Result<()> {
         self.kill();
         self.run_offset = fs::metadata(&self.log)?.len().try_into()?;
-        self.process = Some(self.command.start()?);
+        (self.process, self.is_leaving) = (Some(self.command.start()?), false);
         Ok(())
     }
 
@@ -62,10 +65,15 @@ impl Daemon {
         self.signal(libc::SIGCONT);
     }
 
+    pub(crate) fn terminate(&mut self) {
+        self.is_leaving = true;
+        self.signal(libc::SIGTERM);
+    }
+
     /// Sends SIGTERM, and requires a clean exit.
     pub(crate) fn stop(&mut self) -> Result<()> {
         if self.process.is_some() {
-            self.signal(libc::SIGTERM);
+            self.terminate();
             let name = self.host.name;
             let status = wait::until(&format!("{name} to stop"), || self.reap())?;
             ensure!(status.success(), "{name} ended with {status}{}", self.logged());

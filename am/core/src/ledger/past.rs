@@ -105,7 +105,8 @@ impl Past {
     }
 
     fn replan(&mut self, plan: &Arc<JobPlan>) {
-        let afresh = Self::new(self.submitted_at_ms, plan.clone(), std::mem::take(&mut self.stream));
+        let afresh =
+            Self::new(self.submitted_at_ms, plan.clone(), std::mem::take(&mut self.stream));
         let (ending, revision) = (self.ending.take(), self.revision.take());
         *self = Self { version: self.version, ending, revision, ..afresh };
     }
@@ -166,8 +167,11 @@ impl Past {
         let (at_ms, plan) = (self.submitted_at_ms, self.layout.plan.clone());
         facts.push(Fact::Submitted { job, token, at_ms, plan, origin: None });
         self.stream.retell(job, facts);
-        facts.extend(self.revision.clone().map(|revision| {
-            Fact::Upgraded { job, version: self.version, plan: self.layout.plan.clone(), revision }
+        facts.extend(self.revision.clone().map(|revision| Fact::Upgraded {
+            job,
+            version: self.version,
+            plan: self.layout.plan.clone(),
+            revision,
         }));
         facts.extend((self.version > 0).then_some(Fact::Restarted { job, version: self.version }));
         for (vertex, past) in (0..).zip(&self.vertices) {

@@ -8,9 +8,7 @@ mod suspension;
 mod troubles;
 mod upgrade;
 
-use super::{
-    Context, Coordinator, Illegal, Layout, OutputEvent, StreamEvent, VertexEvent,
-};
+use super::{Context, Coordinator, Illegal, Layout, OutputEvent, StreamEvent, VertexEvent};
 use crate::api::{Purpose, Subject};
 use crate::ledger::{Past, StreamPast};
 use crate::scheduler::SchedulerEvent;
@@ -389,7 +387,9 @@ impl Job {
             }
         }
         self.go_on_upgrading(cx);
-        if self.state == State::Stopping && self.ending.is_some() && !self.stream.as_ref().is_some_and(Coordinator::is_busy)
+        if self.state == State::Stopping
+            && self.ending.is_some()
+            && !self.stream.as_ref().is_some_and(Coordinator::is_busy)
         {
             self.go_on_stopping(cx);
         }
@@ -465,7 +465,8 @@ impl Job {
         if matches!(ending, Ending::Error(_)) {
             cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::Abandon);
         }
-        if self.ending.is_some() || matches!(&ending, Ending::Failed(it) if self.falls_back(it, cx)) {
+        if self.ending.is_some() || matches!(&ending, Ending::Failed(it) if self.falls_back(it, cx))
+        {
             return;
         }
         if let (Some(stream), Ending::Failed(failure)) = (&self.stream, &mut ending)

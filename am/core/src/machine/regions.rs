@@ -358,13 +358,7 @@ impl Regions {
         self.requests.insert(number, regions);
     }
 
-    fn place(
-        &mut self,
-        number: u64,
-        contacts: Vec<Contact>,
-        view: View,
-        cx: &mut Context,
-    ) {
+    fn place(&mut self, number: u64, contacts: Vec<Contact>, view: View, cx: &mut Context) {
         let mut contacts = contacts.into_iter();
         let mut restorers = BTreeMap::new();
         for region in self.requests.remove(&number).unwrap_or_default() {

@@ -23,7 +23,9 @@ pub(crate) use fit::{check_fit, rescaled};
 use heddle_proto::control::{Split, StagedFile, ToWorker};
 use heddle_proto::plan::{OutputId, StreamPolicy};
 use heddle_proto::status::{CheckpointState, StreamStatus};
-use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, Holding, TaskSnapshot, ToStream, Wish};
+use heddle_proto::stream::{
+    Barrier, Checkpoint, CheckpointId, Holding, TaskSnapshot, ToStream, Wish,
+};
 use heddle_proto::{AttemptId, Code, Failure, JobId, VertexId, WorkerId};
 use log::Log;
 use placer::Placer;
@@ -186,7 +188,13 @@ impl Coordinator {
         let (log, unrecorded) = (self.log, self.unrecorded);
         let wishes = Wishes { saves: self.wishes.saves, ..Wishes::default() };
         let placer = self.placer.successor();
-        Some(Self { log, unrecorded, wishes, placer, ..Self::new(layout, self.past, self.next_id)? })
+        Some(Self {
+            log,
+            unrecorded,
+            wishes,
+            placer,
+            ..Self::new(layout, self.past, self.next_id)?
+        })
     }
 
     /// Tells the vertices what they start from, and repeats a commit that may have been cut off.

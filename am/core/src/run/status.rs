@@ -3,7 +3,9 @@
 use super::Run;
 use crate::machine::{Attempt, AttemptState, Output, Vertex};
 use heddle_proto::TaskId;
-use heddle_proto::status::{AttemptStatus, JobStatus, OutputStatus, State, StreamStatus, VertexStatus};
+use heddle_proto::status::{
+    AttemptStatus, JobStatus, OutputStatus, State, StreamStatus, VertexStatus,
+};
 
 /// How a vertex's attempts have fared.
 #[derive(Default)]
@@ -106,7 +108,9 @@ impl Run {
                 let upgrade_failure = machines.job.upgrade_failure();
                 let status = StreamStatus { upgrade_failure, ..stream.status(&self.layout) };
                 match ended_at_ms {
-                    Some(_) => StreamStatus { standbys: Vec::new(), warnings: Vec::new(), ..status },
+                    Some(_) => {
+                        StreamStatus { standbys: Vec::new(), warnings: Vec::new(), ..status }
+                    }
                     None => status,
                 }
             }),

@@ -127,7 +127,8 @@ impl Workers {
         let (host, address) = (info.host.as_str().into(), info.address.as_str().into());
         let (instance, jobs) = (info.instance, BTreeSet::new());
         let (zone, duty, busy) = (info.zone.as_deref().map(Into::into), info.duty, slots);
-        let worker = Worker { host, address, instance, zone, duty, slots, busy, joined_at_ms, jobs };
+        let worker =
+            Worker { host, address, instance, zone, duty, slots, busy, joined_at_ms, jobs };
         self.total_slots += worker.offered_slots();
         self.all.insert(id, worker);
         self.by_instance.insert(instance, id);
@@ -163,7 +164,8 @@ impl Workers {
         let after = self.last_called.map_or(Bound::Unbounded, Bound::Excluded);
         let in_turn = self.all.range((after, Bound::Unbounded)).chain(&self.all).map(|(&id, _)| id);
         let untried = in_turn.clone().filter(|id| !avoid.contains(id));
-        let id = untried.clone().filter(|&id| self.is_serving(id)).chain(untried).chain(in_turn).next();
+        let id =
+            untried.clone().filter(|&id| self.is_serving(id)).chain(untried).chain(in_turn).next();
         let id = id.expect("calls are placed only while there are workers");
         self.last_called = Some(id);
         self.introduce(id, job)

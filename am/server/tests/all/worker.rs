@@ -17,7 +17,14 @@ pub(crate) struct Worker {
 
 pub(crate) fn info() -> WorkerInfo {
     let (instance, jobs) = (getrandom::u64().unwrap(), Vec::new());
-    WorkerInfo { host: "host".into(), address: "0.0.0.0:9".into(), slots: 4, instance, jobs, ..WorkerInfo::default() }
+    WorkerInfo {
+        host: "host".into(),
+        address: "0.0.0.0:9".into(),
+        slots: 4,
+        instance,
+        jobs,
+        ..WorkerInfo::default()
+    }
 }
 
 impl Worker {

@@ -29,7 +29,11 @@ impl World {
     pub(super) fn caught_up(&mut self, number: usize, job: JobId, vertex: VertexId, it: Holding) {
         if self.workers[number].link.is_some_and(|link| self.links[link].open_jobs.contains(&job)) {
             self.tally.saw(Seen::Standby);
-            self.workers[number].copies.entry(job).or_default().insert((vertex, it.task), it.clone());
+            self.workers[number]
+                .copies
+                .entry(job)
+                .or_default()
+                .insert((vertex, it.task), it.clone());
             self.send_to_am(number, FromWorker::Stream(FromStream::Holds(job, it)));
         }
     }

@@ -75,8 +75,17 @@ impl<'a> Cluster<'a> {
 
     /// The same, and gives the address that it listens on.
     pub(crate) fn add_worker_at(&mut self, address: &str, flags: &[&str]) -> String {
-        let dir = format!("_cluster/worker-{}", self.workers_started);
         self.workers_started += 1;
+        self.start_worker(self.workers_started - 1, address, flags)
+    }
+
+    /// Starts a worker in the folder of an earlier one.
+    pub(crate) fn restart_worker(&mut self, number: usize, flags: &[&str]) {
+        self.start_worker(number, "127.0.0.1:0", flags);
+    }
+
+    fn start_worker(&mut self, number: usize, address: &str, flags: &[&str]) -> String {
+        let dir = format!("_cluster/worker-{number}");
         let args = ["worker", "--identity", "_cluster/worker.pem", "--listen", address];
         let places = ["--am", &self.addresses(), "--dir", &dir];
         let mut worker = self.project.start(&[&args[..], &places, flags].concat());

@@ -7,7 +7,7 @@ use std::ops::Range;
 /// Follows `data`, whose lines are `TIME KEY NUMBER`, and writes each key's running count to `out`.
 pub(crate) const TALLY: &str = r#"
 name = "tally"
-params = { tasks = 2, output = "out", groups = 128, interval = "50ms" }
+params = { tasks = 2, output = "out", groups = 128, standbys = 0, interval = "50ms" }
 stream = { interval = "${interval}", key_groups = "${groups}" }
 
 [vertex.read]
@@ -18,6 +18,7 @@ input = { path = "data", follow = true, discover_every = "20ms" }
 [vertex.tally]
 processor = "testing.tally"
 parallelism = "${tasks}"
+standbys = "${standbys}"
 from.read = { route = "hash" }
 output = { path = "${output}" }
 "#;
@@ -58,6 +59,34 @@ impl Cluster<'_> {
     #[track_caller]
     pub(crate) fn status(&self, id: &str) -> Value {
         self.heddle(&["status", id, "--json"]).succeeds().json()
+    }
+
+    /// The worker of each of a vertex's tasks, once so many run.
+    #[track_caller]
+    pub(crate) fn homes(&self, id: &str, vertex: &str, tasks: usize) -> Vec<u64> {
+        wait_for("the tasks to run", || {
+            let mut all = self.attempts(id);
+            all.retain(|it| it["vertex"] == vertex && it["state"] == "running");
+            (all.len() == tasks)
+                .then(|| all.iter().map(|it| it["worker"].as_u64().unwrap()).collect())
+        })
+    }
+
+    /// The worker of each standby, once there are so many and they have all that has been processed.
+    #[track_caller]
+    pub(crate) fn standbys(&self, id: &str, count: usize) -> Vec<u64> {
+        self.pass_a_checkpoint(id);
+        let latest =
+            self.status(id)["stream"]["retained"].as_array().unwrap().last().unwrap().as_u64();
+        wait_for("the standbys", || {
+            let all = self.status(id)["stream"]["standbys"].as_array()?.clone();
+            let is_warm =
+                |it: &Value| it["checkpoint"].as_u64() >= latest && it["warming_up"] == false;
+            let workers = all.iter().map(|it| it["worker"].as_u64());
+            workers
+                .collect::<Option<Vec<_>>>()
+                .filter(|_| all.len() == count && all.iter().all(is_warm))
+        })
     }
 
     /// Returns once a checkpoint that began after this call has been committed.

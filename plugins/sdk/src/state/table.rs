@@ -389,7 +389,12 @@ impl<V: Saved> AnyTable for RefCell<Table<V>> {
 impl<V: Saved> Slot<V> {
     /// Returns the size of what it found.
     #[inline(never)]
-    fn load(&mut self, (table, encodings): (u32, [Encoding; 2]), name: &str, version: (u32, Migrate<V>)) -> Result<usize> {
+    fn load(
+        &mut self,
+        (table, encodings): (u32, [Encoding; 2]),
+        name: &str,
+        version: (u32, Migrate<V>),
+    ) -> Result<usize> {
         let [mut keys, mut subkeys] = encodings.map(Column::of);
         self.key.with_raw(encodings[0], |key| keys.put(key));
         self.subkey.with_raw(encodings[1], |subkey| subkeys.put(subkey));
@@ -426,9 +431,7 @@ impl Put {
 
     fn add<V: Saved>(&mut self, slot: &Slot<V>, version: u32, scratch: &mut Vec<u8>) -> Result {
         scratch.clear();
-        slot.value
-            .iter()
-            .try_for_each(|value| version::encode(value, version, scratch))?;
+        slot.value.iter().try_for_each(|value| version::encode(value, version, scratch))?;
         let [keys, subkeys, values] = &mut self.columns;
         slot.key.with_raw(Encoding(keys.encoding), |key| keys.put(key));
         slot.subkey.with_raw(Encoding(subkeys.encoding), |subkey| subkeys.put(subkey));

@@ -40,7 +40,8 @@ impl Job {
             let key = Key { job: self.id, vertex: vertex.name.clone(), task: *task, tasks: *tasks };
             let follower = former.remove(&id).unwrap_or_else(|| {
                 let (orders, heard) = watch::channel(standby.clone());
-                let (place, stop) = (self.node().copies.place(key.clone()), self.closed.child_token());
+                let (place, stop) =
+                    (self.node().copies.place(key.clone()), self.closed.child_token());
                 let following = self.clone().follow(key, place.clone(), heard, stop.clone());
                 self.node().compute.spawn(stop.clone().run_until_cancelled_owned(following));
                 Follower { orders, place, _stops: stop.drop_guard() }
@@ -59,7 +60,8 @@ impl Job {
     ) {
         let plugin = self.plan.vertex(orders.borrow().vertex).processor.component;
         // So that a promotion need not wait for that. The task will report any failure.
-        let _ = self.node().config.sandbox.load(plugin, blobs::fetch(&self.session.am, plugin)).await;
+        let _ =
+            self.node().config.sandbox.load(plugin, blobs::fetch(&self.session.am, plugin)).await;
         let (mut pause, mut failures) = (PAUSES.0, 0);
         loop {
             let standby = orders.borrow_and_update().clone();

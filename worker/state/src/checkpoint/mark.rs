@@ -27,7 +27,8 @@ impl Mark {
         while let Some((first, rest)) = chain.split_first()
             && first.length <= self.length
         {
-            (self.length, self.sum) = (self.length - first.length, self.sum.wrapping_sub(first.sum));
+            (self.length, self.sum) =
+                (self.length - first.length, self.sum.wrapping_sub(first.sum));
             chain = rest;
         }
         let mut rest = chain.to_vec();

@@ -126,6 +126,12 @@ impl TaskState {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Restored, Failure> {
         let mut marks = self.rewind(checkpoint)?;
+        // Emptying a group costs as much as loading it.
+        if marks.iter().flatten().count() * 3 < marks.len() * 2 {
+            self.live = Live::new(self.live.store.clone(), marks.len());
+            marks.fill(Some(Mark::default()));
+            self.live.rewind(0)?;
+        }
         let loaded = self.load(Folder::new(folder), snapshots, &mut marks, cancelled);
         self.live.undo = Undo::new(marks.len());
         self.checkpoints = Checkpoints::new(folder, marks);
@@ -164,8 +170,10 @@ impl TaskState {
             let (mut index, files) = Index::load(&folder, snapshot)?;
             let (then, now) = (index.schema.key_groups, self.groups.count);
             if then != now && !index.chains.is_empty() {
-                return Err(mismatch(format!("the state has {then} key groups, and the job {now}"))
-                    .fix(format!("set `key_groups = {then}`, or pass `--drop-state`")));
+                return Err(mismatch(format!(
+                    "the state has {then} key groups, and the job {now}"
+                ))
+                .fix(format!("set `key_groups = {then}`, or pass `--drop-state`")));
             }
             let tables = merge_schema(self, &index.schema)?;
             let differ = tables.iter().enumerate().any(|(old, &new)| old != usize::from(new));

@@ -68,7 +68,8 @@ impl Live {
                 log.push(if is_set { Record::timer(key) } else { Record::removal(key) });
                 Ok(())
             }
-            _ => self.get(group, key, |expires_at, value| log.push(Record { key, value, expires_at })),
+            _ => self
+                .get(group, key, |expires_at, value| log.push(Record { key, value, expires_at })),
         };
         // Past that it is as cheap to load the group again.
         if logged.is_ok() && log.bytes * 2 < self.groups[group].live {

@@ -85,7 +85,8 @@ pub(super) fn json(encoding: Encoding, cell: &[u8]) -> Value {
         }
         Encoding::MsgPack => {
             // The SDK puts a version before a value that has one.
-            let cell = if let [0x92, 0xd6, b'v', _, _, _, _, value @ ..] = cell { value } else { cell };
+            let cell =
+                if let [0x92, 0xd6, b'v', _, _, _, _, value @ ..] = cell { value } else { cell };
             let mut reader = rmp_serde::Deserializer::from_read_ref(cell);
             reader.set_max_depth(DEPTH);
             Any::deserialize(&mut reader).ok().map(|any| any.0)

@@ -59,7 +59,9 @@ fn t7_state_that_was_put_away_is_used_only_with_a_sound_marker_and_sound_files()
         bytes[third] ^= 1;
         std::fs::write(file, bytes).unwrap();
     };
-    assert!(shelve(&|folder| std::fs::remove_file(folder.join("heddle-position")).unwrap()).is_none());
+    assert!(
+        shelve(&|folder| std::fs::remove_file(folder.join("heddle-position")).unwrap()).is_none()
+    );
     assert!(shelve(&|folder| flip(&folder.join("heddle-position"))).is_none());
     let flip_all = |folder: &Path| {
         std::fs::read_dir(folder.join("tables")).unwrap().for_each(|it| flip(&it.unwrap().path()));

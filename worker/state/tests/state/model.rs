@@ -68,9 +68,11 @@ impl World {
             let (mut state, mut order, mut tables) = (copy(), [0, 1, 2], [0; 3]);
             self.standbys.push(copy());
             if self.random.u8(..3) == 0 {
-                let (shelf, rest) = (self.rig.root.path().join("shelf"), store.fresh(folder, groups.clone()));
+                let (shelf, rest) =
+                    (self.rig.root.path().join("shelf"), store.fresh(folder, groups.clone()));
                 state.put_away(self.saved_by, Vec::new(), &shelf).unwrap();
-                state = store.take_kept(&shelf).pop().map_or(rest, |it| it.open(&|| false).unwrap());
+                state =
+                    store.take_kept(&shelf).pop().map_or(rest, |it| it.open(&|| false).unwrap());
             }
             let blocks = Cell::new(self.random.i64(0..20));
             let is_cut_short = || blocks.replace(blocks.get() - 1) <= 0;

@@ -40,7 +40,8 @@ impl Job {
             cx.tell_scheduler(SchedulerEvent::Blacklist(cx.job, on));
         }
         let is_plans_fault = failure.code != Code::WORKER_DISK;
-        if (is_plans_fault && self.falls_back(&failure.clone().within(cx.layout.describe(task)), cx))
+        if (is_plans_fault
+            && self.falls_back(&failure.clone().within(cx.layout.describe(task)), cx))
             || !failed_over
         {
             return;

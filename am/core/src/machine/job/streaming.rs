@@ -26,7 +26,8 @@ impl Job {
         let to_decide = self.stop_record == StopRecord::Absent;
         let may_run = is_running && to_decide && !self.is_paused();
         let to_finish = self.unfinished.is_empty();
-        let (to_start, to_hurry) = (may_run && self.outputs_unready == 0, self.upgrades.is_on_trial());
+        let (to_start, to_hurry) =
+            (may_run && self.outputs_unready == 0, self.upgrades.is_on_trial());
         let avoided = &self.troubles.blacklisted;
         let leave = Leave { to_start, to_decide, to_finish, to_hurry, avoided };
         let Some(stream) = &mut self.stream else { return };

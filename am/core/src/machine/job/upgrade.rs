@@ -186,8 +186,12 @@ impl Job {
                 if self.vertices_unstopped == 0 && self.stop_record == StopRecord::Absent =>
             {
                 *is_recording = true;
-                let (plan, revision, version) = (plan.clone(), revision.clone(), cx.links.fence().version);
-                cx.journal(Subject::Upgrade, Fact::Upgraded { job: cx.job, version, plan, revision });
+                let (plan, revision, version) =
+                    (plan.clone(), revision.clone(), cx.links.fence().version);
+                cx.journal(
+                    Subject::Upgrade,
+                    Fact::Upgraded { job: cx.job, version, plan, revision },
+                );
             }
             Some(_) | None => {}
         }

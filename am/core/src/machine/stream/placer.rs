@@ -105,7 +105,8 @@ impl Placer {
         if let Some(planned) = self.moves.get_mut(&slot).filter(|it| it.to == Some(worker)) {
             let is_old = |it: &&(_, u64)| it.1 + limits::ACCEPTED_LAG_MS <= cx.now_ms;
             let least = planned.since.max(self.recent.iter().rfind(is_old).map_or(0, |it| it.0));
-            let is_there = |part: Part| self.whereabouts.checkpoint_on(&part, worker) >= Some(least);
+            let is_there =
+                |part: Part| self.whereabouts.checkpoint_on(&part, worker) >= Some(least);
             if planned.stage != Warming::CaughtUp && cast.parts(slot, cx.layout).all(is_there) {
                 planned.stage = Warming::CaughtUp;
                 self.start_warm_ups();
@@ -159,7 +160,8 @@ impl Placer {
 
     /// Makes each warm copy its slot's first wish, and returns those slots.
     pub(super) fn switch(&mut self, latest: CheckpointId, cast: &Cast, cx: &Context) -> Vec<Slot> {
-        let ready = Vec::from_iter(self.moves.extract_if(.., |_, it| it.stage == Warming::CaughtUp));
+        let ready =
+            Vec::from_iter(self.moves.extract_if(.., |_, it| it.stage == Warming::CaughtUp));
         for (slot, to) in ready.iter().filter_map(|(slot, planned)| Some((*slot, planned.to?))) {
             cast.parts(slot, cx.layout).for_each(|part| self.whereabouts.settle(&part, to, latest));
         }

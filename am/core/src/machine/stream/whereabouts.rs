@@ -74,7 +74,8 @@ impl Whereabouts {
             for (&worker, &checkpoint) in &spot.copies {
                 let (held, is_home, oldest) = all.entry(worker).or_insert((0, false, checkpoint));
                 *held = held.saturating_add(bytes).saturating_add(1);
-                (*is_home, *oldest) = (*is_home || spot.home == Some(worker), checkpoint.min(*oldest));
+                (*is_home, *oldest) =
+                    (*is_home || spot.home == Some(worker), checkpoint.min(*oldest));
             }
         }
         all

@@ -127,8 +127,13 @@ fn draft(
 ) -> Result<Draft, Failure> {
     let splits = splits.map(|splits| splits.snapshot(checkpoint)).unwrap_or_default();
     let finished = own_state.is_none();
-    let mut snapshot =
-        TaskSnapshot { finished, is_stateless: finished, splits, metrics, ..TaskSnapshot::default() };
+    let mut snapshot = TaskSnapshot {
+        finished,
+        is_stateless: finished,
+        splits,
+        metrics,
+        ..TaskSnapshot::default()
+    };
     let (mut tails, mut unsynced) = (Vec::new(), Vec::new());
     for sink in &mut ports.outputs.rolling {
         tails.extend(sink.cut(checkpoint, roll)?);

@@ -111,7 +111,8 @@ impl<'a> Choice<'a> {
         let sources = sources.filter_map(|(id, _)| self.candidates.get_key_value(id));
         let (&from, source) = sources.max_by_key(|(_, it)| it.share_with(-1))?;
         let (to, target) = self.with_room().min_by_key(|(_, it)| it.share_with(1))?;
-        let slots = staying.get_mut(&from).filter(|_| target.share_with(1) <= source.share_with(-1))?;
+        let slots =
+            staying.get_mut(&from).filter(|_| target.share_with(1) <= source.share_with(-1))?;
         let best = (0..slots.len()).max_by_key(|&at| self.fitness(slots[at])(to))?;
         Some((slots.swap_remove(best), from, to))
     }
@@ -121,7 +122,8 @@ impl<'a> Choice<'a> {
         for (slot, active) in self.running.clone() {
             let planned = self.cast.parts(slot, self.layout);
             let planned = planned.map(|part| self.layout.plan.vertex(part.vertex));
-            let wishes: Vec<_> = planned.map(|it| (&it.name, it.policy.standbys as usize)).collect();
+            let wishes: Vec<_> =
+                planned.map(|it| (&it.name, it.policy.standbys as usize)).collect();
             let most = wishes.iter().map(|&(_, count)| count).max().unwrap_or(0);
             let mut taken = vec![active];
             while taken.len() <= most
@@ -145,7 +147,8 @@ impl<'a> Choice<'a> {
         let (present, fitness) = (self.placer.standbys.get(&slot), self.fitness(slot));
         let free = self.candidates.iter().filter(|(id, _)| !taken.contains(id));
         let best = free.min_by_key(|&(id, candidate)| {
-            let shares_zone = zone_of(id).is_some() && taken.iter().any(|it| zone_of(it) == zone_of(id));
+            let shares_zone =
+                zone_of(id).is_some() && taken.iter().any(|it| zone_of(it) == zone_of(id));
             let rank = present.and_then(|present| present.iter().position(|it| it == id));
             let is_full = candidate.load + candidate.standbys >= candidate.peer.slots;
             let warmth = Reverse(fitness(*id).1);
