@@ -76,14 +76,16 @@ fn a_vertex_can_be_added_and_removed_and_its_output_is_the_jobs_only_meanwhile()
     project.comes_to_hold("out", &tallies(0..7));
     project.job(&[TALLY, COPY].concat());
     cluster.heddle(&["upgrade", &id, "job.toml"]).succeeds();
-    project.append("data/a", &events(7..9)).comes_to_hold("copies", &["k0\t7", "k1\t8"]);
+    project.append("data/a", &events(7..9));
+    project.comes_to_hold("copies", &["k0\t7", "k1\t8"]);
 
     project.job(TALLY);
     let other = ["submit", "job.toml", "--detach", "--overwrite", "--set", "output=copies"];
     cluster.heddle(&other).exits(1).says("H0104");
     cluster.heddle(&["upgrade", &id, "job.toml"]).succeeds();
     cluster.heddle(&other).succeeds();
-    project.append("data/a", &events(9..20)).comes_to_hold("out", &tallies(0..20));
+    project.append("data/a", &events(9..20));
+    project.comes_to_hold("out", &tallies(0..20));
 }
 
 #[test]
@@ -100,7 +102,8 @@ fn an_upgrade_that_would_orphan_state_or_has_no_room_leaves_the_job_untouched() 
     assert_eq!((cluster.attempts(&id).len(), &cluster.status(&id)["version"]), (4, &0.into()));
 
     upgrade(&["--drop-state", "--set", "output=new"]).succeeds();
-    project.append("data/a", &events(7..14)).comes_to_hold("new", &tallies(0..7));
+    project.append("data/a", &events(7..14));
+    project.comes_to_hold("new", &tallies(0..7));
     cluster.heddle(&["suspend", &id]).succeeds();
     upgrade(&[]).exits(1).says("is suspended");
 }
