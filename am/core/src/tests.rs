@@ -9,6 +9,7 @@ mod failover;
 mod lifecycle;
 mod malformed;
 mod managers;
+mod placement;
 mod plans;
 mod protocol;
 mod recovery;

@@ -1,0 +1,122 @@
+use super::cluster::*;
+use heddle_proto::status::Duty;
+use heddle_proto::stream::{FromStream, Holding, ToStream};
+
+/// One vertex, `v0`, whose tasks are each a region.
+fn streaming(slots: &[u32], tasks: u32, standbys: u32) -> Cluster {
+    let mut plan = Plan::single(tasks).streaming();
+    plan.0.vertices[0].policy.standbys = standbys;
+    let mut cluster = Cluster::running(slots, plan);
+    cluster.ready_all();
+    cluster.take_checkpoint();
+    cluster
+}
+
+fn holding(task: u32, tasks: u32, checkpoint: u64) -> Holding {
+    Holding { vertex: "v0".into(), task, tasks, checkpoint, was_active: false }
+}
+
+impl Cluster {
+    /// The tasks that the worker was last told to stand by for.
+    fn stands_by(&self, worker: u32) -> Vec<u32> {
+        let told = self.sent.iter().rev().find_map(|(to, message)| match message {
+            ToWorker::Stream { message: ToStream::Stand(all), .. } if to.0 == worker => Some(all),
+            _ => None,
+        });
+        told.into_iter().flatten().map(|standby| standby.task).collect()
+    }
+
+    fn catch_up(&mut self, worker: u32, holding: Holding) {
+        self.say(WorkerId(worker), FromWorker::Stream(FromStream::Holds(JOB, holding)));
+    }
+
+    fn homes(&self) -> Vec<u32> {
+        self.running.values().map(|(worker, _)| worker.0).collect()
+    }
+
+    /// Completes the checkpoint that has been triggered, and returns its id.
+    fn complete(&mut self) -> u64 {
+        let id = *self.triggered().last().unwrap();
+        self.acknowledge_all(id);
+        self.answer_all("");
+        id
+    }
+}
+
+#[test]
+fn t5_the_most_caught_up_standby_is_promoted_and_the_other_stays() {
+    let mut cluster = streaming(&[1, 1, 1], 1, 2);
+    let latest = cluster.take_checkpoint();
+    cluster.catch_up(1, holding(0, 1, latest - 1));
+    cluster.catch_up(2, holding(0, 1, latest));
+    let lags = Vec::from_iter(cluster.stream_status().standbys.iter().map(|it| it.lag));
+    assert_eq!((lags, cluster.stands_by(0)), (vec![Some(1), Some(0)], vec![]));
+
+    cluster.lose(WorkerId(0));
+    cluster.ready_all();
+    assert_eq!(cluster.restore_of(cluster.attempts()[0]).checkpoint, Some(latest));
+    assert_eq!((cluster.homes(), cluster.stands_by(1)), (vec![2], vec![0]));
+    assert_eq!((cluster.stands_by(2), cluster.stream_status().warnings.len()), (vec![], 1));
+}
+
+#[test]
+fn t6_tasks_stay_until_their_capped_warm_ups_have_caught_up_and_then_settle() {
+    let mut cluster = streaming(&[12], 12, 0);
+    cluster.join(12);
+    let warmed_from = cluster.complete();
+    let first = cluster.stands_by(1);
+    assert_eq!(first.len(), crate::limits::WARM_UPS);
+    first.iter().for_each(|&task| cluster.catch_up(1, holding(task, 12, warmed_from - 1)));
+    assert_eq!((cluster.stands_by(1), cluster.killed()), (first.clone(), vec![]));
+
+    first.iter().for_each(|&task| cluster.catch_up(1, holding(task, 12, warmed_from)));
+    let all = cluster.stands_by(1);
+    assert_eq!((all.len(), cluster.triggered().last()), (6, Some(&warmed_from)));
+    all.iter().for_each(|&task| cluster.catch_up(1, holding(task, 12, warmed_from)));
+    assert_eq!((cluster.killed(), cluster.complete()), (vec![], warmed_from + 1));
+    cluster.obey_kills();
+    cluster.ready_all();
+    assert_eq!(cluster.homes(), Vec::from_iter((0..12).map(|task| all.contains(&task).into())));
+
+    (0..5).for_each(|_| _ = cluster.take_checkpoint());
+    assert_eq!((cluster.killed().len(), cluster.stands_by(1)), (6, vec![]));
+    assert_eq!(cluster.status().restarts, 0);
+}
+
+#[test]
+fn t5_a_leaving_workers_task_commits_before_it_stops_and_goes_on_if_that_fails() {
+    let mut cluster = streaming(&[1], 1, 0);
+    cluster.say(WorkerId(0), FromWorker::Duty(Duty::Leaving));
+    cluster.reply_to(cluster.attempts()[0], 2, Err(Failure::new(Code::CHECKPOINT, "no room")));
+    let is_go =
+        |it: &ToWorker| matches!(it, ToWorker::Stream { message: ToStream::Proceed(2), .. });
+    assert!(cluster.sent.iter().any(|(_, it)| is_go(it)) && cluster.killed().is_empty());
+
+    assert_eq!(cluster.take_checkpoint(), 3);
+    cluster.obey_kills();
+    assert_eq!((cluster.attempts(), cluster.completed()), (vec![], vec![1, 3]));
+}
+
+#[test]
+fn t10_a_new_am_waits_for_the_worker_that_has_large_state_and_drops_copies_of_unknown_jobs() {
+    let mut cluster = streaming(&[1], 1, 0);
+    let (id, task) = (cluster.trigger(), cluster.attempts()[0]);
+    let mut snapshot = cluster.snapshot(task, id);
+    snapshot.files[0].size = 1 << 30;
+    cluster.reply_to(task, id, Ok(snapshot));
+    cluster.answer_all("");
+
+    for comes_back in [true, false] {
+        let mut next = cluster.restart(&[4]);
+        next.answer_all("");
+        assert_eq!(next.attempts(), []);
+        if comes_back {
+            let copies = [JOB, JobId(77)].map(|job| (job, vec![holding(0, 1, id)])).into();
+            next.join_as(WorkerInfo { copies, ..worker_info(WorkerId(1), 1) });
+            assert!(next.sent.contains(&(WorkerId(1), ToWorker::DropCopies(JobId(77)))));
+        } else {
+            next.pass(Config::default().reattach_ms);
+        }
+        assert_eq!(next.homes(), [u32::from(comes_back)]);
+    }
+}
