@@ -283,6 +283,7 @@ pub(crate) enum Purpose {
     Regroup(u64),
     Reattach,
     HoldersAwaited,
+    ReviewPlacement,
     /// For the plan that began under this version.
     TrialOver(u32),
     SlotTimeout,

@@ -64,3 +64,7 @@ pub const CALM_MS: (u64, u64) = (1_000, 600_000);
 pub const RESTORED_BYTES_PER_MS: u64 = 20_000;
 /// How long a new plan runs before its first checkpoint, unless its interval is shorter.
 pub const TRIAL_MS: u64 = 10_000;
+/// How long slots that are ready to move wait for others that are not.
+pub const MOVE_PATIENCE_MS: u64 = 10_000;
+/// How soon, at the earliest, a job acts on a change in what other jobs hold.
+pub const REVIEW_MS: u64 = 200;

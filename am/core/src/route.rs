@@ -97,6 +97,7 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
         Purpose::CheckpointDue(at_ms) => return streamed(job, StreamEvent::Due(at_ms)),
         Purpose::CheckpointOverdue(at_ms) => return streamed(job, StreamEvent::Overdue(at_ms)),
         Purpose::HoldersAwaited => return streamed(job, StreamEvent::HoldersAwaited),
+        Purpose::ReviewPlacement => return streamed(job, StreamEvent::ReviewPlacement),
         Purpose::TrialOver(version) => InJob::Job(JobEvent::TrialOver(version)),
         Purpose::Reattach => InJob::Job(JobEvent::ReattachmentOver),
         Purpose::Announce(vertex) => InJob::Vertex(vertex, VertexEvent::Announce),

@@ -133,7 +133,7 @@ impl Run {
         (self.layout, self.tasks_left) = (Layout::new(plan), limits::TASKS_PER_JOB);
         self.links.reopen(&self.layout, out);
         self.machines.replan(&self.layout);
-        out.tell(Event::Scheduler(SchedulerEvent::CloseJob(self.id)));
+        out.tell(Event::Scheduler(SchedulerEvent::ResetJob(self.id)));
         out.tell(Event::job(self.id, JobEvent::Replan));
     }
 

@@ -8,6 +8,7 @@
 mod demand;
 mod groups;
 mod queue;
+mod reservations;
 mod roster;
 mod workers;
 
@@ -23,6 +24,8 @@ use heddle_proto::control::{Location, WorkerInfo};
 use heddle_proto::plan::JobPolicy;
 use heddle_proto::status::{Duty, WorkerStatus};
 use heddle_proto::{AttemptId, CallId, JobId, WorkerId};
+use reservations::Reservation;
+pub(crate) use reservations::Shares;
 pub(crate) use roster::{Peer, Roster};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -64,6 +67,10 @@ pub(crate) enum SchedulerEvent {
     CheckPatience(JobId),
     /// Drops the job's requests and frees its slots.
     CloseJob(JobId),
+    /// The same, but for its reservation.
+    ResetJob(JobId),
+    /// The job is to have at least these slots, in use or not, as soon as they are free.
+    Reserve(JobId, Shares),
     /// Deferred, so that it chooses among all the requests and slots that came together.
     Match,
 }
@@ -100,6 +107,7 @@ pub(crate) struct Scheduler {
     turns: BTreeSet<Turn>,
     grants: u64,
     match_queued: bool,
+    reservations: BTreeMap<JobId, Reservation>,
     subscribers: BTreeSet<JobId>,
     publish_queued: bool,
     /// The free slots are being kept for a group.
@@ -190,12 +198,18 @@ impl Scheduler {
                 }
             }
             SchedulerEvent::CheckPatience(job) => self.check_patience(job, out),
-            SchedulerEvent::CloseJob(job) => self.close(job, out),
+            SchedulerEvent::CloseJob(job) => {
+                self.reserve(job, Shares::new(), out);
+                self.close(job, out);
+            }
+            SchedulerEvent::ResetJob(job) => self.close(job, out),
+            SchedulerEvent::Reserve(job, wanted) => self.reserve(job, wanted, out),
             SchedulerEvent::Match => {
                 self.match_queued = false;
                 return self.grant_all(out);
             }
         }
+        self.serve_reservations(out);
         if !self.match_queued && !self.turns.is_empty() && self.workers.has_free_slot() {
             self.match_queued = true;
             out.deferred.push(Event::Scheduler(SchedulerEvent::Match));
@@ -203,7 +217,9 @@ impl Scheduler {
     }
 
     pub(crate) fn workers(&self) -> Vec<WorkerStatus> {
-        self.workers.statuses()
+        self.workers.statuses(|worker| {
+            self.reservations.values().filter_map(|it| it.spare.get(&worker)).sum()
+        })
     }
 
     pub(crate) fn waiting_for(&self, job: JobId) -> Option<String> {

@@ -72,7 +72,8 @@ impl World {
         };
         let (keeps, repeats) =
             (self.befalls(self.weather.repeats), self.befalls(self.weather.repeats));
-        if keeps {
+        // Only their order tells these apart, and a stream keeps that.
+        if keeps && !matches!(message, FromWorker::Duty(_)) {
             self.links[link].echo = Some(message.clone());
         }
         let echo = self.links[link].echo.take_if(|_| repeats);

@@ -1,7 +1,7 @@
 //! `heddle upgrade`.
 
 use crate::support::stream::{TALLY, events, tallies};
-use crate::support::{Cluster, Project, wait_for};
+use crate::support::{Cluster, Project, Signal, wait_for};
 use std::ops::Range;
 
 const COPY: &str = r#"
@@ -106,4 +106,36 @@ fn an_upgrade_that_would_orphan_state_or_has_no_room_leaves_the_job_untouched() 
     project.comes_to_hold("new", &tallies(0..7));
     cluster.heddle(&["suspend", &id]).succeeds();
     upgrade(&[]).exits(1).says("is suspended");
+}
+
+#[test]
+fn a_waiting_job_gets_no_slot_from_an_upgrade_and_an_earlier_output_is_appended_to() {
+    let project = Project::tally(0..7);
+    let cluster = Cluster::start(&project, 1);
+    let id = cluster.detach(&[]);
+    project.comes_to_hold("out", &tallies(0..7));
+    let waiting = cluster.detach(&["--set", "output=other", "--priority", "9"]);
+    wait_for("it to wait", || cluster.status(&waiting)["waiting_for"].as_str().map(drop));
+    cluster.heddle(&["upgrade", &id, "job.toml", "--set", "output=new"]).succeeds();
+    cluster.heddle(&["upgrade", &id, "job.toml", "--overwrite"]).succeeds();
+    project.append("data/a", &events(7..14));
+    project.comes_to_hold("out", &tallies(0..14));
+    assert!(cluster.attempts(&waiting).is_empty());
+}
+
+#[test]
+fn an_output_with_open_files_is_not_dropped_while_no_checkpoint_can_close_them() {
+    let project = Project::tally(0..7);
+    project.job(&TALLY.replace("${output}\" }", "${output}\", roll_after = '1h' }"));
+    let mut cluster = Cluster::start(&project, 0);
+    (0..2).for_each(|_| cluster.add_worker(&["--slots", "1"]));
+    let id = cluster.detach(&[]);
+    cluster.pass_a_checkpoint(&id);
+    cluster.workers[0].signal(Signal::INT);
+    wait_for("the job to wait", || cluster.status(&id)["waiting_for"].as_str().map(drop));
+    let upgrade = ["upgrade", &id, "job.toml", "--set", "tasks=1", "--set", "output=new"];
+    cluster.heddle(&upgrade).exits(1).says("to close its files");
+    cluster.heddle(&upgrade[..5]).succeeds();
+    cluster.heddle(&upgrade).succeeds();
+    project.comes_to_hold("out", &tallies(0..7));
 }

@@ -5,7 +5,7 @@ use super::tally::Tally;
 use crate::cluster::{Cluster, Daemon, Host};
 use crate::files;
 use crate::network::{Filter, Network, Packets};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
@@ -116,6 +116,10 @@ impl<'a> Faults<'a> {
                 self.note(format_args!("every link loses {LOSS_PERCENT}%"));
                 Damage::Loss(filters)
             }
+            // It has yet to catch the signal.
+            Kind::Terminate if !cluster.daemon(&host)?.latest_run().contains("listening") => {
+                return Ok(());
+            }
             Kind::Terminate => {
                 cluster.daemon(&host)?.terminate();
                 self.note(format_args!("sent {name} SIGTERM"));
@@ -191,7 +195,10 @@ impl<'a> Faults<'a> {
                     None => "upgrades not waited for",
                     Some(status) if status.success() => "upgrades done",
                     Some(_) if client.latest_run().contains("gone back") => "upgrades undone",
-                    Some(_) => "upgrades refused",
+                    Some(_) if client.latest_run().contains("H0107") => "upgrades with no room",
+                    Some(_) if client.latest_run().contains("H0110") => "upgrades during another",
+                    Some(status) if status.code() == Some(3) => "upgrades that found no AM",
+                    Some(_) => bail!("an upgrade failed: {}", client.latest_run()),
                 };
                 self.tally.count(outcome, 1);
             }

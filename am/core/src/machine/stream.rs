@@ -3,6 +3,7 @@
 //! It is part of the job's machine, because a checkpoint and a stop must agree on which came first.
 
 mod cast;
+mod event;
 mod fit;
 mod log;
 mod moving;
@@ -15,61 +16,20 @@ use super::output::Round;
 use super::{Context, JobEvent, Layout, OutputEvent, RegionEvent, TaskEvent};
 use crate::api::{Purpose, Subject};
 use crate::ledger::StreamPast;
-use crate::scheduler::Roster;
-use crate::{Decision, Effect, Fact, RequestId, Sweep, Taken, limits};
+use crate::{Effect, Fact, RequestId, Sweep, Taken, limits};
 use cast::Cast;
 pub(super) use cast::Slot;
+pub(crate) use event::StreamEvent;
 pub(crate) use fit::{check_fit, rescaled};
-use heddle_proto::control::{Split, StagedFile, ToWorker};
+use heddle_proto::control::{StagedFile, ToWorker};
 use heddle_proto::plan::{OutputId, StreamPolicy};
 use heddle_proto::status::{CheckpointState, StreamStatus};
-use heddle_proto::stream::{
-    Barrier, Checkpoint, CheckpointId, Holding, TaskSnapshot, ToStream, Wish,
-};
-use heddle_proto::{AttemptId, Code, Failure, JobId, VertexId, WorkerId};
+use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, ToStream, Wish};
+use heddle_proto::{Code, Failure, JobId, VertexId, WorkerId};
 use log::Log;
 use placer::Placer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-
-pub(crate) enum StreamEvent {
-    /// The vertex has this many tasks.
-    Sized(VertexId, u32),
-    /// All that the vertex's initializer now finds.
-    Listed(VertexId, Vec<Split>),
-    Launched(AttemptId, WorkerId),
-    Ready(VertexId, u32),
-    Wished(VertexId, u32, Wish),
-    Answered {
-        vertex: VertexId,
-        task: u32,
-        checkpoint: CheckpointId,
-        result: Box<Result<Box<TaskSnapshot>, Failure>>,
-    },
-    Finished(VertexId, u32, Box<TaskSnapshot>),
-    /// What the task has done since the latest checkpoint no longer counts.
-    Left(VertexId, u32),
-
-    Roster(Arc<Roster>),
-    Holds(WorkerId, Vec<Holding>),
-    /// Wait no longer for the workers that had the state under an earlier AM.
-    HoldersAwaited,
-    Proceed(CheckpointId),
-
-    /// These two name the time that they were set for.
-    Due(u64),
-    Overdue(u64),
-    Numbered(Result<(), Box<Failure>>),
-    ListingRecorded(Result<(), Box<Failure>>),
-    Prepared(Box<Result<Decision, Failure>>),
-    Recorded(Result<(), Box<Failure>>),
-    /// `settled` if the output takes no further call: it is complete, or its commit has failed.
-    Published {
-        output: OutputId,
-        succeeded: bool,
-        settled: bool,
-    },
-}
 
 /// What the state of the job allows.
 #[derive(Clone, Copy)]
@@ -144,6 +104,8 @@ pub(crate) struct Coordinator {
     unrecorded: usize,
     placer: Placer,
     awaits_holders: bool,
+    /// The latest checkpoint is known to have closed every file.
+    has_rolled: bool,
     /// Tasks do nothing after this checkpoint until they are told to proceed.
     tasks_halt_at: Option<CheckpointId>,
     log: Log,
@@ -178,6 +140,7 @@ impl Coordinator {
             unrecorded: 0,
             placer: Placer::default(),
             awaits_holders: false,
+            has_rolled: false,
             tasks_halt_at: None,
             log: Log::default(),
         })
@@ -239,6 +202,10 @@ impl Coordinator {
     /// Whether some checkpoint has committed files to the output's path.
     pub(super) fn has_written(&self, path: &str) -> bool {
         self.past.retained.last().is_some_and(|it| it.outputs.iter().any(|output| output == path))
+    }
+
+    pub(super) fn may_have_open_files(&self) -> bool {
+        !self.has_rolled && self.past.latest().is_some()
     }
 
     pub(crate) fn retained(&self) -> &[Arc<Checkpoint>] {
@@ -304,6 +271,7 @@ impl Coordinator {
                 self.awaits_holders = false;
                 cx.tell_regions(RegionEvent::CheckpointOver);
             }
+            StreamEvent::ReviewPlacement => self.placer.wake(),
             StreamEvent::Proceed(checkpoint) => Self::proceed(checkpoint, cx),
             StreamEvent::Ready(vertex, task) => self.cast.ready(vertex, task),
             StreamEvent::Wished(_, _, Wish::Commit) => self.wishes.commit = true,
@@ -478,16 +446,15 @@ impl Coordinator {
         let mut files = BTreeMap::<OutputId, Vec<StagedFile>>::new();
         files.extend((0..plan.outputs.len() as u32).filter(|_| last).map(|id| (id, Vec::new())));
         staged.into_iter().for_each(|(output, file)| files.entry(output).or_default().push(file));
-        let outputs = (0..).zip(&plan.outputs);
-        let written =
-            outputs.filter(|(id, it)| files.contains_key(id) || self.has_written(&it.path));
+        let earlier = self.past.retained.last().into_iter().flat_map(|it| &it.outputs);
+        let written = files.keys().map(|&output| &plan.output(output).path).chain(earlier);
         let checkpoint = Arc::new(Checkpoint {
             id,
             job_name: plan.name.clone(),
             taken_at_ms: cx.now_ms,
             key_groups: self.policy.key_groups,
             vertices,
-            outputs: written.map(|(_, output)| output.path.clone()).collect(),
+            outputs: BTreeSet::from_iter(written).into_iter().cloned().collect(),
         });
         let taken =
             Box::new(Taken { checkpoint, decisions: Vec::new(), last, totals: self.past.totals });
@@ -517,7 +484,7 @@ impl Coordinator {
         let totals = self.past.totals;
         self.past.complete(taken.clone(), &cx.layout.plan);
         self.past.totals.restarts = totals.restarts;
-        self.failures_in_a_row = 0;
+        (self.failures_in_a_row, self.has_rolled) = (0, self.serving.any());
         self.log.close(CheckpointState::Completed, None, cx.now_ms);
         self.cast.adopt(&taken.checkpoint);
         self.announce_saved(cx);

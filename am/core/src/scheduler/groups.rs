@@ -90,6 +90,7 @@ impl Scheduler {
     /// The slots that are free, or will be.
     fn room(&self, usable: Usable) -> u64 {
         let held = self.jobs.values().filter(|it| it.is_endless).flat_map(|it| &it.held);
+        let held = held.chain(self.spare_slots());
         let held = held.filter(|&(&worker, _)| usable(worker) && self.workers.is_serving(worker));
         let held = held.map(|(_, &slots)| u64::from(slots));
         self.workers.slots(usable).saturating_sub(held.sum())

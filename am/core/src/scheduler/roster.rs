@@ -1,6 +1,6 @@
 //! Tells streaming jobs how the cluster stands, so that each can choose where its state should be.
 
-use super::{Contact, Scheduler, SchedulerEvent};
+use super::{Contact, Scheduler, SchedulerEvent, Shares};
 use crate::event::{Event, Outbox};
 use crate::machine::{JobEvent, StreamEvent};
 use heddle_proto::status::Duty;
@@ -21,16 +21,24 @@ pub(crate) struct Peer {
 /// All jobs share one.
 pub(crate) struct Roster {
     peers: BTreeMap<WorkerId, Peer>,
-    held: BTreeMap<JobId, BTreeMap<WorkerId, u32>>,
+    held: BTreeMap<JobId, Shares>,
+    spare: BTreeMap<JobId, Shares>,
 }
 
 impl Roster {
     pub(crate) fn peers_of(&self, job: JobId) -> BTreeMap<WorkerId, Peer> {
         let mut peers = self.peers.clone();
-        for (&worker, slots) in self.held.get(&job).into_iter().flatten() {
+        for (&worker, slots) in
+            self.held.get(&job).into_iter().chain(self.spare.get(&job)).flatten()
+        {
             peers.entry(worker).and_modify(|peer| peer.taken -= slots);
         }
         peers
+    }
+
+    /// The slots that are kept for the job, and that it does not use.
+    pub(crate) fn spare_of(&self, job: JobId) -> Shares {
+        self.spare.get(&job).cloned().unwrap_or_default()
     }
 }
 
@@ -46,10 +54,11 @@ impl Scheduler {
         let endless = self.jobs.iter().filter(|(_, demand)| demand.is_endless);
         let held: BTreeMap<_, _> = endless.map(|(&job, it)| (job, it.held.clone())).collect();
         let mut peers = self.workers.peers();
-        for (&worker, slots) in held.values().flatten() {
+        for (&worker, slots) in held.values().flatten().chain(self.spare_slots()) {
             peers.entry(worker).and_modify(|peer| peer.taken += slots);
         }
-        let roster = Arc::new(Roster { peers, held });
+        let spare = self.reservations.iter().map(|(&job, it)| (job, it.spare.clone())).collect();
+        let roster = Arc::new(Roster { peers, held, spare });
         for &job in &self.subscribers {
             out.tell(Event::job(job, JobEvent::Stream(StreamEvent::Roster(roster.clone()))));
         }

@@ -149,6 +149,10 @@ impl Workers {
         self.introduce(id, job)
     }
 
+    pub(super) fn set_aside(&mut self, id: WorkerId) {
+        self.set_busy(id, |worker| worker.busy + 1);
+    }
+
     pub(super) fn vacate(&mut self, id: WorkerId, slots: u32) {
         self.set_busy(id, |worker| worker.busy - slots);
     }
@@ -191,13 +195,14 @@ impl Workers {
         [Place::Worker(id), Place::Host(self.all[&id].host.clone())]
     }
 
-    pub(super) fn statuses(&self) -> Vec<WorkerStatus> {
+    /// The `spare` slots of a worker are taken, but not busy.
+    pub(super) fn statuses(&self, spare: impl Fn(WorkerId) -> u32) -> Vec<WorkerStatus> {
         let status = |(&id, worker): (&WorkerId, &Worker)| WorkerStatus {
             id,
             host: worker.host.to_string(),
             address: worker.address.to_string(),
             slots: worker.slots,
-            busy_slots: worker.busy,
+            busy_slots: worker.busy - spare(id),
             joined_at_ms: worker.joined_at_ms,
             zone: worker.zone.as_deref().map(str::to_owned),
             state: match worker.duty {

@@ -120,3 +120,33 @@ fn t10_a_new_am_waits_for_the_worker_that_has_large_state_and_drops_copies_of_un
         assert_eq!(next.homes(), [u32::from(comes_back)]);
     }
 }
+
+#[test]
+fn a_task_leaves_a_draining_worker_only_once_its_new_slot_is_free_and_gets_it_first() {
+    let mut cluster = streaming(&[1, 1], 1, 0);
+    let (task, batch) = (cluster.attempts()[0], cluster.submit(Plan::new().vertex(2)).unwrap());
+    cluster.say(WorkerId(0), FromWorker::Duty(Duty::Draining));
+    cluster.acknowledge(task, 2);
+    cluster.answer_all("");
+    cluster.catch_up(1, holding(0, 1, 2));
+    assert_eq!(cluster.triggered(), [1, 2]);
+
+    cluster.succeed(*cluster.attempts().iter().find(|it| it.task.job == batch).unwrap());
+    assert_eq!((cluster.attempts(), cluster.complete()), (vec![task], 3));
+    cluster.obey_kills();
+    assert_eq!((cluster.attempts(), cluster.homes()), (vec![attempt(0, 0, 1)], vec![1]));
+}
+
+#[test]
+fn a_current_standby_goes_before_an_old_copy_of_more_vertices() {
+    let mut plan = Plan::pipeline(1, 1).streaming();
+    plan.0.vertices[1].policy.standbys = 1;
+    let mut cluster = Cluster::running(&[1, 1, 1], plan);
+    cluster.ready_all();
+    let latest = (0..20).map(|_| cluster.take_checkpoint()).last().unwrap();
+    let of_v1 = |checkpoint| Holding { vertex: "v1".into(), ..holding(0, 1, checkpoint) };
+    cluster.catch_up(1, of_v1(latest));
+    [holding(0, 1, 1), of_v1(1)].into_iter().for_each(|old| cluster.catch_up(2, old));
+    cluster.lose(WorkerId(0));
+    assert_eq!(cluster.homes(), [1, 1]);
+}

@@ -67,6 +67,7 @@ impl World {
         if worker.duty == Duty::Serving {
         } else if leaves && (is_idle || is_over) {
             self.tally.add(Seen::Departure, is_idle);
+            self.upsets.endangered_data = true;
             self.crash_worker(number);
         } else if is_over {
             self.set_duty(number, Duty::Serving);

@@ -36,6 +36,8 @@ pub(super) struct Schema {
 pub(super) struct Chain {
     /// Records, to be applied in order.
     pub extents: Vec<Extent>,
+    /// Of all its blocks, in order.
+    pub digest: u64,
     pub shape: Shape,
 }
 
@@ -129,9 +131,10 @@ impl Index {
     }
 
     pub(super) fn marks(&self) -> Marks {
-        let mark = |chain: &Chain| Mark::at_end(&chain.extents);
         let owned = self.schema.owned.clone();
-        owned.map(|group| Some(self.chains.get(&group).map(mark).unwrap_or_default())).collect()
+        owned
+            .map(|group| Some(self.chains.get(&group).map(Mark::at_end).unwrap_or_default()))
+            .collect()
     }
 
     /// Every list of extents.

@@ -3,7 +3,8 @@
 
 use super::blocks::{self, Extent, Files};
 use super::folder::Folder;
-use super::index::{Index, OwnState, Schema};
+use super::index::{Chain, Index, OwnState, Schema};
+use super::mark::digest_with;
 use super::write::Ledger;
 use super::{Checkpoints, Mark, Marks};
 use crate::key::{self, Bytes, Kind};
@@ -79,25 +80,39 @@ impl Origin<'_> {
     /// Makes the group hold `chain`. It holds what `mark` says, before and after.
     fn load(
         &self,
-        chain: &[Extent],
+        chain: &Chain,
         (live, group): (&mut Live, usize),
         mark: &mut Option<Mark>,
     ) -> Result<(), Failure> {
         stop_if(self.cancelled)?;
         let held = mark.take();
         let is_empty = held == Some(Mark::default());
-        let rest = held.filter(|_| self.renumbered.is_none() || is_empty);
-        match rest.and_then(|held| held.rest_of(chain)).map(|it| self.apply(&it, live, group)) {
-            Some(Err(failure)) if is_empty || failure.code != Code::CHECKPOINT => Err(failure),
-            Some(Ok(())) => Ok(()),
-            None | Some(Err(_)) => live.empty(group).and_then(|()| self.apply(chain, live, group)),
-        }?;
+        let held = held.filter(|_| self.renumbered.is_none() || is_empty);
+        let rest = held.and_then(|held| Some((held.rest_of(&chain.extents)?, held.digest)));
+        match rest.map(|(rest, digest)| self.apply(&rest, digest, live, group)) {
+            Some(Err(failure)) if is_empty || failure.code != Code::CHECKPOINT => {
+                return Err(failure);
+            }
+            Some(Ok(digest)) if digest == chain.digest => {}
+            _ => {
+                live.empty(group)?;
+                self.apply(&chain.extents, 0, live, group)?;
+            }
+        }
         *mark = self.renumbered.is_none().then(|| Mark::at_end(chain));
         Ok(())
     }
 
-    fn apply(&self, extents: &[Extent], live: &mut Live, group: usize) -> Result<(), Failure> {
+    /// Returns the digest of a chain that had `digest`, with these blocks.
+    fn apply(
+        &self,
+        extents: &[Extent],
+        mut digest: u64,
+        live: &mut Live,
+        group: usize,
+    ) -> Result<u64, Failure> {
         blocks::read(self.folder, self.files, extents, |block| {
+            digest = digest_with(digest, block);
             for record in records(block) {
                 let key = match (key::kind(record.key), self.renumbered) {
                     (Kind::Entry { table }, Some(numbers)) => {
@@ -109,7 +124,8 @@ impl Origin<'_> {
             }
             stop_if(self.cancelled)?;
             live.settle()
-        })
+        })?;
+        Ok(digest)
     }
 }
 
@@ -182,7 +198,7 @@ impl TaskState {
             let chains = std::mem::take(&mut index.chains);
             for (group, mut chain) in chains.into_iter().filter(|(it, _)| owned.contains(it)) {
                 let (at, live) = ((group - owned.start) as usize, &mut self.live);
-                origin.load(&chain.extents, (live, at), &mut marks[at])?;
+                origin.load(&chain, (live, at), &mut marks[at])?;
                 is_loaded[at] = true;
                 if live.on_disk() {
                     live.groups[at].live = chain.shape.bytes;

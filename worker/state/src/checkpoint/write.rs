@@ -2,6 +2,7 @@
 
 use super::blocks::{self, BLOCK_BYTES, Extent, Files, Writer};
 use super::index::{Chain, Index, OwnState, SavedTail, Schema};
+use super::mark::digest_with;
 use super::{Change, Changes, Point, Shared};
 use crate::live::Log;
 use crate::record::{GONE, Record, records};
@@ -131,10 +132,13 @@ impl Appender<'_, '_> {
     fn push(&mut self, record: Record) -> Result<(), Failure> {
         record.append_to(&mut self.block);
         self.chain.shape.bytes += record.size();
-        if self.block.len() >= BLOCK_BYTES {
-            self.writer.push(&self.block, &mut self.chain.extents)?;
-            self.block.clear();
-        }
+        if self.block.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
+    }
+
+    fn end_block(&mut self) -> Result<(), Failure> {
+        self.writer.push(&self.block, &mut self.chain.extents)?;
+        self.chain.digest = digest_with(self.chain.digest, &self.block);
+        self.block.clear();
         Ok(())
     }
 
@@ -203,9 +207,7 @@ fn extend(chain: Chain, changes: &[&Change], now: i64, to: &mut Writer) -> Resul
         Change::Delta(log) => Some(log),
         _ => None,
     }))?;
-    let Appender { mut chain, block, writer } = appender;
-    writer.push(&block, &mut chain.extents)?;
-    Ok(chain)
+    appender.end_block().map(|()| appender.chain)
 }
 
 fn store_own(bytes: &[u8], old: Option<OwnState>, to: &mut Writer) -> Result<OwnState, Failure> {

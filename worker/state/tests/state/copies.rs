@@ -75,3 +75,21 @@ fn t7_state_that_was_put_away_is_used_only_with_a_sound_marker_and_sound_files()
     assert!(catch_up(&rig, &mut copy, 1, &saved));
     assert_eq!(get(&copy, 19_999), [1; 100]);
 }
+
+#[test]
+fn a_copy_with_the_same_changes_in_another_order_is_not_taken_for_current() {
+    let mut rig = Rig::new(ROOMY, 1);
+    let mut first = rig.task();
+    put(&mut first, 0..1_000, &[1; 100], NEVER);
+    let base = rig.checkpoint(&mut first, 1);
+    let [(mut stale, _), (_, latest)] = [[b"1", b"0"], [b"0", b"1"]].map(|values| {
+        let mut task = rig.restore(&base).unwrap().0;
+        let written = values.map(|value| {
+            put(&mut task, [0], value, NEVER);
+            snapshot(task.freeze(rig.next(1)).unwrap().write(&|| false).unwrap())
+        });
+        (task, written[1].clone())
+    });
+    assert!(catch_up(&rig, &mut stale, rig.checkpoints, &latest));
+    assert_eq!(get(&stale, 0), b"1");
+}

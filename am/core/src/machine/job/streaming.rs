@@ -30,7 +30,9 @@ impl Job {
             (may_run && self.outputs_unready == 0, self.upgrades.is_on_trial());
         let avoided = &self.troubles.blacklisted;
         let leave = Leave { to_start, to_decide, to_finish, to_hurry, avoided };
+        let is_paused = self.is_paused() || self.ending.is_some();
         let Some(stream) = &mut self.stream else { return };
+        stream.keep_slots(self.upgrades.is_under_way(), is_paused, cx);
         stream.go_on(leave, self.restarts.count, cx);
         // A commit that an earlier AM left comes first.
         if is_live && !stream.is_busy() && !stream.is_over() && std::mem::take(&mut self.owes_setup)

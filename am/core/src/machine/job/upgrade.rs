@@ -10,7 +10,7 @@ use crate::admission::AdmissionEvent;
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, InJob};
 use crate::{Ending, Fact, RequestId, Revision, limits};
-use heddle_proto::plan::JobPlan;
+use heddle_proto::plan::{JobPlan, OutputPlan, Rolling};
 use heddle_proto::{Code, Failure};
 use std::sync::Arc;
 
@@ -82,6 +82,18 @@ impl Upgrades {
 
 fn release(plan: Arc<JobPlan>, cx: &mut Context) {
     cx.out.tell(Event::Admission(AdmissionEvent::Release(cx.job, plan)));
+}
+
+/// A file that is open in the checkpoint would be finished in another output.
+fn check_closed(has_open_files: bool, plan: &JobPlan, cx: &Context) -> Result<(), Failure> {
+    let rolling = cx.layout.plan.outputs.iter().filter(|it| it.rolling != Rolling::default());
+    let mut gone = rolling.filter(|old| plan.outputs.iter().all(|new| new.path != old.path));
+    let Some(OutputPlan { path, .. }) = gone.next().filter(|_| has_open_files) else {
+        return Ok(());
+    };
+    let message = format!("job {} could take no checkpoint to close its files in `{path}`", cx.job);
+    Err(Failure::new(Code::WRONG_STATE, message)
+        .fix("keep that output, or wait until all tasks run"))
 }
 
 impl Job {
@@ -175,7 +187,9 @@ impl Job {
             Some(Stage::Saving(_)) if is_quiet && !stream.delays_suspension() => {
                 let Some(Stage::Saving(upgrade)) = self.upgrades.stage.take() else { return };
                 // The checkpoint that it has waited for may hold more state.
-                if let Err(refusal) = self.check_upgrade(&upgrade, cx) {
+                let has_open_files = stream.may_have_open_files();
+                let checked = self.check_upgrade(&upgrade, cx);
+                if let Err(refusal) = checked.and(check_closed(has_open_files, &upgrade.plan, cx)) {
                     release(upgrade.plan, cx);
                     return self.upgrades.conclude(Err(refusal), cx);
                 }

@@ -1,7 +1,7 @@
 //! Where checkpoints meet the placing of state: wishes for slots, and moves at a checkpoint.
 
 use super::super::{Context, JobEvent, Layout, RegionEvent};
-use super::{Coordinator, Slot, StreamEvent, tell_workers};
+use super::{Coordinator, Phase, Slot, StreamEvent, tell_workers};
 use crate::api::Purpose;
 use crate::event::InJob;
 use crate::limits;
@@ -54,14 +54,23 @@ impl Coordinator {
         })
     }
 
+    pub(crate) fn keep_slots(&mut self, is_upgrading: bool, is_paused: bool, cx: &mut Context) {
+        self.placer.follow_upgrade(is_upgrading, &self.cast, cx);
+        if is_paused {
+            self.placer.give_up_slots(cx);
+        }
+    }
+
     /// For a job that may run.
     pub(super) fn place(&mut self, avoided: &[WorkerId], cx: &mut Context) {
         let is_whole = self.cast.is_whole();
         if is_whole {
-            self.due |= self.placer.review(&self.cast, self.next_id, avoided, cx);
+            self.placer.review(&self.cast, self.next_id, avoided, cx);
+            let is_idle = matches!(self.phase, Phase::Idle);
+            self.wishes.commit |= is_idle && self.placer.wants_checkpoint_after(self.latest_id());
             self.placer.assign(&self.cast, self.latest_id(), cx);
         }
-        self.wishes.switch = is_whole && self.placer.is_ready_to_switch();
+        self.wishes.switch = is_whole && self.placer.is_ready_to_switch(&self.cast, cx);
     }
 
     /// The checkpoint that is being served has been committed.

@@ -3,16 +3,19 @@
 //! It decides only while every task runs, so a failover finds the standbys as they were.
 
 mod choice;
+mod reserving;
 
 use super::super::{Context, Layout};
 use super::cast::{Cast, Part, Slot};
 use super::whereabouts::Whereabouts;
+use crate::api::Purpose;
 use crate::limits;
 use crate::scheduler::{Peer, Roster};
 use heddle_proto::control::ToWorker;
 use heddle_proto::status::{Duty, StandbyStatus};
 use heddle_proto::stream::{CheckpointId, Holding, Standby, TaskSnapshot, ToStream};
 use heddle_proto::{Code, Failure, WorkerId};
+use reserving::Reserving;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -21,6 +24,7 @@ struct Move {
     to: Option<WorkerId>,
     /// The copy must reach this checkpoint, which was asked for when the move was planned.
     since: CheckpointId,
+    planned_at_ms: u64,
     stage: Warming,
 }
 
@@ -38,6 +42,7 @@ pub(super) struct Placer {
     /// The first has each vertex that wants a standby, the second each that wants two, and so on.
     standbys: BTreeMap<Slot, Vec<WorkerId>>,
     moves: BTreeMap<Slot, Move>,
+    reserving: Reserving,
     /// Those that were last told to keep something.
     told: BTreeSet<WorkerId>,
     /// The latest checkpoints, each with the time at which it was committed.
@@ -46,6 +51,7 @@ pub(super) struct Placer {
     switches: u32,
     /// Until then nothing moves for balance alone, so that jobs cannot chase each other for ever.
     calm_until_ms: Option<u64>,
+    timer_runs: bool,
     is_stale: bool,
     has_news: bool,
     pub(super) warnings: Vec<String>,
@@ -53,23 +59,33 @@ pub(super) struct Placer {
 
 impl Placer {
     pub(super) fn successor(self) -> Self {
-        Self { whereabouts: self.whereabouts, peers: self.peers, ..Self::default() }
+        let Self { whereabouts, peers, reserving, .. } = self;
+        Self { whereabouts, peers, reserving, ..Self::default() }
     }
 
     pub(super) fn hear(&mut self, roster: &Roster, cx: &mut Context) {
         let peers = roster.peers_of(cx.job);
+        self.reserving.spare = roster.spare_of(cx.job);
         if peers == self.peers {
             return;
         }
         let duty = |(&worker, peer): (&WorkerId, &Peer)| (worker, peer.duty);
         if !peers.iter().map(duty).eq(self.peers.iter().map(duty)) {
-            (self.switches, self.calm_until_ms) = (0, None);
+            (self.switches, self.calm_until_ms, self.is_stale) = (0, None, true);
+        } else if !std::mem::replace(&mut self.timer_runs, true) {
+            // Jobs that answered each other's reservations at once could do so for ever.
+            let spread_ms = fastrand::Rng::with_seed(cx.job.0 ^ cx.now_ms).u64(..limits::REVIEW_MS);
+            cx.start_timer(limits::REVIEW_MS + spread_ms, Purpose::ReviewPlacement);
         }
         // The scheduler tells a job only of the loss of workers that it gave the job.
         self.peers.keys().filter(|it| !peers.contains_key(it)).for_each(|&it| cx.links.remove(it));
         self.whereabouts.keep_only(|worker| peers.contains_key(&worker));
         self.moves.retain(|_, it| it.to.is_none_or(|to| peers.contains_key(&to)));
-        (self.peers, self.is_stale) = (peers, true);
+        self.peers = peers;
+    }
+
+    pub(super) fn wake(&mut self) {
+        (self.timer_runs, self.is_stale) = (false, true);
     }
 
     /// The slots that the job could have for good.
@@ -122,27 +138,32 @@ impl Placer {
         }
     }
 
-    /// For a job whose tasks all run. Returns whether it wants a checkpoint to warm up from.
+    /// For a job whose tasks all run.
     pub(super) fn review(
         &mut self,
         cast: &Cast,
         next_id: CheckpointId,
         avoided: &[WorkerId],
         cx: &mut Context,
-    ) -> bool {
+    ) {
         let is_calm_over = self.calm_until_ms.take_if(|until_ms| *until_ms <= cx.now_ms).is_some();
         if !(std::mem::take(&mut self.is_stale) || is_calm_over) {
-            return false;
+            return;
         }
         let mut choice = choice::Choice::new(self, cast, avoided, cx.layout);
         let (targets, standbys) = (choice.moves(), choice.standbys());
         let (warnings, mut former) = (choice.warnings, std::mem::take(&mut self.moves));
-        let mut wants_checkpoint = false;
         for (slot, to) in targets {
             let kept = former.remove(&slot).filter(|planned| planned.to == to);
-            wants_checkpoint |= kept.is_none() && to.is_some();
             let stage = if to.is_some() { Warming::Queued } else { Warming::CaughtUp };
-            self.moves.insert(slot, kept.unwrap_or(Move { to, since: next_id, stage }));
+            self.moves.insert(
+                slot,
+                kept.unwrap_or(Move { to, since: next_id, planned_at_ms: cx.now_ms, stage }),
+            );
+        }
+        // Other jobs have made for the same room, and may all give it up at once.
+        if former.values().any(|dropped| dropped.to.is_some()) && self.calm_until_ms.is_none() {
+            self.calm_down(cx);
         }
         (self.standbys, self.has_news) = (standbys, true);
         self.start_warm_ups();
@@ -150,25 +171,54 @@ impl Placer {
             cx.warn(Failure::new(Code::NO_SLOTS, warning.clone()).fix("add a worker"));
         }
         self.warnings = warnings;
-        wants_checkpoint
+        self.reserve(cast, cx);
     }
 
-    /// All move at one checkpoint, since each switch restarts a region.
-    pub(super) fn is_ready_to_switch(&self) -> bool {
-        !self.moves.is_empty() && self.moves.values().all(|it| it.stage == Warming::CaughtUp)
+    pub(super) fn wants_checkpoint_after(&self, latest: CheckpointId) -> bool {
+        self.moves.values().any(|it| it.stage != Warming::CaughtUp && it.since > latest)
+    }
+
+    /// The slots whose state is warm where they are to go, and that have a slot waiting there.
+    fn ready(&self, cast: &Cast, layout: &Layout) -> Vec<Slot> {
+        let warm = Vec::from_iter(self.moves.iter().filter(|it| it.1.stage == Warming::CaughtUp));
+        if warm.is_empty() {
+            return Vec::new();
+        }
+        let (running, mut spare) = (cast.running(layout), self.reserving.spare.clone());
+        let is_ready = |(slot, planned): &(&Slot, &Move)| {
+            let from = running.get(slot).and_then(|worker| self.peers.get(worker));
+            let left = planned.to.and_then(|to| spare.get_mut(&to)).filter(|left| **left > 0);
+            left.map(|left| *left -= 1).is_some() || from.is_some_and(|it| it.duty == Duty::Leaving)
+        };
+        warm.into_iter().filter(is_ready).map(|(&slot, _)| slot).collect()
+    }
+
+    /// They wait a while for each other, since each switch restarts a region.
+    pub(super) fn is_ready_to_switch(&self, cast: &Cast, cx: &Context) -> bool {
+        let is_overdue = |it: &Move| it.planned_at_ms + limits::MOVE_PATIENCE_MS <= cx.now_ms;
+        let are_warm = self.moves.values().all(|it| it.stage == Warming::CaughtUp);
+        let is_overdue = self.moves.values().any(is_overdue);
+        let ready = if are_warm || is_overdue { self.ready(cast, cx.layout).len() } else { 0 };
+        ready > 0 && (is_overdue || ready == self.moves.len())
     }
 
     /// Makes each warm copy its slot's first wish, and returns those slots.
     pub(super) fn switch(&mut self, latest: CheckpointId, cast: &Cast, cx: &Context) -> Vec<Slot> {
-        let ready =
-            Vec::from_iter(self.moves.extract_if(.., |_, it| it.stage == Warming::CaughtUp));
+        let ready = self.ready(cast, cx.layout).into_iter();
+        let ready = Vec::from_iter(ready.filter_map(|slot| self.moves.remove_entry(&slot)));
         for (slot, to) in ready.iter().filter_map(|(slot, planned)| Some((*slot, planned.to?))) {
             cast.parts(slot, cx.layout).for_each(|part| self.whereabouts.settle(&part, to, latest));
         }
-        let calm_ms = limits::CALM_MS.0.saturating_mul(1 << self.switches.min(32));
-        self.calm_until_ms = Some(cx.now_ms + calm_ms.min(limits::CALM_MS.1));
-        self.switches += 1;
+        self.calm_down(cx);
         ready.into_iter().map(|(slot, _)| slot).collect()
+    }
+
+    fn calm_down(&mut self, cx: &Context) {
+        let calm_ms = limits::CALM_MS.0.saturating_mul(1 << self.switches.min(32));
+        // So that jobs do not all try again at the same moment.
+        let spread_ms = fastrand::Rng::with_seed(cx.job.0 ^ cx.now_ms).u64(..=calm_ms / 4);
+        self.calm_until_ms = Some(cx.now_ms + (calm_ms + spread_ms).min(limits::CALM_MS.1));
+        self.switches += 1;
     }
 
     /// Each with its worker, and whether it is a warm-up.

@@ -17,8 +17,8 @@ struct Spot {
 #[derive(Default)]
 pub(super) struct Whereabouts(BTreeMap<String, BTreeMap<(u32, u32), Spot>>);
 
-/// How well a worker suits a slot: the bytes that it has a copy of, whether it is home, and how
-/// recent its copies are.
+/// How well a worker suits a slot: a guess at the reading that its copies save, whether it is
+/// home, and how recent they are.
 pub(super) type Warmth = (u64, bool, CheckpointId);
 
 impl Part<'_> {
@@ -40,7 +40,10 @@ impl Whereabouts {
     pub(super) fn note(&mut self, worker: WorkerId, holding: &Holding) {
         let spot = self.edit(&holding.vertex, holding.tasks, holding.task);
         spot.copies.insert(worker, holding.checkpoint);
-        spot.home = spot.home.or(holding.was_active.then_some(worker));
+        let at_home = spot.home.and_then(|home| spot.copies.get(&home));
+        if holding.was_active && at_home < Some(&holding.checkpoint) {
+            spot.home = Some(worker);
+        }
     }
 
     pub(super) fn settle(&mut self, part: &Part, worker: WorkerId, checkpoint: CheckpointId) {
@@ -71,9 +74,13 @@ impl Whereabouts {
     ) -> BTreeMap<WorkerId, Warmth> {
         let mut all = BTreeMap::<_, Warmth>::new();
         for (spot, bytes) in parts.filter_map(|part| Some((self.get(&part)?, part.bytes()))) {
+            // The news of a checkpoint comes from one worker after another, so one behind is not old.
+            let recent = spot.copies.values().max().map_or(0, |newest| newest.saturating_sub(1));
             for (&worker, &checkpoint) in &spot.copies {
+                let age = recent.saturating_sub(checkpoint);
+                let saved = bytes.saturating_add(1_024) / age.saturating_add(1);
                 let (held, is_home, oldest) = all.entry(worker).or_insert((0, false, checkpoint));
-                *held = held.saturating_add(bytes).saturating_add(1);
+                *held = held.saturating_add(saved);
                 (*is_home, *oldest) =
                     (*is_home || spot.home == Some(worker), checkpoint.min(*oldest));
             }
