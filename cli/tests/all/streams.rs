@@ -174,7 +174,7 @@ fn old_checkpoints_are_cleaned_up_and_a_deleted_job_leaves_none() {
 #[test]
 fn a_corrupt_checkpoint_is_named_and_the_job_goes_on_from_an_older_one() {
     let project = Project::tally(0..10);
-    let cluster = Cluster::start(&project, 1);
+    let mut cluster = Cluster::start(&project, 1);
     let id = cluster.detach(&["--set", "tasks=1", "--set", "interval=1h"]);
     let read = |count: u64| {
         let records = || cluster.status(&id)["vertices"][1]["metrics"]["records_in"].clone();
@@ -190,6 +190,9 @@ fn a_corrupt_checkpoint_is_named_and_the_job_goes_on_from_an_older_one() {
     let name = project.files(&folder).into_iter().find(|it| it.starts_with("2-")).unwrap();
     let path = project.path(&folder).join(&name);
     fs::write(&path, fs::read(&path).unwrap().iter().map(|it| it ^ 1).collect::<Vec<_>>()).unwrap();
+    // The worker's own copy would do instead.
+    cluster.workers.remove(0).signal(Signal::INT);
+    cluster.add_worker(&["--slots", "2"]);
     cluster.heddle(&["resume", &id]).succeeds();
     let from = format!("{id}@1");
     cluster

@@ -134,7 +134,9 @@ impl Trials<'_> {
             let id = cluster.client("submit").arg(file).arg("--detach").read()?;
             let (mut random, mut records) = (fastrand::Rng::with_seed(1), 0);
             // Gives the bytes that checkpoints wrote for the keys, and the size of the last.
-            let mut touch = |keys: &mut dyn Iterator<Item = u64>| -> Result<(f64, f64)> {
+            let mut touch = |cluster: &Cluster,
+                             keys: &mut dyn Iterator<Item = u64>|
+             -> Result<(f64, f64)> {
                 let latest = |status: &Value| status["stream"]["completed_checkpoints"].as_u64();
                 let first = latest(&cluster.query("status", &[&id])?);
                 for key in keys {
@@ -153,16 +155,21 @@ impl Trials<'_> {
             };
 
             let began = Instant::now();
-            let (_, whole) = touch(&mut (0..keys))?;
+            let (_, whole) = touch(cluster, &mut (0..keys))?;
             let (filling_s, mut most_written) = (began.elapsed().as_secs_f64(), 0.0_f64);
             for _ in 0..CHANGE_ROUNDS {
-                let (written, _) = touch(&mut (0..keys / 100).map(|_| random.u64(..keys)))?;
+                let (written, _) =
+                    touch(cluster, &mut (0..keys / 100).map(|_| random.u64(..keys)))?;
                 most_written = most_written.max(written);
             }
             cluster.query("suspend", &[&id])?;
+            let filled_kib =
+                cluster.process_ids().map(measure::peak_rss_kib).sum::<Result<u64>>()?;
+            // Or its own copy would spare it the restore.
+            cluster.workers[0].restart()?;
             let resumed = Instant::now();
             cluster.query("resume", &[&id])?;
-            touch(&mut (0..keys / 100).map(|_| random.u64(..keys)))?;
+            touch(cluster, &mut (0..keys / 100).map(|_| random.u64(..keys)))?;
             let restoring_s = resumed.elapsed().as_secs_f64();
             let status = cluster.query("suspend", &[&id])?;
             let found = &status["vertices"][1]["metrics"]["counters"]["found"];
@@ -172,7 +179,8 @@ impl Trials<'_> {
             );
 
             let resident = cluster.process_ids().map(measure::peak_rss_kib).sum::<Result<u64>>()?;
-            let (resident, percent) = (resident as f64 / 1024.0, 100.0 * most_written / whole);
+            let (resident, percent) =
+                (resident.max(filled_kib) as f64 / 1024.0, 100.0 * most_written / whole);
             println!(
                 "{keys} keys took {filling_s:.0} s to fill, and {:.0} MiB in a checkpoint.\n\
                  Changing 1% of them wrote at most {:.0} MiB, or {percent:.1}%.\n\

@@ -150,3 +150,9 @@ fn a_current_standby_goes_before_an_old_copy_of_more_vertices() {
     cluster.lose(WorkerId(0));
     assert_eq!(cluster.homes(), [1, 1]);
 }
+
+#[test]
+fn standbys_share_the_one_worker_that_has_a_slot_to_take_over_in() {
+    let cluster = streaming(&[1, 1, 1], 2, 1);
+    assert_eq!((cluster.homes(), cluster.stands_by(2)), (vec![0, 1], vec![0, 1]));
+}

@@ -152,7 +152,9 @@ impl<'a> Choice<'a> {
             let rank = present.and_then(|present| present.iter().position(|it| it == id));
             let is_full = candidate.load + candidate.standbys >= candidate.peer.slots;
             let warmth = Reverse(fitness(*id).1);
-            (shares_zone, rank.unwrap_or(usize::MAX), warmth, is_full, candidate.standbys)
+            let (rank, count) = (rank.unwrap_or(usize::MAX), candidate.standbys);
+            // One that has no slot to spare could not take over.
+            (shares_zone, !candidate.has_room(), rank, warmth, is_full, count)
         });
         best.map(|(&id, _)| id)
     }
