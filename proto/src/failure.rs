@@ -18,6 +18,9 @@ impl Code {
     pub const STALLED: Self = Self(108);
     pub const STILL_RUNNING: Self = Self(109);
     pub const WRONG_STATE: Self = Self(110);
+    pub const QUOTA: Self = Self(111);
+    pub const NOT_GRANTED: Self = Self(112);
+    pub const BAD_TENANT: Self = Self(113);
 
     pub const BAD_PLUGIN: Self = Self(201);
     pub const PLUGIN_FAILED: Self = Self(202);

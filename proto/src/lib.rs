@@ -13,6 +13,7 @@ pub mod plan;
 pub mod shuffle;
 pub mod status;
 pub mod stream;
+pub mod tenancy;
 pub mod units;
 
 pub use failure::{Code, Failure};

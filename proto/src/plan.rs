@@ -5,6 +5,7 @@ mod asynchrony;
 mod check;
 mod gangs;
 mod kafka;
+mod owner;
 mod policy;
 mod stream;
 
@@ -14,6 +15,7 @@ pub use gangs::{Gang, Gangs};
 pub use kafka::{
     KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
 };
+pub use owner::{Owner, TENANT_KAFKA_OPTIONS};
 pub use policy::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
 pub use stream::{Rolling, SourcePolicy, StreamPolicy};
 
@@ -39,6 +41,8 @@ pub struct JobPlan {
     pub http: HttpPolicy,
     /// The names of those that plugins may read. Only workers know their values.
     pub secrets: BTreeSet<String>,
+    /// Absent for the admin's jobs, whose grant is what they list.
+    pub owner: Option<Owner>,
 }
 
 /// An edge, by its position in [`JobPlan::edges`].

@@ -6,6 +6,7 @@ use crate::limits;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
+use std::net::IpAddr;
 
 const MOST_HOSTS: usize = 1_000;
 const MOST_SECRETS: usize = 256;
@@ -38,13 +39,7 @@ impl HttpPolicy {
     pub const CA_BYTES: usize = 1 << 20;
 
     pub fn allows(&self, site: &Site) -> bool {
-        self.hosts.iter().any(|allowed| {
-            let is_host = match allowed.host.strip_prefix('*') {
-                Some(domain) => site.host.ends_with(domain),
-                None => site.host == allowed.host,
-            };
-            is_host && (site.tls, site.port) == (allowed.tls, allowed.port)
-        })
+        site.is_among(&self.hosts)
     }
 
     pub fn check(&self) -> Result<(), String> {
@@ -64,6 +59,22 @@ impl HttpPolicy {
 }
 
 impl Site {
+    /// Whether every host that this names is one that some site of `list` does.
+    pub fn is_among(&self, list: &[Self]) -> bool {
+        list.iter().any(|listed| {
+            let is_host = match listed.host.strip_prefix('*') {
+                Some(domain) => self.host.ends_with(domain),
+                None => self.host == listed.host,
+            };
+            is_host && (self.tls, self.port) == (listed.tls, listed.port)
+        })
+    }
+
+    /// Absent if the host is a name.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.host.trim_matches(['[', ']']).parse().ok()
+    }
+
     pub fn check(&self) -> Result<(), String> {
         let name = self.host.strip_prefix("*.").unwrap_or(&self.host);
         require!(
@@ -104,7 +115,7 @@ impl JobPlan {
         self.secrets.iter().chain(of_kafka).map(String::as_str).collect()
     }
 
-    fn kafka_clusters(&self) -> impl Iterator<Item = &KafkaCluster> {
+    pub(super) fn kafka_clusters(&self) -> impl Iterator<Item = &KafkaCluster> {
         self.vertices.iter().flat_map(|vertex| {
             let read = vertex.kafka_input().map(|input| &input.cluster);
             read.into_iter().chain(vertex.topics.iter().map(|sink| &sink.cluster))

@@ -204,6 +204,7 @@ pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
             rolling: Default::default(),
         }],
         side_files: Default::default(),
+        owner: None,
         commit: CommitMode::Job,
         sync: true,
         stream: None,
