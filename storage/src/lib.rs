@@ -1,0 +1,1 @@
+//! Folders and buckets, confined to what a job may reach.
