@@ -10,6 +10,7 @@ mod tests;
 
 use crate::error::excerpt;
 use crate::{Error, Result, block};
+pub(crate) use flat_read::visit_as_byte_vec;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -302,7 +303,7 @@ pub(crate) fn read_msgpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T,
 }
 
 /// How deeply a key or value that is read may nest.
-const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
 
 #[cold]
 fn mismatch(problem: Problem, encoding: Encoding, role: Role, wanted: &str) -> Error {

@@ -98,7 +98,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
 }
 
 /// Lets `Vec<u8>`, which asks for a sequence, read a byte string.
-pub(super) fn visit_as_byte_vec<'a, V: Visitor<'a>>(
+pub(crate) fn visit_as_byte_vec<'a, V: Visitor<'a>>(
     bytes: &[u8],
     visitor: V,
 ) -> Result<V::Value, Problem> {

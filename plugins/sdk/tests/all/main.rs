@@ -6,5 +6,6 @@ mod events;
 mod groups;
 mod managers;
 mod outputs;
+mod rows;
 mod services;
 mod streams;
