@@ -327,6 +327,9 @@ pub(crate) struct WorkerArgs {
     /// How long it drains after SIGTERM before it exits anyway
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
     pub(crate) drain_timeout: Duration,
+    /// The CPU time that compiling one plugin may take [default: 30s, and 30s for each MiB]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) compile_time: Option<Duration>,
     /// A folder with a file for each secret, which is otherwise read from HEDDLE_SECRET_NAME
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub(crate) secrets: Option<PathBuf>,

@@ -1,12 +1,23 @@
 //! Sets up the sandbox: where it caches, and how it starts the compiler.
 
 use crate::error::{Error, Exit, Result};
-use heddle_sandbox::Sandbox;
+use heddle_sandbox::{Compiler, Sandbox};
 use std::env;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub(crate) fn open() -> Result<Sandbox> {
-    Ok(Sandbox::new(cache_folder()?, vec![own_program()?.into(), "compile-plugin".into()])?)
+    open_with(Compiler::default())
+}
+
+/// Its compiler gives way to the tasks that run beside it.
+pub(crate) fn open_for_worker(cpu_time: Option<Duration>) -> Result<Sandbox> {
+    open_with(Compiler { cpu_time, is_low_priority: true, ..Compiler::default() })
+}
+
+fn open_with(compiler: Compiler) -> Result<Sandbox> {
+    let command = vec![own_program()?.into(), "compile-plugin".into()];
+    Ok(Sandbox::new(cache_folder()?, Compiler { command, ..compiler })?)
 }
 
 fn cache_folder() -> Result<PathBuf> {

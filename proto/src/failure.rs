@@ -28,6 +28,7 @@ impl Code {
     pub const OUT_OF_MEMORY: Self = Self(204);
     pub const TIMED_OUT: Self = Self(205);
     pub const BROKEN_CONTRACT: Self = Self(206);
+    pub const SANDBOX_LIMIT: Self = Self(207);
 
     pub const INPUT: Self = Self(301);
     pub const OUTPUT: Self = Self(302);

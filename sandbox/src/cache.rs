@@ -14,6 +14,8 @@ use wasmtime::component::Component;
 const EXTENSION: &str = "cwasm";
 /// Past this, the files that were compiled longest ago are deleted.
 const CAPACITY_BYTES: u64 = 4 << 30;
+/// What a file counts for at the least, which bounds how many there are.
+const LEAST_FILE_BYTES: u64 = 256 << 10;
 
 pub(crate) struct Cache {
     dir: PathBuf,
@@ -56,15 +58,16 @@ impl Cache {
     fn save(&self, hash: BlobHash, code: &[u8]) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
         check_private(&self.dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
+        // One that a crash leaves behind is trimmed like any other.
+        let mut file = tempfile::NamedTempFile::with_suffix_in(format!(".{EXTENSION}"), &self.dir)?;
         file.write_all(code)?;
         // A crash must not leave half of the code under its final name.
         file.as_file().sync_data()?;
         file.persist(self.path(hash))?;
-        self.trim()
+        self.trim(CAPACITY_BYTES)
     }
 
-    fn trim(&self) -> io::Result<()> {
+    fn trim(&self, capacity_bytes: u64) -> io::Result<()> {
         let mut files: Vec<_> = (fs::read_dir(&self.dir)?.flatten())
             .filter(|entry| entry.path().extension().is_some_and(|found| found == EXTENSION))
             .filter_map(|entry| Some((entry.metadata().ok()?, entry.path())))
@@ -72,8 +75,8 @@ impl Cache {
         files.sort_by_key(|(metadata, _)| Reverse(metadata.mtime()));
         let mut kept = 0;
         for (metadata, path) in files {
-            kept += metadata.len();
-            if kept > CAPACITY_BYTES {
+            kept += metadata.len().max(LEAST_FILE_BYTES);
+            if kept > capacity_bytes {
                 // Another process may be trimming too.
                 let _ = fs::remove_file(path);
             }
@@ -114,5 +117,19 @@ mod tests {
             assert_eq!(dir.path().read_dir().unwrap().count(), 0);
         }
         save(0o755).unwrap();
+    }
+
+    #[test]
+    fn the_oldest_code_goes_when_the_folder_is_full() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::new(dir.path().into(), crate::engine::new().unwrap());
+        let paths = [1_u8, 2, 3].map(|age| {
+            let path = cache.path(BlobHash::of(&[age]));
+            let made = std::time::UNIX_EPOCH + std::time::Duration::from_secs(9 - u64::from(age));
+            fs::File::create(&path).unwrap().set_modified(made).unwrap();
+            path
+        });
+        cache.trim(2 * LEAST_FILE_BYTES).unwrap();
+        assert_eq!(paths.map(|path| path.exists()), [true, true, false]);
     }
 }

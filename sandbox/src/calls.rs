@@ -3,6 +3,7 @@
 use crate::imports::splits::Tasks;
 use crate::imports::vertex::Managed;
 use crate::instance::Instance;
+use crate::limits::failure;
 use crate::state::{Context, State};
 use crate::{Event, Plugin, Source, StagedFile, Storage, TaskCounts};
 use heddle_proto::control::{ManagerOrders, Split, TaskInput};
@@ -57,7 +58,7 @@ impl Plugin {
         let mut instance = Instance::new(self, state).await?;
         let kept: Vec<u8> = instance.try_call(&manage, (offer, kept)).await?;
         if kept.len() > limits::MANAGER_STATE_BYTES {
-            return Err(Failure::new(Code::LIMIT, "the manager's state is over 1 MiB").fatal());
+            return Err(failure("the manager's state is over 1 MiB"));
         }
         instance.state().context.secrets.check_absent(&kept, "its state")?;
         let orders = instance.state().managed.take().map(|managed| managed.orders);
@@ -88,7 +89,7 @@ impl Plugin {
             CommitStep::Abort => instance.try_call(&export("abort")?, (offer,)).await?,
         }
         if result.len() > limits::PREPARED_BYTES {
-            return Err(Failure::new(Code::LIMIT, "`prepare` returned more than 16 MiB").fatal());
+            return Err(failure("`prepare` returned more than 16 MiB"));
         }
         instance.state().context.secrets.check_absent(&result, "what `prepare` returns")?;
         if let Some(storage) = &mut instance.state().storage {

@@ -1,18 +1,26 @@
 //! Wasmtime's settings, which the compiling child and the running host must share.
 
+use crate::limits;
 use std::num::NonZeroUsize;
 use std::time::Duration;
-use wasmtime::{Config, Engine};
+use wasmtime::{Config, Engine, WasmFeatures};
 
 /// How long a guest runs before it yields its thread.
 const TICK: Duration = Duration::from_millis(20);
+
+/// What Rust, clang and componentize-py emit. Anything that wasmtime adds later stays off.
+const FEATURES: WasmFeatures = WasmFeatures::WASM2
+    .difference(WasmFeatures::GC_TYPES)
+    .union(WasmFeatures::EXTENDED_CONST)
+    .union(WasmFeatures::COMPONENT_MODEL);
 
 pub(crate) fn new() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config
         .epoch_interruption(true)
-        .wasm_memory64(false)
-        .max_wasm_stack(1 << 20)
+        .wasm_features(WasmFeatures::all(), false)
+        .wasm_features(FEATURES, true)
+        .max_wasm_stack(limits::STACK_BYTES)
         // Emitting sorts and spills on the guest's stack, so the host needs room there too.
         .async_stack_size(4 << 20)
         .wasm_backtrace_max_frames(NonZeroUsize::new(16));

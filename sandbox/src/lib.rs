@@ -9,7 +9,9 @@ mod compile;
 mod engine;
 mod imports;
 mod instance;
+mod limits;
 mod log;
+mod meter;
 mod plugin;
 mod processor;
 mod secrets;
@@ -17,13 +19,14 @@ mod state;
 mod wire;
 
 pub use calls::CommitStep;
-pub use compile::compile_main;
+pub use compile::{Compiler, compile_main};
 pub use imports::pending::Tries;
 pub use imports::storage::Storage;
 pub use imports::streams::{SavedStates, StreamContext, processing_time};
 pub use imports::task::{Emitted, TaskHost};
 pub use imports::tickets::{Bell, Charge, Web};
 pub use log::LogSink;
+pub use meter::Meter;
 pub use plugin::Plugin;
 pub use processor::Processor;
 pub use secrets::Secrets;
@@ -37,7 +40,6 @@ use cache::Cache;
 use heddle_proto::{BlobHash, Code, Failure};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use tokio::sync::OnceCell;
@@ -49,18 +51,21 @@ const LOADED_PLUGINS: usize = 64;
 #[derive(Clone)]
 pub struct Sandbox(Arc<Shared>);
 
+/// A refusal is kept too, so that a plugin which is costly to refuse is so only once.
+type Slot = Arc<OnceCell<Result<Plugin, Failure>>>;
+
 struct Shared {
     linker: Linker<state::State>,
     cache: Cache,
-    compiler: Vec<OsString>,
+    compiler: Compiler,
+    lanes: compile::Lanes,
     /// The most recently used is last.
-    loaded: Mutex<VecDeque<(BlobHash, Arc<OnceCell<Plugin>>)>>,
+    loaded: Mutex<VecDeque<(BlobHash, Slot)>>,
 }
 
 impl Sandbox {
-    /// `compiler` is a command line that runs [`compile_main`]. Whoever can write to `cache_dir`
-    /// can run code as this process.
-    pub fn new(cache_dir: PathBuf, compiler: Vec<OsString>) -> Result<Self, Failure> {
+    /// Whoever can write to `cache_dir` can run code as this process.
+    pub fn new(cache_dir: PathBuf, compiler: Compiler) -> Result<Self, Failure> {
         let internal = |error: wasmtime::Error| {
             Failure::new(Code::INTERNAL, format!("cannot start the sandbox: {error:#}"))
         };
@@ -70,6 +75,7 @@ impl Sandbox {
             linker: imports::linker(&engine).map_err(internal)?,
             cache: Cache::new(cache_dir, engine),
             compiler,
+            lanes: compile::Lanes::new(),
             loaded: Mutex::default(),
         })))
     }
@@ -80,23 +86,30 @@ impl Sandbox {
         hash: BlobHash,
         fetch: impl Future<Output = Result<B, Failure>>,
     ) -> Result<Plugin, Failure> {
-        let Shared { linker, cache, compiler, .. } = &*self.0;
+        let Shared { linker, cache, compiler, lanes, .. } = &*self.0;
         let link = || async {
-            let component = match cache.get(hash) {
-                Some(component) => component,
-                None => cache.put(hash, &compile::run(compiler, fetch.await?.as_ref()).await?)?,
-            };
-            Plugin::link(linker, &component)
+            if let Some(component) = cache.get(hash) {
+                return Ok(Plugin::link(linker, &component));
+            }
+            let fetched = fetch.await?;
+            let bytes = fetched.as_ref();
+            compile::check(bytes)?;
+            match lanes.run(|| compiler.run(bytes)).await {
+                Ok(code) => Ok(Plugin::link(linker, &cache.put(hash, &code)?)),
+                Err(refusal) if refusal.fatal => Ok(Err(refusal)),
+                Err(setback) => Err(setback),
+            }
         };
-        self.slot(hash).get_or_try_init(link).await.cloned()
+        self.slot(hash).get_or_try_init(link).await?.clone()
     }
 
     /// Checks that `component` is a plugin, and lists what it offers.
     pub async fn describe(&self, component: &[u8]) -> Result<Vec<Offer>, Failure> {
-        self.load(BlobHash::of(component), async { Ok(component) }).await?.describe().await
+        let plugin = self.load(BlobHash::of(component), async { Ok(component) }).await?;
+        plugin.describe(&Context::default()).await
     }
 
-    fn slot(&self, hash: BlobHash) -> Arc<OnceCell<Plugin>> {
+    fn slot(&self, hash: BlobHash) -> Slot {
         let mut loaded = self.0.loaded.lock();
         let known = loaded.iter().rposition(|(known, _)| *known == hash);
         let (_, slot) = known.and_then(|at| loaded.remove(at)).unwrap_or((hash, Arc::default()));

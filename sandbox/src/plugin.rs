@@ -14,6 +14,9 @@ use wasmtime::component::{Component, InstancePre, Linker};
 const PACKAGE: &str = "heddle:plugin/";
 const VERSION: &str = "1.0.0";
 const OFFERS: usize = 10_000;
+/// They stay in memory for as long as the plugin does.
+const OFFER_BYTES: u64 = 4 << 20;
+const DESCRIBE_TIMEOUT_MS: u64 = 30_000;
 
 #[derive(Clone)]
 pub struct Plugin {
@@ -69,30 +72,24 @@ impl Plugin {
         Ok(Export { name, index })
     }
 
-    /// Of the processor with this name.
-    pub async fn traits(&self, processor: &str) -> Result<&[String], Failure> {
-        let offers = self.offers.get_or_try_init(|| self.describe()).await?;
+    /// Of the processor with this name. If the guest must be asked, it has the limits of `context`.
+    pub async fn traits(&self, processor: &str, context: &Context) -> Result<&[String], Failure> {
+        let offers = self.offers.get_or_try_init(|| self.describe(context)).await?;
         let named =
             offers.iter().find(|offer| offer.kind == "processor" && offer.name == processor);
         Ok(named.map_or(&[], |offer| &offer.traits))
     }
 
-    pub(crate) async fn describe(&self) -> Result<Vec<Offer>, Failure> {
-        let context = Context {
-            limits: GuestLimits { call_timeout_ms: 30_000, ..GuestLimits::DEFAULT },
-            config: "{}".into(),
-            facts: Vec::new(),
-            side_files: Arc::default(),
-            log: Arc::new(|_, line| tracing::debug!("plugin: {line:?}")),
-            secrets: Arc::default(),
-            web: None,
-            bell: None,
-        };
+    pub(crate) async fn describe(&self, of: &Context) -> Result<Vec<Offer>, Failure> {
+        let call_timeout_ms = of.limits.call_timeout_ms.min(DESCRIBE_TIMEOUT_MS);
+        let limits = GuestLimits { call_timeout_ms, ..of.limits };
+        let mut state =
+            State::new(Context { limits, meter: of.meter.clone(), ..Context::default() });
+        state.call_bytes = state.call_bytes.min(OFFER_BYTES);
         let describe = self.export("catalog", "describe")?;
-        let mut instance = Instance::new(self, State::new(context)).await?;
-        let offers: Vec<Offer> = instance.call(&describe, ()).await?;
+        let offers: Vec<Offer> = Instance::new(self, state).await?.call(&describe, ()).await?;
         if offers.len() > OFFERS {
-            return Err(bad_plugin(format!("it lists more than {OFFERS} offers")));
+            return Err(crate::limits::failure("it lists more than 10,000 offers"));
         }
         Ok(offers)
     }

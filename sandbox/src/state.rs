@@ -5,7 +5,8 @@ use crate::imports::splits::Tasks;
 use crate::imports::tickets::Tickets;
 use crate::imports::vertex::Managed;
 use crate::log::{Log, LogSink, Printed};
-use crate::{Bell, Event, Secrets, Storage, TaskHost, Web};
+use crate::meter::Share;
+use crate::{Bell, Event, Meter, Secrets, Storage, TaskHost, Web, limits};
 use heddle_proto::plan::GuestLimits;
 use heddle_proto::status::{Accumulator, Level};
 use heddle_proto::units::format_size;
@@ -17,9 +18,6 @@ use std::sync::atomic::AtomicU64;
 use wasmtime::ResourceLimiter;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-
-/// Open WASI streams and pollables.
-const RESOURCES: usize = 10_000;
 
 /// Where each of a job's side files is on this machine, by name.
 pub type SideFiles = Arc<BTreeMap<String, PathBuf>>;
@@ -37,6 +35,31 @@ pub struct Context {
     pub web: Option<Arc<dyn Web>>,
     /// Present for an async processor.
     pub bell: Option<Bell>,
+    pub meter: Arc<Meter>,
+}
+
+/// Grants nothing.
+impl Default for Context {
+    fn default() -> Self {
+        Self {
+            limits: GuestLimits::DEFAULT,
+            config: "{}".into(),
+            facts: Vec::new(),
+            side_files: Arc::default(),
+            log: Arc::new(|_, line| tracing::debug!("plugin: {line:?}")),
+            secrets: Arc::default(),
+            web: None,
+            bell: None,
+            meter: Arc::default(),
+        }
+    }
+}
+
+/// What the guest has used during the present call into it.
+#[derive(Default)]
+pub(crate) struct Spent {
+    pub timers: usize,
+    pub syncs: u32,
 }
 
 pub(crate) struct State {
@@ -49,14 +72,17 @@ pub(crate) struct State {
     pub panic: Option<String>,
     pub fatal: bool,
     pub tickets: Tickets,
-    /// Time that the host spent working for the guest, which no timeout counts.
+    /// Time that the guest had to wait through no fault of its own, which no timeout counts.
     pub excused_us: Arc<AtomicU64>,
+    pub spent: Spent,
+    /// The most that the guest may give the host at once, however its lists overlap.
+    pub call_bytes: u64,
     /// Each of these is present only for the kinds of plugin that may use it.
     pub task: Option<Box<dyn TaskHost>>,
     pub storage: Option<Box<dyn Storage>>,
     pub tasks: Option<Tasks>,
     pub managed: Option<Managed>,
-    memory_bytes: u64,
+    memory: Share,
     wasi: WasiCtx,
     resources: ResourceTable,
 }
@@ -70,11 +96,14 @@ impl State {
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
-            .max_random_size(16 << 20)
+            .max_random_size(limits::RANDOM_BYTES)
             .build();
         let mut resources = ResourceTable::new();
-        resources.set_max_capacity(RESOURCES);
+        resources.set_max_capacity(limits::HANDLES);
         Self {
+            call_bytes: context.limits.memory_bytes.min(limits::CALL_BYTES),
+            memory: Share::of(context.meter.clone()),
+            spent: Spent::default(),
             context,
             log,
             counters: BTreeMap::new(),
@@ -89,7 +118,6 @@ impl State {
             storage: None,
             tasks: None,
             managed: None,
-            memory_bytes: 0,
             wasi,
             resources,
         }
@@ -98,7 +126,7 @@ impl State {
     /// Memories and tables share one limit. Passing it traps, since a guest that is merely refused
     /// tends to abort without saying why.
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
-        let wanted = self.memory_bytes.saturating_add(bytes as u64);
+        let wanted = self.memory.bytes().saturating_add(bytes as u64);
         let limit = self.context.limits.memory_bytes;
         if wanted > limit {
             let (wanted, limit) = (format_size(wanted), format_size(limit));
@@ -106,7 +134,7 @@ impl State {
             let fix = "keep less in memory, or raise `memory` in the job file";
             return Err(wasmtime::Error::new(Failure::new(Code::OUT_OF_MEMORY, message).fix(fix)));
         }
-        self.memory_bytes = wanted;
+        self.memory.add(bytes as u64);
         Ok(true)
     }
 }
@@ -122,30 +150,31 @@ impl ResourceLimiter for State {
         &mut self,
         current: usize,
         desired: usize,
-        _maximum: Option<usize>,
+        maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.grow(desired.saturating_sub(current))
+        Ok(maximum.is_none_or(|most| desired <= most)
+            && self.grow(desired.saturating_sub(current))?)
     }
 
     fn table_growing(
         &mut self,
         current: usize,
         desired: usize,
-        _maximum: Option<usize>,
+        maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.grow(desired.saturating_sub(current).saturating_mul(size_of::<usize>()))
+        let bytes = desired.saturating_sub(current).saturating_mul(size_of::<usize>());
+        Ok(maximum.is_none_or(|most| desired <= most) && self.grow(bytes)?)
     }
 
     fn instances(&self) -> usize {
-        1_000
+        limits::INSTANCES
     }
 
     fn tables(&self) -> usize {
-        100
+        limits::TABLES
     }
 
-    /// Each reserves gigabytes of address space.
     fn memories(&self) -> usize {
-        8
+        limits::MEMORIES
     }
 }

@@ -15,6 +15,7 @@ mod http;
 mod kafka;
 mod kafka_faults;
 mod managers;
+mod misbehaving;
 mod pipelines;
 mod run;
 mod sandbox;

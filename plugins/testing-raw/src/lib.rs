@@ -1,5 +1,6 @@
-//! Processors that break the contract in ways that the SDK cannot. They ignore their input, and
-//! commit their offence in `close`, on output 0. The component exports only what a processor needs.
+//! Guests that break the contract in ways that the SDK cannot, and those in `floods.rs`. Each is
+//! offered as a processor, which ignores its input and commits its offence in `close`, on output 0,
+//! and as an initializer and a committer, which commit it at once.
 //!
 //! | Processor | What it does |
 //! |---|---|
@@ -21,6 +22,8 @@
 
 #![cfg(target_family = "wasm")]
 
+mod floods;
+
 mod bindings {
     wit_bindgen::generate!({
         path: "../../wit",
@@ -33,6 +36,11 @@ mod bindings {
                 import heddle:plugin/splits@1.0.0;
                 import heddle:plugin/events@1.0.0;
                 import heddle:plugin/vertex@1.0.0;
+                import heddle:plugin/host@1.0.0;
+                import heddle:plugin/timers@1.0.0;
+                import heddle:plugin/tickets@1.0.0;
+                export heddle:plugin/initializer@1.0.0;
+                export heddle:plugin/committer@1.0.0;
                 export heddle:plugin/catalog@1.0.0;
                 export heddle:plugin/processor@1.0.0;
             }
@@ -42,7 +50,7 @@ mod bindings {
     });
 }
 
-use bindings::exports::heddle::plugin::{catalog, processor};
+use bindings::exports::heddle::plugin::{catalog, committer, initializer, processor};
 use bindings::heddle::plugin::data::{Batch, Column, Groups};
 use bindings::heddle::plugin::{events, splits, storage, task, vertex};
 use std::sync::OnceLock;
@@ -52,7 +60,9 @@ const U64: u8 = 2;
 const ORDERED: u8 = 5;
 const MSGPACK: u8 = 6;
 
-const OFFENCES: &[(&str, fn())] = &[
+type Offence = (&'static str, fn());
+
+const OFFENCES: &[Offence] = &[
     ("valid", || emit(text(), cell(BYTES, b"v"))),
     ("decreasing_offsets", || emit(unit(3), column(BYTES, 3, b"abcd", &[3, 1, 4]))),
     ("offsets_past_end", || emit(unit(2), column(BYTES, 2, b"abcd", &[1, 4000]))),
@@ -101,26 +111,58 @@ fn emit(keys: Column, values: Column) {
     task::emit(0, &Batch { keys, values });
 }
 
+fn offences() -> impl Iterator<Item = &'static Offence> {
+    OFFENCES.iter().chain(floods::FLOODS)
+}
+
+fn find(name: &str) -> Result<fn(), String> {
+    offences().find(|offence| offence.0 == name).map(|offence| offence.1).ok_or("unknown".into())
+}
+
 static CHOSEN: OnceLock<fn()> = OnceLock::new();
 
 struct Raw;
 
 impl catalog::Guest for Raw {
     fn describe() -> Vec<catalog::Offer> {
-        let offer = |&(name, _): &(&str, _)| catalog::Offer {
-            name: name.into(),
-            kind: "processor".into(),
-            traits: Vec::new(),
+        let offers = |&(name, _): &Offence| {
+            ["processor", "initializer", "committer"].map(|kind| catalog::Offer {
+                name: name.into(),
+                kind: kind.into(),
+                traits: Vec::new(),
+            })
         };
-        OFFENCES.iter().map(offer).collect()
+        offences().flat_map(offers).collect()
+    }
+}
+
+impl initializer::Guest for Raw {
+    fn initialize(name: String) -> Result<(), String> {
+        find(&name).map(|offence| offence())
+    }
+}
+
+impl committer::Guest for Raw {
+    fn setup(name: String) -> Result<(), String> {
+        find(&name).map(|offence| offence())
+    }
+
+    fn prepare(_: String, _: Vec<committer::StagedFile>) -> Result<Vec<u8>, String> {
+        Ok(vec![0; (16 << 20) + 1])
+    }
+
+    fn commit(_: String, _: Vec<committer::StagedFile>, _: Vec<u8>) -> Result<(), String> {
+        Err("what `prepare` returned should have been refused".into())
+    }
+
+    fn abort(_: String) -> Result<(), String> {
+        Ok(())
     }
 }
 
 impl processor::Guest for Raw {
     fn open(name: String) -> Result<(), String> {
-        let (_, offence) =
-            OFFENCES.iter().find(|offer| offer.0 == name).ok_or("no such processor")?;
-        CHOSEN.set(*offence).map_err(|_| "opened twice".into())
+        CHOSEN.set(find(&name)?).map_err(|_| "opened twice".into())
     }
 
     fn process(_: u32, _: Batch) -> Result<(), String> {

@@ -1,6 +1,7 @@
 //! The `events` interface.
 
 use super::invalid;
+use crate::limits::passed;
 use crate::state::State;
 use heddle_proto::limits;
 use wasmtime::component::LinkerInstance;
@@ -20,7 +21,7 @@ pub(super) fn define(mut events: LinkerInstance<'_, State>) -> wasmtime::Result<
         };
         sent.bytes += payload.len() + heddle_proto::limits::EVENT_OVERHEAD_BYTES;
         if sent.bytes > limits::ATTEMPT_EVENT_BYTES {
-            return Err(invalid("the plugin sent more than 1 MiB of events from one attempt"));
+            return Err(passed("the plugin sent more than 1 MiB of events from one attempt"));
         }
         sent.payloads.push(payload);
         Ok(())

@@ -1,6 +1,7 @@
 //! The `host` interface.
 
-use super::{READ_BYTES, invalid};
+use super::READ_BYTES;
+use crate::limits::passed;
 use crate::log::clip;
 use crate::state::State;
 use heddle_proto::limits;
@@ -25,12 +26,12 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
         store.data().context.secrets.check_absent(name.as_bytes(), "the name of a counter")?;
         let counters = &mut store.data_mut().counters;
         if name.len() > limits::NAME_BYTES {
-            return Err(invalid("the plugin named a counter with more than 128 bytes"));
+            return Err(passed("the plugin named a counter with more than 128 bytes"));
         }
         let total = counters.entry(name).or_default();
         *total = total.wrapping_add(amount);
         if counters.len() > limits::COUNTERS {
-            return Err(invalid("the plugin made more than 256 counters"));
+            return Err(passed("the plugin made more than 256 counters"));
         }
         Ok(())
     })?;
@@ -38,12 +39,12 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
         store.data().context.secrets.check_absent(name.as_bytes(), "the name of an accumulator")?;
         let accumulators = &mut store.data_mut().accumulators;
         if name.len() > limits::NAME_BYTES {
-            return Err(invalid("the plugin named an accumulator with more than 128 bytes"));
+            return Err(passed("the plugin named an accumulator with more than 128 bytes"));
         }
         let accumulator = accumulators.entry(name).or_default();
         numbers.into_iter().for_each(|number| accumulator.observe(number));
         if accumulators.len() > limits::ACCUMULATORS {
-            return Err(invalid("the plugin made more than 64 accumulators"));
+            return Err(passed("the plugin made more than 64 accumulators"));
         }
         Ok(())
     })?;

@@ -3,6 +3,7 @@
 use super::invalid;
 use super::streams::processing_time;
 use super::task::serve;
+use crate::limits::{STATE_CALL_ENTRIES, TIMERS_PER_CALL, passed};
 use crate::state::State;
 use crate::wire::{Due, Entries, GuestColumn};
 use heddle_proto::Failure;
@@ -51,12 +52,22 @@ pub(super) fn define_state(mut state: LinkerInstance<'_, State>) -> wasmtime::Re
 }
 
 pub(super) fn define_timers(mut timers: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
-    timers.func_wrap("set", |store, given| change(store, given, TaskState::set_timers))?;
+    timers.func_wrap("set", |mut store, given: Timers| {
+        let set = &mut store.data_mut().spent.timers;
+        *set += given.3.len();
+        if *set > TIMERS_PER_CALL {
+            return Err(passed("the plugin set more than 4,194,304 timers in one call"));
+        }
+        change(store, given, TaskState::set_timers)
+    })?;
     timers.func_wrap("cancel", |store, given| change(store, given, TaskState::cancel_timers))?;
-    timers.func_wrap("take-due", |store, (clock, until, limit): (u8, i64, u32)| {
-        with(store, |state, _| {
-            Ok((Due::from(state.take_due(Clock::from_code(clock)?, until, limit)?),))
-        })
+    timers.func_wrap("take-due", |mut store, (clock, until, limit): (u8, i64, u32)| {
+        let (clock, limit) = (Clock::from_code(clock)?, limit.min(STATE_CALL_ENTRIES as u32));
+        let due =
+            serve(&mut store, |host, _| Ok(host.stream().state.take_due(clock, until, limit)?))?;
+        let set = &mut store.data_mut().spent.timers;
+        *set = set.saturating_sub(due.times.len());
+        Ok((Due::from(due),))
     })
 }
 
@@ -79,7 +90,11 @@ fn with<T>(
 }
 
 fn column<'a>(given: &GuestColumn, store: &'a Store<'_>) -> wasmtime::Result<Column<'a>> {
-    given.check(store).map_err(malformed)
+    let column = given.check(store).map_err(malformed)?;
+    if column.len() > STATE_CALL_ENTRIES {
+        return Err(passed("the plugin gave more than 1,048,576 keys of state or timers at once"));
+    }
+    Ok(column)
 }
 
 fn malformed(cause: Malformed) -> wasmtime::Error {

@@ -1,6 +1,7 @@
 //! The `splits` interface.
 
 use super::invalid;
+use crate::limits::passed;
 use crate::log::clip;
 use crate::state::State;
 use heddle_proto::control::{Split, TaskInput};
@@ -58,10 +59,10 @@ impl Tasks {
         let sizes = sizes.chain(hosts.iter().map(String::len)).chain([0]);
         self.bytes += sizes.map(|size| size + OVERHEAD_BYTES).sum::<usize>();
         if self.bytes > limits::SPLIT_BYTES {
-            return Err(invalid("the initializer made more than 48 MiB of splits"));
+            return Err(passed("the initializer made more than 48 MiB of splits"));
         }
         if self.inputs.len() == limits::TASKS_PER_VERTEX as usize {
-            return Err(invalid("the initializer made more than 1,000,000 tasks"));
+            return Err(passed("the initializer made more than 1,000,000 tasks"));
         }
         let splits = parts.into_iter().map(|part| match part {
             GuestSplit::File(FileRange { path, start, end, version }) => {

@@ -1,6 +1,7 @@
 //! The `storage` interface.
 
 use super::{READ_BYTES, invalid};
+use crate::limits::FREE_SYNCS;
 use crate::state::State;
 use crate::wire::Entry;
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,7 +60,8 @@ where
         let start = Instant::now();
         let result = method(storage, params);
         // A large output takes as long to reach the disk as it takes.
-        if name == "sync" {
+        if name == "sync" && state.spent.syncs < FREE_SYNCS {
+            state.spent.syncs += 1;
             state.excused_us.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
         }
         Ok((result,))

@@ -3,6 +3,7 @@
 use super::invalid;
 use super::pending::Tries;
 use super::streams::StreamContext;
+use crate::limits::{BATCH_RECORDS, passed};
 use crate::state::State;
 use crate::wire::{GuestBatch, OwnedColumn, Port};
 use heddle_proto::batch::{Batch, Column};
@@ -51,7 +52,16 @@ pub(super) fn define(mut task: LinkerInstance<'_, State>) -> wasmtime::Result<()
         Box::new(emit(store, output, records, Some(partitions), None))
     })?;
     task.func_wrap("more-values", |mut store, (input,): (u32,)| {
-        serve(&mut store, |host, _| Ok((OwnedColumn::from(host.more_values(input)?),)))
+        let start = Instant::now();
+        let (is_empty, values) = serve(&mut store, |host, _| {
+            let values = host.more_values(input)?;
+            Ok((values.is_empty(), OwnedColumn::from(values)))
+        })?;
+        // The input bounds this time, as the guest cannot read a value twice.
+        if !is_empty {
+            store.data().excused_us.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
+        }
+        Ok((values,))
     })
 }
 
@@ -65,8 +75,11 @@ pub(super) async fn emit(
     serve(&mut store, |host, store| {
         let malformed = |cause| invalid(format!("the plugin emitted a malformed batch: {cause}"));
         let records = records.check(store).map_err(|cause| malformed(cause.to_string()))?;
+        if records.len() > BATCH_RECORDS {
+            return Err(passed("the plugin emitted more than 16,777,216 records at once"));
+        }
         if records.keys().size() + records.values().size() + records.len() > limits::BATCH_BYTES {
-            return Err(malformed("it is over the limit of 256 MiB".into()));
+            return Err(passed("the plugin emitted more than 256 MiB at once"));
         }
         let partitions = partitions.map(|partitions| partitions.as_le_slice(store));
         let times = times.map(|times| times.as_le_slice(store));
@@ -100,10 +113,7 @@ pub(super) fn serve<T>(
     let Some(mut host) = store.data_mut().task.take() else {
         return Err(invalid("only a processor can call the `task` and streaming interfaces"));
     };
-    let start = Instant::now();
     let result = work(&mut *host, store);
-    let state = store.data_mut();
-    state.excused_us.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
-    state.task = Some(host);
+    store.data_mut().task = Some(host);
     result
 }

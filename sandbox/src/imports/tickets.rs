@@ -1,6 +1,7 @@
 //! The `tickets` and `http` interfaces.
 
 use super::invalid;
+use crate::limits::passed;
 use crate::state::State;
 use crate::wire::{HttpFailure, HttpRequest, HttpResponse};
 use parking_lot::Mutex;
@@ -120,7 +121,11 @@ impl State {
     ) -> wasmtime::Result<(u64,)> {
         let (web, tickets) = (self.web()?, &mut self.tickets);
         if tickets.held.len() == MOST_TICKETS {
-            return Err(invalid("the plugin has more than 65,536 requests and sleeps in hand"));
+            return Err(passed("the plugin has more than 65,536 requests and sleeps in hand"));
+        }
+        // A ticket's work is freed by the runtime, which a guest could outrun.
+        if Arc::strong_count(&tickets.ready) > 4 * MOST_TICKETS {
+            return Err(passed("the plugin has more than 262,144 requests and sleeps to be freed"));
         }
         tickets.issued += 1;
         let (number, (done, coming)) = (tickets.issued, oneshot::channel());

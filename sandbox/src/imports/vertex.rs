@@ -1,6 +1,7 @@
 //! The `vertex` interface.
 
 use super::invalid;
+use crate::limits::passed;
 use crate::state::State;
 use crate::wire::{Source, TaskCounts};
 use heddle_proto::control::ManagerOrders;
@@ -57,7 +58,7 @@ impl Managed {
             return Err(invalid(format!("the manager released tasks {start}..{end} of {tasks}")));
         }
         if self.orders.release.len() == limits::TASKS_PER_VERTEX as usize {
-            return Err(invalid("the manager called `release` more than 1,000,000 times"));
+            return Err(passed("the manager called `release` more than 1,000,000 times"));
         }
         if start < end {
             self.orders.release.push(start..end);

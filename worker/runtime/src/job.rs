@@ -137,7 +137,7 @@ impl Job {
             log: Arc::new(move |level, message| job.log(level, &source, message)),
             secrets: self.secrets()?,
             web: Some(self.web.clone()),
-            bell: None,
+            ..Context::default()
         };
         Ok((loaded, context))
     }

@@ -27,7 +27,7 @@ use heddle_proto::plan::PluginUse;
 use heddle_proto::status::Metrics;
 use heddle_proto::stream::{FromStream, ToStream};
 use heddle_proto::{AttemptId, Code, Failure};
-use heddle_sandbox::{Plugin, Processor, TaskHost, processing_time};
+use heddle_sandbox::{Context, Plugin, Processor, TaskHost, processing_time};
 use outputs::FinishedEdges;
 use ports::Ports;
 use pump::Pump;
@@ -181,7 +181,7 @@ async fn run(
     let source = format!("{}/{}.{}", vertex.name, id.task.index, id.number);
     let (plugin, mut context) =
         ports.reporter.wait_for(job.load(&vertex.processor, source, facts)).await?;
-    let is_source = check_traits(&plugin, &vertex.processor, &launch).await?;
+    let is_source = check_traits(&plugin, &context, &vertex.processor, &launch).await?;
 
     let (feeds, mut flow) = match &launch.restore {
         None => (Feeds::for_batch(job, &launch, gate, is_source), None),
@@ -214,6 +214,7 @@ async fn run(
 /// Returns whether the processor reads its own splits.
 async fn check_traits(
     plugin: &Plugin,
+    context: &Context,
     processor: &PluginUse,
     launch: &Launch,
 ) -> Result<bool, Failure> {
@@ -221,7 +222,7 @@ async fn check_traits(
     if launch.restore.is_none() && !launch.splits.iter().any(is_opaque) {
         return Ok(false);
     }
-    let traits = plugin.traits(&processor.offer).await?;
+    let traits = plugin.traits(&processor.offer, context).await?;
     if launch.restore.is_some() && !traits.iter().any(|it| it == "streaming") {
         let PluginUse { plugin, offer, .. } = processor;
         let message = format!("the processor `{plugin}.{offer}` cannot be checkpointed");

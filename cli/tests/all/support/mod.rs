@@ -49,14 +49,15 @@ fn build_guest(name: &str) -> PathBuf {
         .unwrap_or_else(|error| panic!("{error}"));
     // Renamed into place, since another run of the tests may be reading it.
     let draft = tempfile::NamedTempFile::new_in(shared_folder()).unwrap();
-    std::fs::write(&draft, built.component).unwrap();
-    let path = shared_folder().join(format!("{name}.wasm"));
+    std::fs::write(&draft, &built.component).unwrap();
+    let hash = heddle_proto::BlobHash::of(&built.component);
+    let path = shared_folder().join(format!("{name}-{hash}.wasm"));
     draft.persist(&path).unwrap();
     path
 }
 
 /// Outlives the tests, so that each plugin is compiled once.
-fn shared_folder() -> &'static Path {
+pub(crate) fn shared_folder() -> &'static Path {
     Path::new(env!("CARGO_TARGET_TMPDIR"))
 }
 

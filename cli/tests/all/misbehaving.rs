@@ -1,0 +1,3 @@
+//! What a stranger may send to a cluster.
+
+mod plugins;

@@ -1,0 +1,6 @@
+(component $c0 (core module $m (table 0 funcref)) (core instance (instantiate $m)))
+(component $c1 (instance (instantiate $c0)) (instance (instantiate $c0)) (instance (instantiate $c0)) (instance (instantiate $c0)))
+(component $c2 (instance (instantiate $c1)) (instance (instantiate $c1)) (instance (instantiate $c1)) (instance (instantiate $c1)))
+(component $c3 (instance (instantiate $c2)) (instance (instantiate $c2)) (instance (instantiate $c2)) (instance (instantiate $c2)))
+(component $c4 (instance (instantiate $c3)) (instance (instantiate $c3)) (instance (instantiate $c3)) (instance (instantiate $c3)))
+(instance (instantiate $c4))

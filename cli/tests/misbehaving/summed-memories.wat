@@ -1,0 +1,3 @@
+(core module $m (memory 160))
+(core instance (instantiate $m))
+(core instance (instantiate $m))

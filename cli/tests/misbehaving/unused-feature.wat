@@ -1,0 +1,1 @@
+(core module (func $again (return_call $again)))
