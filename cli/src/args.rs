@@ -1,5 +1,9 @@
 //! The command line. The doc comments here are the `--help` text.
 
+mod tenant;
+
+pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
+
 use clap::{Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
 use heddle_proto::stream::{CheckpointId, Origin, Rescale, check_savepoint_name};
@@ -40,6 +44,13 @@ pub(crate) enum Command {
     /// Set up a cluster
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Let others submit jobs, each within its grants and quotas
+    #[command(subcommand)]
+    Tenant(Box<TenantCommand>),
+    /// Show each tenant's CPU time, memory and bytes
+    Usage(ClientArgs),
+    /// Print who did what
+    Audit(AuditArgs),
     /// Serve as a cluster's AM (application master)
     Am(AmArgs),
     /// Serve as a worker
@@ -300,7 +311,7 @@ pub(crate) struct AmArgs {
 
 #[derive(Args)]
 pub(crate) struct WorkerArgs {
-    /// The cluster's worker.pem
+    /// The cluster's worker.pem, or a tenant's NAME.worker.pem
     #[arg(long, value_name = "FILE")]
     pub(crate) identity: PathBuf,
     /// The AMs' addresses; the one that leads is used
@@ -341,7 +352,7 @@ pub(crate) struct ClientArgs {
     #[arg(long, env = "HEDDLE_AM", value_name = "ADDR", required = true, value_delimiter = ',')]
     #[arg(value_parser = host_and_port, hide_env_values = true)]
     pub(crate) am: Vec<String>,
-    /// The cluster's admin.pem
+    /// Your .pem file: the cluster's admin.pem, or a tenant's
     #[arg(long, env = "HEDDLE_IDENTITY", value_name = "FILE", hide_env_values = true)]
     pub(crate) identity: PathBuf,
     #[command(flatten)]

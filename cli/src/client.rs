@@ -3,13 +3,14 @@
 use crate::error::{Error, Result};
 use crate::job::{Blob, unreadable};
 use bytes::BytesMut;
-use heddle_net::{Connection, Receiver, Sender};
+use heddle_net::{Connection, NetError, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{
     AttemptStatus, JobStatus, LogLine, SavepointStatus, Transition, WorkerStatus,
 };
 use heddle_proto::stream::{Origin, StreamRequest, StreamResponse};
+use heddle_proto::tenancy::{AuditEntry, Tenant, TenantChange, TenantName, TenantUsage};
 use heddle_proto::{BlobHash, Code, Failure, JobId, WorkerId};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -63,7 +64,7 @@ impl Client {
 
     /// Asks for nothing, to learn whether this AM serves requests.
     pub(crate) async fn probe(&self) -> Answer<()> {
-        self.ask(Request::FindBlobs(Vec::new())).await.map(drop)
+        self.ask(Request::Probe).await.map(drop)
     }
 
     /// Sends those of the blobs that the AM does not have yet.
@@ -127,6 +128,46 @@ impl Client {
         match self.ask(Request::Workers).await? {
             Response::Workers(workers) => Ok(workers),
             _ => Err(unexpected()),
+        }
+    }
+
+    pub(crate) async fn tenants(&self) -> Answer<Vec<Tenant>> {
+        match self.ask(Request::Tenants).await? {
+            Response::Tenants(tenants) => Ok(tenants),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub(crate) async fn change_tenant(
+        &self,
+        name: &TenantName,
+        change: TenantChange,
+    ) -> Answer<Tenant> {
+        match self.ask(Request::ChangeTenant(name.clone(), change.into())).await? {
+            Response::Tenants(mut tenants) => tenants.pop().ok_or_else(unexpected),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub(crate) async fn usage(&self) -> Answer<Vec<TenantUsage>> {
+        match self.ask(Request::Usage).await? {
+            Response::Usage(usage) => Ok(usage),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub(crate) async fn audit(
+        &self,
+        tenant: Option<TenantName>,
+        last: u32,
+    ) -> Answer<Vec<AuditEntry>> {
+        let mut exchange = self.begin(Request::Audit { tenant, last }).await?;
+        let mut entries = Vec::new();
+        loop {
+            match exchange.next().await? {
+                Response::Audit(more) => entries.extend(more),
+                other => return is_done(&other).map(|()| entries),
+            }
         }
     }
 
@@ -239,7 +280,11 @@ impl Client {
 
     async fn begin(&self, request: Request) -> Answer<Exchange> {
         let (mut sender, receiver) = self.connection.open().await?;
-        sender.send(&request).await?;
+        match sender.send(&request).await {
+            // A stream that the AM stopped reading holds its reason.
+            Ok(()) | Err(NetError::Lost { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
         Ok(Exchange { sender, receiver })
     }
 }

@@ -7,3 +7,4 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod stream;
 pub(crate) mod submit;
+pub(crate) mod tenant;

@@ -71,9 +71,9 @@ impl From<Failure> for Error {
 impl From<NetError> for Error {
     fn from(error: NetError) -> Self {
         match error {
-            NetError::BadIdentity { .. } | NetError::BadAddress(_) => {
-                Self::usage(Failure::from(error))
-            }
+            NetError::BadIdentity { .. }
+            | NetError::BadAuthority { .. }
+            | NetError::BadAddress(_) => Self::usage(Failure::from(error)),
             _ => Failure::from(error).into(),
         }
     }

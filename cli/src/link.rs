@@ -60,7 +60,7 @@ pub(crate) async fn with_client(
 
 impl Link {
     pub(crate) async fn open(args: &ClientArgs, patience: Duration) -> Result<Self> {
-        Self::connect(&Identity::load(&args.identity)?, args.am.clone(), patience).await
+        Self::connect(&crate::keys::load(&args.identity)?, args.am.clone(), patience).await
     }
 
     /// `patience` is how long [`persist`](Self::persist) waits for an AM to come back.
@@ -170,9 +170,7 @@ impl Search {
         loop {
             match client.probe().await {
                 Err(failure) if is_standby(&failure) => standing_by(failure),
-                Err(failure) if means_no_leader(&failure) => return Err(failure),
-                // Any other refusal is better explained by the answer to the real request.
-                Ok(()) | Err(_) => return Ok(client),
+                probed => return probed.map(|()| client),
             }
             sleep(RETRY_PAUSE).await;
         }

@@ -8,6 +8,7 @@ mod error;
 mod follow;
 mod interrupt;
 mod job;
+mod keys;
 mod link;
 mod local;
 mod logging;
@@ -58,11 +59,14 @@ fn execute(command: Command) -> Result {
 }
 
 async fn dispatch(command: Command) -> Result {
-    use commands::{check, drain, query, run, serve, stream, submit};
+    use commands::{check, drain, query, run, serve, stream, submit, tenant};
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Check(args) => check::check(args).await,
         Command::Cluster(ClusterCommand::Init { dir, format }) => serve::init(&dir, format),
+        Command::Tenant(command) => tenant::tenant(*command).await,
+        Command::Usage(args) => query::usage(args).await,
+        Command::Audit(args) => query::audit(args).await,
         Command::Am(args) => serve::am(args).await,
         Command::Worker(args) => serve::worker(args).await,
         Command::Submit(args) => submit::submit(args).await,

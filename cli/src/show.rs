@@ -7,6 +7,7 @@ pub(crate) mod progress;
 mod services;
 mod stream;
 mod table;
+pub(crate) mod tenancy;
 mod words;
 
 pub(crate) use attempts::attempts;
@@ -76,6 +77,7 @@ fn remarks(job: &JobStatus) -> impl Iterator<Item = String> {
     let blacklisted: Vec<_> = job.blacklisted.iter().map(ToString::to_string).collect();
     let warnings = job.stream.iter().flat_map(|stream| &stream.warnings);
     [
+        job.tenant.as_ref().map(|tenant| format!("Tenant: {tenant}")),
         (job.priority != 0).then(|| format!("Priority: {}", job.priority)),
         job.stream.as_ref().map(stream::summary),
         (job.restarts > 0).then(|| format!("Restarts: {}", words::count(job.restarts))),
@@ -140,6 +142,7 @@ pub(crate) fn jobs(jobs: &[JobStatus]) -> String {
     let columns = [
         ("ID", Left),
         ("NAME", Left),
+        ("TENANT", Left),
         ("STATE", Left),
         ("PRIORITY", Right),
         ("SUBMITTED", Left),
@@ -151,6 +154,7 @@ pub(crate) fn jobs(jobs: &[JobStatus]) -> String {
         [
             job.id.to_string(),
             job.name.clone(),
+            tenancy::owner(job.tenant.as_ref()),
             job.state.name().into(),
             job.priority.to_string(),
             words::time(job.submitted_at_ms, 0),
@@ -166,6 +170,7 @@ pub(crate) fn workers(workers: &[WorkerStatus]) -> String {
         ("ID", Left),
         ("HOST", Left),
         ("ZONE", Left),
+        ("TENANT", Left),
         ("ADDRESS", Left),
         ("STATE", Left),
         ("BUSY SLOTS", Right),
@@ -176,6 +181,7 @@ pub(crate) fn workers(workers: &[WorkerStatus]) -> String {
             worker.id.to_string(),
             worker.host.clone(),
             worker.zone.clone().unwrap_or("-".into()),
+            worker.tenant.as_deref().unwrap_or("-").into(),
             worker.address.clone(),
             worker.state.name().into(),
             format!("{}/{}", worker.busy_slots, worker.slots),

@@ -10,6 +10,7 @@ use std::io::Read;
 use url::Url;
 
 const KEYS: &[&str] = &["hosts", "timeout", "max_response", "ca"];
+const HAS_PASSWORD: &str = "a user name or password in a URL would be stored with the job";
 const EXAMPLE: &str = "http.hosts = [\"https://api.example.com\"]";
 
 pub(crate) fn http(node: &Node, bases: &Bases) -> Result<HttpPolicy, Problem> {
@@ -29,27 +30,31 @@ pub(crate) fn http(node: &Node, bases: &Bases) -> Result<HttpPolicy, Problem> {
 
 /// A whole URL will do, so that one parameter can serve here and in a `config`.
 fn site(node: &Node) -> Result<Site, Problem> {
-    let text = node.text()?;
-    let refuse = |cause: &str| {
-        node.problem(format!("this is no host to allow: {cause}"))
-            .help("write `HOST`, `HOST:PORT` or `*.DOMAIN` for HTTPS, or an `http://` URL")
-    };
+    parse_site(&node.text()?).map_err(|cause| {
+        let help = match &*cause {
+            HAS_PASSWORD => {
+                "name a secret under `secrets`, and have the plugin send it in a header"
+            }
+            _ => "write `HOST`, `HOST:PORT` or `*.DOMAIN` for HTTPS, or an `http://` URL",
+        };
+        node.problem(format!("this is no host to allow: {cause}")).help(help)
+    })
+}
+
+/// As `http.hosts` takes it.
+pub fn parse_site(text: &str) -> Result<Site, String> {
     let scheme = if text.contains("://") { "" } else { "https://" };
-    let url = Url::parse(&format!("{scheme}{}", text.trim()));
-    let url = url.map_err(|error| refuse(&error.to_string()))?;
+    let url = Url::parse(&format!("{scheme}{}", text.trim())).map_err(|error| error.to_string())?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(node
-            .problem("a user name or password in a URL would be stored with the job")
-            .help("name a secret under `secrets`, and have the plugin send it in a header"));
+        return Err(HAS_PASSWORD.into());
     }
     let (scheme @ ("http" | "https"), Some(host), Some(port)) =
         (url.scheme(), url.host_str(), url.port_or_known_default())
     else {
-        return Err(refuse(&format!("plugins cannot speak {}", quoted(url.scheme()))));
+        return Err(format!("plugins cannot speak {}", quoted(url.scheme())));
     };
     let site = Site { tls: scheme == "https", host: host.into(), port };
-    site.check().map_err(|problem| refuse(&problem))?;
-    Ok(site)
+    site.check().map(|()| site)
 }
 
 /// Only the certificates, since the file may hold a key too and the plan is stored.

@@ -21,6 +21,7 @@ mod stream;
 mod suggest;
 mod vertex;
 
+pub use access::parse_site;
 pub use error::Error;
 pub use plan::{Offer, Plugin, Resolved};
 

@@ -1,7 +1,9 @@
 //! The certificate authority that makes a cluster's identities.
 
+use crate::identity::read_pem;
 use crate::transport::SERVER_NAME;
 use crate::{Identity, NetError, Role};
+use heddle_proto::tenancy::is_dns_label;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
@@ -17,38 +19,88 @@ pub struct Authority {
     certificate_pem: String,
 }
 
+/// A new identity, and the text of its file.
+pub struct Issue {
+    pub identity: Identity,
+    pem: String,
+}
+
 impl Authority {
     pub fn generate() -> Result<Self, NetError> {
         let key = new_key()?;
-        // A name of its own lets a handshake tell another cluster from a forged signature.
-        let tag: String =
-            key.public_key_raw()[1..9].iter().map(|byte| format!("{byte:02x}")).collect();
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, format!("Heddle cluster {tag}"));
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let params = params_of_authority(&key);
         let certificate_pem = params.self_signed(&key).map_err(NetError::tls)?.pem();
         Ok(Self { issuer: Issuer::new(params, key), certificate_pem })
     }
 
-    /// `name` is 1 to 63 lowercase letters, digits and inner hyphens.
-    pub fn issue(&self, role: Role, name: &str) -> Result<Identity, NetError> {
-        Identity::parse(self.issue_pem(role, name)?.as_bytes()).map_err(NetError::Tls)
+    /// Reads the `ca.key` that [`init_cluster`] wrote.
+    pub fn load(path: &Path) -> Result<Self, NetError> {
+        Self::read(path).map_err(|problem| NetError::BadAuthority { path: path.into(), problem })
     }
 
-    fn issue_pem(&self, role: Role, name: &str) -> Result<String, NetError> {
+    fn read(path: &Path) -> Result<Self, String> {
+        let text = String::from_utf8(read_pem(path)?).map_err(|_| "it is not text")?;
+        let start = text.find("-----BEGIN CERTIFICATE-----").ok_or("it has no certificate")?;
+        let key = KeyPair::from_pem(&text[..start]).map_err(|_| "it does not start with a key")?;
+        let certificate_pem = format!("{}\n", text[start..].trim_end());
+        let authority =
+            Self { issuer: Issuer::new(params_of_authority(&key), key), certificate_pem };
+        let trial = authority.issue(Role::Admin, "trial").map_err(|cause| cause.to_string())?;
+        trial.check_signature().map_err(|_| "its key does not belong to its certificate")?;
+        Ok(authority)
+    }
+
+    /// `name` is 1 to 63 lowercase letters, digits and inner hyphens.
+    pub fn issue(&self, role: Role, name: &str) -> Result<Identity, NetError> {
+        Ok(self.sign(role, name, None)?.identity)
+    }
+
+    /// An AM accepts it only once it is told of it.
+    pub fn issue_to_tenant(&self, role: Role, tenant: &str) -> Result<Issue, NetError> {
+        self.sign(role, tenant, Some(tenant))
+    }
+
+    fn sign(&self, role: Role, name: &str, tenant: Option<&str>) -> Result<Issue, NetError> {
         if !is_dns_label(name) {
             return Err(NetError::BadName(name.into()));
         }
         let key = new_key()?;
-        let mut params = CertificateParams::new([role.dns_name(name), SERVER_NAME.into()])
-            .map_err(NetError::tls)?;
+        let labels = [Some(name), Some(role.name()), tenant, Some("heddle")];
+        let dns_name = Vec::from_iter(labels.into_iter().flatten()).join(".");
+        let mut params =
+            CertificateParams::new([dns_name, SERVER_NAME.into()]).map_err(NetError::tls)?;
         params.distinguished_name.push(DnType::CommonName, name);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
         let certificate = params.signed_by(&key, &self.issuer).map_err(NetError::tls)?;
-        Ok(certificate.pem() + &self.certificate_pem + &key.serialize_pem())
+        let pem = certificate.pem() + &self.certificate_pem + &key.serialize_pem();
+        Ok(Issue { identity: Identity::parse(pem.as_bytes()).map_err(NetError::Tls)?, pem })
+    }
+}
+
+impl Issue {
+    /// Into a new file, which only its owner can read.
+    pub fn save(&self, path: &Path) -> Result<(), NetError> {
+        create_private(path, &self.pem, &mut Vec::new()).map_err(|cause| unwritten(path, cause))
+    }
+}
+
+/// They follow from the key alone, so loading it needs no parser of certificates.
+fn params_of_authority(key: &KeyPair) -> CertificateParams {
+    // A name of its own lets a handshake tell another cluster from a forged signature.
+    let tag: String = key.public_key_raw()[1..9].iter().map(|byte| format!("{byte:02x}")).collect();
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, format!("Heddle cluster {tag}"));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
+
+fn unwritten(path: &Path, cause: io::Error) -> NetError {
+    match cause.kind() {
+        io::ErrorKind::AlreadyExists => NetError::AlreadyExists(path.into()),
+        _ => NetError::Write { path: path.into(), cause },
     }
 }
 
@@ -59,9 +111,9 @@ pub fn init_cluster(dir: impl AsRef<Path>) -> Result<Vec<PathBuf>, NetError> {
     let authority = Authority::generate()?;
     let secret = authority.issuer.key().serialize_pem() + &authority.certificate_pem;
     let mut files = vec![(dir.join("ca.key"), secret)];
-    for role in Role::ALL {
+    for role in [Role::Am, Role::Worker, Role::Admin] {
         let name = role.name();
-        files.push((dir.join(format!("{name}.pem")), authority.issue_pem(role, name)?));
+        files.push((dir.join(format!("{name}.pem")), authority.sign(role, name, None)?.pem));
     }
 
     (DirBuilder::new().recursive(true).mode(0o700).create(dir))
@@ -73,10 +125,7 @@ pub fn init_cluster(dir: impl AsRef<Path>) -> Result<Vec<PathBuf>, NetError> {
                 // The first error is the one to report.
                 let _ = fs::remove_file(path);
             }
-            return Err(match cause.kind() {
-                io::ErrorKind::AlreadyExists => NetError::AlreadyExists(path),
-                _ => NetError::Write { path, cause },
-            });
+            return Err(unwritten(&path, cause));
         }
     }
     Ok(created)
@@ -91,13 +140,6 @@ fn create_private(path: &Path, text: &str, created: &mut Vec<PathBuf>) -> io::Re
 
 fn new_key() -> Result<KeyPair, NetError> {
     KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(NetError::tls)
-}
-
-fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        && !name.starts_with('-')
-        && !name.ends_with('-')
 }
 
 #[cfg(test)]

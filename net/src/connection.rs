@@ -1,6 +1,6 @@
 //! An authenticated connection, and how it ends.
 
-use crate::{NetError, Receiver, Role, Sender, hello, transport};
+use crate::{NetError, Principal, Receiver, Role, Sender, hello, transport};
 use rustls::pki_types::CertificateDer;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -14,7 +14,7 @@ const MAX_LASTING_STREAMS: usize = 1 << 20;
 pub struct Connection {
     guard: Arc<CloseOnDrop>,
     peer: SocketAddr,
-    role: Role,
+    principal: Arc<Principal>,
 }
 
 /// The part of a connection that its endpoint keeps, to see the close on its way before exiting.
@@ -45,15 +45,22 @@ impl Connection {
         let quic = &guard.0.quic;
         let peer = canonical(quic.remote_address());
         hello::exchange(quic, peer, version).await?;
-        let role = (quic.peer_identity())
+        let principal = (quic.peer_identity())
             .and_then(|chain| chain.downcast::<Vec<CertificateDer<'static>>>().ok())
-            .and_then(|chain| Role::in_certificate(chain.first()?))
+            .and_then(|chain| Principal::in_certificate(chain.first()?))
             .ok_or(NetError::NotHeddle { peer })?;
-        Ok(Self { guard, peer, role })
+        if !matches!(principal.role, Role::Tenant | Role::ReadOnly) {
+            transport::widen(quic);
+        }
+        Ok(Self { guard, peer, principal: principal.into() })
+    }
+
+    pub fn peer(&self) -> &Arc<Principal> {
+        &self.principal
     }
 
     pub fn peer_role(&self) -> Role {
-        self.role
+        self.principal.role
     }
 
     pub fn remote_addr(&self) -> SocketAddr {

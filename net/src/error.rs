@@ -14,6 +14,8 @@ use std::path::PathBuf;
 pub enum NetError {
     #[error("cannot use {} as an identity: {problem}", path.display())]
     BadIdentity { path: PathBuf, problem: String },
+    #[error("cannot use {} as the cluster's key: {problem}", path.display())]
+    BadAuthority { path: PathBuf, problem: String },
     #[error("{0:?} cannot name an identity")]
     BadName(String),
     #[error("{} already exists, and keys are never overwritten", .0.display())]
@@ -89,7 +91,7 @@ impl NetError {
         use NetError::*;
         match self {
             Bind { .. } | BadAddress(_) | Unreachable { .. } | Lost { .. } => Code::UNREACHABLE,
-            BadIdentity { .. } | BadName(_) | Tls(_) => Code::NOT_ALLOWED,
+            BadIdentity { .. } | BadAuthority { .. } | BadName(_) | Tls(_) => Code::NOT_ALLOWED,
             ForeignCluster { .. } | WrongRole { .. } => Code::NOT_ALLOWED,
             AlreadyExists(_) | Write { .. } => Code::OUTPUT,
             NotHeddle { .. } | Version { .. } | Malformed { .. } => Code::PROTOCOL,
@@ -101,7 +103,8 @@ impl NetError {
     fn fix(&self) -> Option<&'static str> {
         use NetError::*;
         Some(match self {
-            BadIdentity { .. } => "give a .pem file that `heddle cluster init` wrote",
+            BadIdentity { .. } => "give a .pem file from `heddle cluster init` or `heddle tenant`",
+            BadAuthority { .. } => "give --cluster the folder that `heddle cluster init` wrote",
             BadName(_) => "use 1 to 63 lowercase letters, digits and inner hyphens",
             AlreadyExists(_) => "choose another folder, or keep using the cluster that is there",
             Bind { .. } => "choose an address of this host and a free UDP port",

@@ -1,6 +1,8 @@
 //! Who a process is: a key, a certificate that names its role, and the cluster's certificate.
 
-use crate::NetError;
+use crate::{NetError, Role};
+use heddle_proto::BlobHash;
+use heddle_proto::tenancy::{TenantName, check_tenant_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -12,50 +14,42 @@ use std::sync::Arc;
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
-/// What a member of a cluster is. A certificate states it in the DNS name `NAME.ROLE.heddle`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    Am,
-    Worker,
-    Admin,
+/// Whom a certificate names, in the DNS name `NAME.ROLE.heddle` or `NAME.ROLE.TENANT.heddle`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Principal {
+    pub role: Role,
+    /// A worker may have one. The AM and the admin have none, and the other roles must.
+    pub tenant: Option<TenantName>,
+    /// The BLAKE3 hash of the certificate, in hexadecimal.
+    pub fingerprint: Arc<str>,
 }
 
 /// The contents of an identity file. Cheap to clone.
 #[derive(Clone)]
 pub struct Identity {
-    role: Role,
+    principal: Principal,
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) roots: Arc<RootCertStore>,
 }
 
-impl Role {
-    pub(crate) const ALL: [Self; 3] = [Self::Am, Self::Worker, Self::Admin];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Am => "am",
-            Self::Worker => "worker",
-            Self::Admin => "admin",
-        }
-    }
-
-    pub(crate) fn dns_name(self, holder: &str) -> String {
-        format!("{holder}.{}.heddle", self.name())
-    }
-
+impl Principal {
     /// Says nothing of whether the certificate can be trusted.
     pub(crate) fn in_certificate(certificate: &CertificateDer<'_>) -> Option<Self> {
         let parsed = webpki::EndEntityCert::try_from(certificate).ok()?;
         parsed.valid_dns_names().find_map(|name| {
-            let (_holder, role) = name.strip_suffix(".heddle")?.split_once('.')?;
-            Self::ALL.into_iter().find(|known| known.name() == role)
+            let (_holder, rest) = name.strip_suffix(".heddle")?.split_once('.')?;
+            let (role, tenant) = rest.split_once('.').map_or((rest, None), |(a, b)| (a, Some(b)));
+            let role = Role::ALL.into_iter().find(|known| known.name() == role)?;
+            let fits = match (role, tenant) {
+                (Role::Am | Role::Admin | Role::Worker, None) => true,
+                (Role::Worker | Role::Tenant | Role::ReadOnly, Some(tenant)) => {
+                    check_tenant_name(tenant).is_ok()
+                }
+                _ => false,
+            };
+            let fingerprint = BlobHash::of(certificate).to_string().into();
+            fits.then(|| Self { role, tenant: tenant.map(Into::into), fingerprint })
         })
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Am { "AM" } else { self.name() })
     }
 }
 
@@ -67,18 +61,19 @@ impl Identity {
     }
 
     pub fn role(&self) -> Role {
-        self.role
+        self.principal.role
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    pub fn is_of_same_cluster(&self, other: &Self) -> bool {
+        self.roots.roots == other.roots.roots
     }
 
     fn read(path: &Path) -> Result<Self, String> {
-        let mut text = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut text))
-            .map_err(|cause| cause.to_string())?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err("it is over 64 KiB".into());
-        }
-        let identity = Self::parse(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text))?;
+        let identity = Self::parse(&read_pem(path)?)?;
         identity.check_signature()?;
         Ok(identity)
     }
@@ -91,16 +86,17 @@ impl Identity {
             format!("it needs two certificates, its own and the cluster's, and has {}", found.len())
         })?;
         let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "it has no private key")?;
-        let role = Role::in_certificate(&own).ok_or("its certificate names no known role")?;
+        let principal =
+            Principal::in_certificate(&own).ok_or("its certificate names no known role")?;
         let key = CertifiedKey::from_der(vec![own], key, &crate::transport::provider())
             .map_err(|_| "its key does not belong to its certificate")?;
         let mut roots = RootCertStore::empty();
         roots.add(cluster).map_err(|_| "the cluster's certificate in it is damaged")?;
-        Ok(Self { role, key: Arc::new(key), roots: Arc::new(roots) })
+        Ok(Self { principal, key: Arc::new(key), roots: Arc::new(roots) })
     }
 
     /// Left to the handshake, a file pieced together wrongly would look like the peer's fault.
-    fn check_signature(&self) -> Result<(), String> {
+    pub(crate) fn check_signature(&self) -> Result<(), String> {
         let provider = crate::transport::provider();
         let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider)
             .build()
@@ -112,8 +108,19 @@ impl Identity {
     }
 }
 
+pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>, String> {
+    let mut text = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut text))
+        .map_err(|cause| cause.to_string())?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err("it is over 64 KiB".into());
+    }
+    Ok(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text).to_vec())
+}
+
 impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Identity").field("role", &self.role).finish_non_exhaustive()
+        f.debug_struct("Identity").field("principal", &self.principal).finish_non_exhaustive()
     }
 }

@@ -13,10 +13,11 @@ mod identity;
 mod stream;
 mod transport;
 
-pub use authority::{Authority, init_cluster};
+pub use authority::{Authority, Issue, init_cluster};
 pub use connection::Connection;
 pub use endpoint::{Endpoint, Incoming};
 pub use error::NetError;
-pub use identity::{Identity, Role};
+pub use heddle_proto::tenancy::Role;
+pub use identity::{Identity, Principal};
 pub use stream::{Receiver, Sender};
 pub use transport::MAX_PATIENCE;

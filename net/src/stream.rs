@@ -133,13 +133,34 @@ impl Receiver {
             if let Some(message) = self.take_frame()? {
                 return Ok(Some(message));
             }
-            match self.stream.read_chunk(usize::MAX, true).await {
-                Ok(Some(chunk)) => self.chunk = chunk.bytes,
-                Ok(None) if self.partial.is_empty() => return Ok(None),
-                Ok(None) => return Err(self.cut_short()),
-                Err(error) => return Err(self.error(error)),
+            if !self.read_more().await? {
+                return Ok(None);
             }
         }
+    }
+
+    /// The size of the next message, without waiting for the message itself. Cancel-safe.
+    pub async fn next_size(&mut self) -> Result<Option<usize>, NetError> {
+        loop {
+            self.gather(HEADER_BYTES);
+            if let Some(&header) = self.partial.first_chunk() {
+                return Ok(Some(u32::from_le_bytes(header) as usize));
+            }
+            if !self.read_more().await? {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// False where the stream ends between two messages.
+    async fn read_more(&mut self) -> Result<bool, NetError> {
+        match self.stream.read_chunk(usize::MAX, true).await {
+            Ok(Some(chunk)) => self.chunk = chunk.bytes,
+            Ok(None) if self.partial.is_empty() => return Ok(false),
+            Ok(None) => return Err(self.cut_short()),
+            Err(error) => return Err(self.error(error)),
+        }
+        Ok(true)
     }
 
     /// Fills `buffer` with bytes from [`Sender::send_raw`]. Not cancel-safe.

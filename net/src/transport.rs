@@ -31,6 +31,9 @@ const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 pub(crate) const MAX_STREAMS: u32 = 1024;
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 const SEND_WINDOW_BYTES: u64 = 16 << 20;
+/// All that a stranger or a tenant can make a listener hold for one connection, each way.
+const NARROW_WINDOW_BYTES: u32 = 512 << 10;
+const NARROW_STREAMS: u32 = 64;
 
 /// Fewer acknowledgements save a fifth of the CPU time in bulk transfers.
 const PACKETS_PER_ACK: u32 = 10;
@@ -57,7 +60,7 @@ pub(crate) fn client_config(identity: &Identity) -> Result<quinn::ClientConfig, 
     tls.resumption = rustls::client::Resumption::disabled();
     let tls = QuicClientConfig::try_from(tls).map_err(NetError::tls)?;
     let mut config = quinn::ClientConfig::new(Arc::new(tls));
-    config.transport_config(tuning(MAX_PATIENCE));
+    config.transport_config(tuning(MAX_PATIENCE).into());
     Ok(config)
 }
 
@@ -77,11 +80,24 @@ pub(crate) fn server_config(
     tls.send_tls13_tickets = 0;
     let tls = QuicServerConfig::try_from(tls).map_err(NetError::tls)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
-    config.transport_config(tuning(patience.clamp(IDLE_TIMEOUT, MAX_PATIENCE)));
+    let mut narrow = tuning(patience.clamp(IDLE_TIMEOUT, MAX_PATIENCE));
+    narrow
+        .max_concurrent_bidi_streams(NARROW_STREAMS.into())
+        .receive_window(NARROW_WINDOW_BYTES.into())
+        .send_window(NARROW_WINDOW_BYTES.into());
+    config.transport_config(narrow.into());
     Ok(config)
 }
 
-fn tuning(idle_timeout: Duration) -> Arc<TransportConfig> {
+/// For a peer that has proved to be one of the cluster's own.
+pub(crate) fn widen(connection: &quinn::Connection) {
+    connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
+    // Each stream has a window too, so this one need never be reached.
+    connection.set_receive_window(VarInt::from_u64(1 << 50).unwrap_or(VarInt::MAX));
+    connection.set_send_window(SEND_WINDOW_BYTES);
+}
+
+fn tuning(idle_timeout: Duration) -> TransportConfig {
     let mut mtu = MtuDiscoveryConfig::default();
     mtu.upper_bound(MAX_PACKET_BYTES);
     let mut acks = AckFrequencyConfig::default();
@@ -100,7 +116,7 @@ fn tuning(idle_timeout: Duration) -> Arc<TransportConfig> {
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
         .send_window(SEND_WINDOW_BYTES)
         .datagram_receive_buffer_size(None);
-    Arc::new(config)
+    config
 }
 
 pub(crate) fn bind(

@@ -5,6 +5,7 @@ use crate::control::WorkerInfo;
 use crate::plan::JobPlan;
 use crate::status::{AttemptStatus, JobStatus, LogLine, Transition, WorkerStatus};
 use crate::stream::{StreamRequest, StreamResponse};
+use crate::tenancy::{AuditEntry, Tenant, TenantChange, TenantName, TenantUsage};
 use crate::{BlobHash, Failure, JobId, WorkerId};
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,18 @@ pub enum Request {
         worker: WorkerId,
         undo: bool,
     },
+    /// Answered by `Done`, which shows that this AM leads and accepts the credential.
+    Probe,
+    /// Answered by `Tenants`, by name.
+    Tenants,
+    ChangeTenant(TenantName, Box<TenantChange>),
+    /// Answered by `Usage`.
+    Usage,
+    /// Answered by any number of `Audit`, then `Done`: the `last` entries, oldest first.
+    Audit {
+        tenant: Option<TenantName>,
+        last: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,4 +87,7 @@ pub enum Response {
     Events(Vec<Transition>),
     Attempts(Vec<AttemptStatus>),
     Stream(StreamResponse),
+    Tenants(Vec<Tenant>),
+    Usage(Vec<TenantUsage>),
+    Audit(Vec<AuditEntry>),
 }

@@ -9,6 +9,7 @@
 use crate::plan::{EdgeId, JobPlan, OutputId};
 use crate::status::{Duty, LogLine, Metrics};
 use crate::stream::{Deployment, FromStream, Holding, Restore, StreamCall, TaskSnapshot, ToStream};
+use crate::tenancy::{TenantName, Use};
 use crate::{AttemptId, BlobHash, CallId, Failure, Fence, JobId, VertexId, WorkerId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -31,6 +32,8 @@ pub struct WorkerInfo {
     pub duty: Duty,
     /// The keyed state that it has from earlier registrations.
     pub copies: Vec<(JobId, Vec<Holding>)>,
+    /// The one whose jobs alone it runs. The AM takes this from its credential.
+    pub tenant: Option<TenantName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +93,9 @@ pub enum ToWorker {
         query: u64,
         plugins: Vec<BlobHash>,
     },
+    /// For a dedicated worker: the fingerprints that its peers may have, each with the time at which it
+    /// expires. It comes from the shell.
+    Peers(Vec<(Arc<str>, u64)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +124,8 @@ pub enum FromWorker {
         query: u64,
         result: Result<(), Failure>,
     },
+    /// For the jobs whose use has changed.
+    Usage(Vec<(JobId, Use)>),
 }
 
 /// Sent when an attempt ends, and regularly while any runs. `progress` is applied first.

@@ -6,6 +6,7 @@ mod stream;
 pub use accumulator::Accumulator;
 pub use stream::{CheckpointState, CheckpointStatus, SavepointStatus, StandbyStatus, StreamStatus};
 
+use crate::tenancy::TenantName;
 use crate::{Failure, JobId, WorkerId, limits};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -38,6 +39,8 @@ pub struct JobStatus {
     pub blacklisted: Vec<WorkerId>,
     /// Present for a streaming job.
     pub stream: Option<StreamStatus>,
+    /// Absent for the admin's jobs.
+    pub tenant: Option<TenantName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +151,8 @@ pub struct WorkerStatus {
     pub joined_at_ms: u64,
     pub zone: Option<String>,
     pub state: Duty,
+    /// The one that it is dedicated to.
+    pub tenant: Option<TenantName>,
 }
 
 /// Only a worker that is serving is given tasks.

@@ -6,9 +6,11 @@ use crate::ledger::{Life, Record};
 use crate::machine::{JobEvent, Upgrade, check_fit, unknown_job};
 use crate::run::Opening;
 use crate::{Config, Effect, Fact, Receipt, RequestId, limits};
-use heddle_proto::plan::JobPlan;
+use heddle_proto::plan::{JobPlan, Owner};
 use heddle_proto::stream::Checkpoint;
+use heddle_proto::tenancy::TenantName;
 use heddle_proto::{Code, Failure, JobId};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -44,6 +46,15 @@ struct Entry {
     /// Once for each of its plans that has it.
     paths: Vec<PathBuf>,
     ended_at_ms: Option<u64>,
+    tenant: Option<TenantName>,
+}
+
+/// One tenant's jobs.
+#[derive(Default)]
+struct Tally {
+    live: usize,
+    /// By the time of their end, and then their order.
+    ended: BTreeMap<(u64, u64), JobId>,
 }
 
 pub(crate) struct Admission {
@@ -51,8 +62,8 @@ pub(crate) struct Admission {
     tokens: BTreeMap<u128, JobId>,
     /// Paths compare name by name, so the folders inside one follow it directly.
     owners: BTreeMap<PathBuf, JobId>,
-    /// By the time of their end, and then their order.
-    ended: BTreeMap<(u64, u64), JobId>,
+    tallies: BTreeMap<Option<TenantName>, Tally>,
+    ended: usize,
     ended_kept: usize,
     retain_ms: Option<u64>,
     admitted: u64,
@@ -64,7 +75,8 @@ impl Admission {
             jobs: BTreeMap::new(),
             tokens: BTreeMap::new(),
             owners: BTreeMap::new(),
-            ended: BTreeMap::new(),
+            tallies: BTreeMap::new(),
+            ended: 0,
             ended_kept: config.ended_jobs,
             retain_ms: config.retain_ms,
             admitted: 0,
@@ -75,12 +87,13 @@ impl Admission {
         for (job, Record { token, life }) in records {
             match life {
                 Life::Unfinished(past) => {
-                    self.enter(*job, *token, Some(&past.layout.plan));
+                    self.enter(*job, *token, past.layout.plan.tenant());
+                    self.claim(*job, &past.layout.plan);
                     let fallback = past.revision.iter().flat_map(|revision| &revision.fallback);
                     fallback.for_each(|plan| self.claim(*job, plan));
                 }
                 Life::Ended(archive) => {
-                    self.enter(*job, *token, None);
+                    self.enter(*job, *token, archive.status.tenant.as_ref());
                     self.retire(*job, archive.status.ended_at_ms.unwrap_or(0), out);
                 }
             }
@@ -98,7 +111,8 @@ impl Admission {
                 {
                     return out.reply(request, Err(refusal));
                 }
-                self.enter(job, token, Some(&plan));
+                self.enter(job, token, plan.tenant());
+                self.claim(job, &plan);
                 let first = JobEvent::Submit { request, token, origin: origin.map(|(it, _)| it) };
                 out.tell(Event::Open(Box::new(Opening { job, token, at_ms: now_ms, plan, first })));
             }
@@ -129,9 +143,11 @@ impl Admission {
         }
     }
 
-    /// In the order of their admission.
-    pub(crate) fn jobs(&self) -> Vec<JobId> {
-        let mut jobs: Vec<_> = self.jobs.iter().map(|(&job, entry)| (entry.order, job)).collect();
+    /// Those of `tenant`, or else all, in the order of their admission.
+    pub(crate) fn jobs(&self, tenant: Option<&TenantName>) -> Vec<JobId> {
+        let jobs =
+            self.jobs.iter().filter(|(_, it)| tenant.is_none() || it.tenant.as_ref() == tenant);
+        let mut jobs: Vec<_> = jobs.map(|(&job, entry)| (entry.order, job)).collect();
         jobs.sort_unstable();
         jobs.into_iter().map(|(_, job)| job).collect()
     }
@@ -142,7 +158,15 @@ impl Admission {
             let message = format!("the job id {job} is taken");
             return Err(Failure::new(Code::INTERNAL, message).fix("submit the job again"));
         }
-        if self.jobs.len() - self.ended.len() >= limits::LIVE_JOBS {
+        if let Some(Owner { name, quotas, .. }) = &plan.owner {
+            let live = self.tallies.get(&Some(name.clone())).map_or(0, |tally| tally.live);
+            if live >= quotas.jobs as usize {
+                let problem = format!("{live} jobs have not ended");
+                let refusal = Failure::over_quota(name, "jobs", quotas.jobs, problem);
+                return Err(refusal.fix("wait for some, or cancel them"));
+            }
+        }
+        if self.jobs.len() - self.ended >= limits::LIVE_JOBS {
             let message = format!("the AM already has {} unfinished jobs", limits::LIVE_JOBS);
             return Err(Failure::new(Code::LIMIT, message).fix("wait for some, or cancel them"));
         }
@@ -156,6 +180,13 @@ impl Admission {
                 self.owner_near(path).filter(|&(theirs, &by)| (&**theirs, by) != (path, job));
             if let Some((theirs, owner)) = near {
                 let (mine, theirs) = (&output.path, theirs.display());
+                if plan.owner.is_some() && self.jobs[owner].tenant.as_ref() != plan.tenant() {
+                    let message =
+                        format!("cannot write `{mine}` while another's job writes near it");
+                    return Err(
+                        Failure::new(Code::OUTPUT_BUSY, message).fix("choose another output")
+                    );
+                }
                 let message = format!("cannot write `{mine}` while job {owner} writes `{theirs}`");
                 let fix = format!("choose another output, or wait for job {owner} to end");
                 return Err(Failure::new(Code::OUTPUT_BUSY, message).fix(fix));
@@ -173,12 +204,12 @@ impl Admission {
             .find(|(owned, _)| owned.starts_with(path) || path.starts_with(owned))
     }
 
-    fn enter(&mut self, job: JobId, token: u128, plan: Option<&JobPlan>) {
+    fn enter(&mut self, job: JobId, token: u128, tenant: Option<&TenantName>) {
         self.tokens.insert(token, job);
-        let entry = Entry { order: self.admitted, token, paths: Vec::new(), ended_at_ms: None };
-        self.jobs.insert(job, entry);
+        let (order, tenant) = (self.admitted, tenant.cloned());
+        self.tallies.entry(tenant.clone()).or_default().live += 1;
+        self.jobs.insert(job, Entry { order, token, paths: Vec::new(), ended_at_ms: None, tenant });
         self.admitted += 1;
-        plan.into_iter().for_each(|plan| self.claim(job, plan));
     }
 
     fn claim(&mut self, job: JobId, plan: &JobPlan) {
@@ -210,14 +241,20 @@ impl Admission {
         self.free_paths(job);
         let Some(entry) = self.jobs.get_mut(&job) else { return };
         entry.ended_at_ms = Some(at_ms);
-        self.ended.insert((at_ms, entry.order), job);
+        let tally = self.tallies.entry(entry.tenant.clone()).or_default();
+        tally.ended.insert((at_ms, entry.order), job);
+        (tally.live, self.ended) = (tally.live - 1, self.ended + 1);
         if self.retain_ms.is_some() {
             out.tell(Event::Admission(AdmissionEvent::Expire(job)));
         }
-        if self.ended.len() > self.ended_kept
-            && let Some((_, &oldest)) = self.ended.first_key_value()
-        {
-            self.forget(oldest, None, out);
+        if self.ended > self.ended_kept {
+            // So that no tenant can push another's jobs out by running many.
+            let oldest = self.tallies.values().filter_map(|tally| {
+                Some((Reverse(tally.ended.len()), tally.ended.first_key_value()?))
+            });
+            if let Some((_, (_, &oldest))) = oldest.min() {
+                self.forget(oldest, None, out);
+            }
         }
     }
 
@@ -245,9 +282,14 @@ impl Admission {
 
     fn remove(&mut self, job: JobId) {
         self.free_paths(job);
-        if let Some(Entry { order, token, ended_at_ms, .. }) = self.jobs.remove(&job) {
-            self.tokens.remove(&token);
-            ended_at_ms.and_then(|at_ms| self.ended.remove(&(at_ms, order)));
+        let Some(Entry { order, token, ended_at_ms, tenant, .. }) = self.jobs.remove(&job) else {
+            return;
+        };
+        self.tokens.remove(&token);
+        let tally = self.tallies.entry(tenant).or_default();
+        match ended_at_ms.and_then(|at_ms| tally.ended.remove(&(at_ms, order))) {
+            Some(_) => self.ended -= 1,
+            None => tally.live -= 1,
         }
     }
 }

@@ -4,6 +4,7 @@ use crate::Fact;
 use heddle_proto::control::{FromWorker, ToWorker, WorkerInfo};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
 use heddle_proto::stream::{Checkpoint, CheckpointId, Rescale, StoredFile};
+use heddle_proto::tenancy::{Quotas, TenantName};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -24,7 +25,7 @@ pub struct Config {
     pub transitions: usize,
     /// How many ended attempts each job keeps. Those that succeeded are dropped first.
     pub attempts: usize,
-    /// How many ended jobs are kept. The one that ended first is forgotten first.
+    /// How many ended jobs are kept. The tenant that has the most loses its oldest first.
     pub ended_jobs: usize,
     /// A job is also forgotten this long after it ended.
     pub retain_ms: Option<u64>,
@@ -143,6 +144,16 @@ pub enum Input {
         request: RequestId,
         job: JobId,
     },
+    /// Fails a job for its tenant's sake, unless it has decided its last commit. It has no answer.
+    Expel {
+        job: JobId,
+        failure: Failure,
+    },
+    /// Replaces the weight, slots and memory that the tenant's plans give.
+    Quotas {
+        tenant: TenantName,
+        quotas: Quotas,
+    },
     /// The caller numbers workers, and never uses a number twice. An earlier worker with the same
     /// `instance` counts as lost.
     WorkerJoined {
@@ -150,7 +161,7 @@ pub enum Input {
         info: WorkerInfo,
     },
     WorkerLost(WorkerId),
-    /// The core ignores logs, heartbeats and answers about state, which are the caller's.
+    /// The core ignores logs, usage, heartbeats and answers about state, which are the caller's.
     FromWorker {
         worker: WorkerId,
         message: FromWorker,
@@ -289,6 +300,7 @@ pub(crate) enum Purpose {
     SlotTimeout,
     Inspect,
     Expire,
+    Rebalance,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,6 +8,8 @@ use heddle_proto::JobId;
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, JobStatus, State, Transition, WorkerStatus};
 use heddle_proto::stream::Checkpoint;
+use heddle_proto::tenancy::TenantName;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -105,7 +107,7 @@ impl Core {
         };
         if !status.state.has_ended() && status.state != State::Suspended {
             progress::add_to(&mut status, &reports);
-            if let Some(what) = self.state(Lane::CENTRAL).scheduler.waiting_for(job) {
+            if let Some(what) = self.state(Lane::CENTRAL).pools.waiting_for(job) {
                 status.waiting_for = Some(what.to_owned());
             }
         }
@@ -114,14 +116,24 @@ impl Core {
 
     /// Oldest first.
     pub fn jobs(&self) -> Vec<JobStatus> {
-        let ids = self.state(Lane::CENTRAL).admission.jobs();
+        self.jobs_of(None)
+    }
+
+    /// The same, but only those of `tenant` if there is one.
+    pub fn jobs_of(&self, tenant: Option<&TenantName>) -> Vec<JobStatus> {
+        let ids = self.state(Lane::CENTRAL).admission.jobs(tenant);
         let mut jobs: Vec<_> = ids.into_iter().filter_map(|job| self.status(job)).collect();
         jobs.sort_by_key(|job| job.submitted_at_ms);
         jobs
     }
 
+    /// By tenant, with none for the admin.
+    pub fn slots_held(&self) -> BTreeMap<Option<TenantName>, u32> {
+        self.state(Lane::CENTRAL).pools.slots_held()
+    }
+
     pub fn workers(&self) -> Vec<WorkerStatus> {
-        self.state(Lane::CENTRAL).scheduler.workers()
+        self.state(Lane::CENTRAL).pools.workers()
     }
 
     /// Oldest first.

@@ -50,6 +50,8 @@ pub(crate) enum InJob {
     WorkerBack(Contact),
     /// The worker's attempts must move to others.
     Blacklisted(WorkerId),
+    /// This many of the job's slots were lent, and are wanted back.
+    Preempt(u32),
     Inspected(Vec<Sighting>),
     /// The journal has answered for the job's last fact.
     EndRecorded(Result<(), Box<Failure>>),
@@ -116,6 +118,7 @@ impl InJob {
             Self::WorkerLost(_) => "worker-lost",
             Self::WorkerBack(_) => "worker-back",
             Self::Blacklisted(_) => "blacklisted",
+            Self::Preempt(_) => "preempt",
             Self::Inspected(_) => "inspected",
             Self::EndRecorded(_) => "end-recorded",
         }

@@ -42,6 +42,7 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub(crate) fn open(&mut self, opening: Opening, config: &Config, out: &mut Outbox) {
         self.live.insert(opening.job, Box::new(Run::new(&opening, config)));
+        out.tell(Event::Scheduler(SchedulerEvent::enroll(opening.job, &opening.plan)));
         out.tell(Event::job(opening.job, opening.first));
     }
 
@@ -117,6 +118,7 @@ impl Jobs {
             // Until now a later AM could have needed the workers' data.
             run.close_on_workers(out);
             self.live.remove(&job);
+            out.tell(Event::Scheduler(SchedulerEvent::Leave(job)));
             let at_ms = archive.status.ended_at_ms.unwrap_or(now_ms);
             self.ended.insert(job, archive);
             out.tell(Event::Admission(AdmissionEvent::Ended(job, at_ms)));
@@ -125,6 +127,7 @@ impl Jobs {
         run.handle(event, cause, now_ms, out);
         if run.is_rejected() {
             self.live.remove(&job);
+            out.tell(Event::Scheduler(SchedulerEvent::Leave(job)));
             out.tell(Event::Admission(AdmissionEvent::Rejected(job)));
         }
     }

@@ -3,9 +3,9 @@
 use crate::admission::Admission;
 use crate::event::{Envelope, Event, Outbox};
 use crate::jobs::Jobs;
+use crate::pools::Pools;
 use crate::progress::Board;
 use crate::route::Router;
-use crate::scheduler::Scheduler;
 use crate::{Config, Effect, Lane, Warning};
 use heddle_proto::JobId;
 use std::collections::VecDeque;
@@ -25,7 +25,7 @@ pub(crate) struct LaneState {
     at_rest: VecDeque<Envelope>,
     warn_at_depth: usize,
     pub(crate) admission: Admission,
-    pub(crate) scheduler: Scheduler,
+    pub(crate) pools: Pools,
     pub(crate) board: Board,
     pub(crate) jobs: Jobs,
     pub(crate) events_handled: u64,
@@ -43,7 +43,7 @@ impl LaneState {
             at_rest: VecDeque::new(),
             warn_at_depth: config.deep_queue,
             admission: Admission::new(config),
-            scheduler: Scheduler::default(),
+            pools: Pools::default(),
             board: Board::default(),
             jobs: Jobs::default(),
             events_handled: 0,
@@ -116,7 +116,7 @@ impl LaneState {
     fn handle(&mut self, Envelope { event, cause }: Envelope, now_ms: u64, out: &mut Outbox) {
         match event {
             Event::Admission(event) => self.admission.handle(event, now_ms, out),
-            Event::Scheduler(event) => self.scheduler.handle(event, cause, now_ms, out),
+            Event::Scheduler(event) => self.pools.handle(event, cause, now_ms, out),
             Event::Progress(event) => self.board.handle(event, now_ms, out),
             Event::Open(opening) => self.jobs.open(*opening, &self.config, out),
             Event::Forget(job, request) => self.jobs.forget(job, request, out),

@@ -41,6 +41,7 @@ mod lane;
 mod ledger;
 pub mod limits;
 mod machine;
+mod pools;
 mod progress;
 mod route;
 mod run;

@@ -47,6 +47,13 @@ pub const CHECKPOINTS_SHOWN: usize = 20;
 /// Distinct causes of failed attempts that a job's status shows.
 pub const CAUSES: usize = 16;
 
+/// How long a tenant goes without its share before lent slots are taken back.
+pub const PREEMPT_AFTER_MS: u64 = 2_000;
+/// How often that is looked into, while tenants compete.
+pub const REBALANCE_MS: u64 = 250;
+/// Each task of a tenant's quota also allows its job this much of splits.
+pub const SPLIT_BYTES_PER_TASK: u64 = 256;
+
 /// How often running attempts are checked for stalls, stragglers and starved producers.
 pub const INSPECTION_MS: u64 = 200;
 /// How long news of finished producers is gathered when many workers wait for it.

@@ -70,9 +70,13 @@ pub(crate) fn events_of(input: Input) -> Vec<Event> {
         Input::Cancel { request, job } => Event::job(job, JobEvent::Cancel(request)),
         Input::Restart { request, job } => Event::job(job, JobEvent::Restart(request)),
         Input::Delete { request, job } => Event::Admission(AdmissionEvent::Delete(job, request)),
+        Input::Expel { job, failure } => Event::job(job, JobEvent::Expel(Box::new(failure))),
+        Input::Quotas { tenant, quotas } => {
+            Event::Scheduler(SchedulerEvent::Quotas(tenant, Box::new(quotas)))
+        }
         // Two events, so that jobs have dealt with the loss before they hear of the return.
         Input::WorkerJoined { worker, info } => {
-            let leaving = SchedulerEvent::Supersede(info.instance);
+            let leaving = SchedulerEvent::Supersede(info.instance, info.tenant.clone());
             let joining = SchedulerEvent::WorkerJoined(worker, Box::new(info));
             return [leaving, joining].map(Event::Scheduler).into();
         }
@@ -108,6 +112,7 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
         Purpose::GiveUpKill(attempt) => return Event::attempt(attempt, AttemptEvent::GiveUp),
         Purpose::Relax(attempt) => return Event::Scheduler(SchedulerEvent::Relax(attempt)),
         Purpose::SlotTimeout => return Event::Scheduler(SchedulerEvent::CheckPatience(job)),
+        Purpose::Rebalance => return Event::Scheduler(SchedulerEvent::Rebalance),
         Purpose::Inspect => return Event::Progress(ProgressEvent::Inspect(job)),
         Purpose::Expire => return Event::Admission(AdmissionEvent::Expire(job)),
     };
@@ -166,6 +171,7 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
         }
         FromWorker::Duty(duty) => vec![Event::Scheduler(SchedulerEvent::Duty(worker, duty))],
         FromWorker::Logs { .. }
+        | FromWorker::Usage(_)
         | FromWorker::Compiled { .. }
         | FromWorker::Stream(FromStream::State { .. })
         | FromWorker::Heartbeat { .. } => Vec::new(),

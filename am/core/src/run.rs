@@ -11,7 +11,7 @@ use crate::jobs::Archive;
 use crate::machine::{Context, JobEvent, Layout, Links};
 use crate::progress::ProgressEvent;
 use crate::scheduler::SchedulerEvent;
-use crate::{Config, Effect, Ending, Receipt, Warning, limits};
+use crate::{Config, Effect, Ending, Receipt, Warning};
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, State, Transition};
@@ -63,8 +63,8 @@ impl Run {
             config: config.clone(),
             links: Links::new(opening.job, config.epoch, &layout),
             machines: Machines::new(&layout, config.attempts),
+            tasks_left: layout.most_tasks_in_all(),
             layout,
-            tasks_left: limits::TASKS_PER_JOB,
             history: History::new(config.transitions),
             former_attempts: Vec::new(),
             events_handled: 0,
@@ -130,10 +130,12 @@ impl Run {
         let excess = self.former_attempts.len().saturating_sub(self.config.attempts / 2);
         self.former_attempts.drain(..excess);
         self.history.freeze(&self.layout.plan);
-        (self.layout, self.tasks_left) = (Layout::new(plan), limits::TASKS_PER_JOB);
+        self.layout = Layout::new(plan);
+        self.tasks_left = self.layout.most_tasks_in_all();
         self.links.reopen(&self.layout, out);
         self.machines.replan(&self.layout);
         out.tell(Event::Scheduler(SchedulerEvent::ResetJob(self.id)));
+        out.tell(Event::Scheduler(SchedulerEvent::enroll(self.id, &self.layout.plan)));
         out.tell(Event::job(self.id, JobEvent::Replan));
     }
 

@@ -1,12 +1,16 @@
 //! Hands out slots to attempts and workers to calls.
 //!
-//! A free slot goes to the job with the highest priority, and among equals to the one that holds
-//! the fewest. Within the job it goes to an attempt that prefers it, if there is one. Only retries
-//! and copies let a free slot pass. A region's slots are granted all at once, and free slots are
-//! kept for it while the rest are sure to come.
+//! A free slot goes to the tenant that is furthest from its share. Of its jobs it goes to the one
+//! with the highest priority, and among equals to the one that holds the fewest. Within the job it
+//! goes to an attempt that prefers it, if there is one. Only retries and copies let a free slot
+//! pass. A region's slots are granted all at once, and free slots are kept for it while the rest
+//! are sure to come.
 
+mod accounts;
 mod demand;
 mod groups;
+mod matching;
+mod preemption;
 mod queue;
 mod reservations;
 mod roster;
@@ -15,35 +19,42 @@ mod workers;
 use crate::api::Purpose;
 use crate::event::{Envelope, Event, InJob, Outbox};
 use crate::limits;
-use crate::machine::{AttemptEvent, CallEvent, JobEvent, StreamEvent};
-use demand::{Demand, Turn};
+use crate::machine::{CallEvent, JobEvent, StreamEvent};
+use accounts::{ADMIN, AccountId, Accounts};
+use demand::Demand;
 pub(crate) use groups::Group;
-use groups::Prospect;
 pub(crate) use groups::Wishes;
 use heddle_proto::control::{Location, WorkerInfo};
-use heddle_proto::plan::JobPolicy;
+use heddle_proto::plan::{JobPlan, JobPolicy};
 use heddle_proto::status::{Duty, WorkerStatus};
+use heddle_proto::tenancy::{Quotas, TenantName};
 use heddle_proto::{AttemptId, CallId, JobId, WorkerId};
 use reservations::Reservation;
 pub(crate) use reservations::Shares;
 pub(crate) use roster::{Peer, Roster};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::Arc;
 use workers::Workers;
 
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum SchedulerEvent {
-    /// The worker with this instance is joining again, so its earlier registration is over.
-    Supersede(u64),
+    /// Comes before any other event about the job, and again when it has a new plan.
+    Enroll(JobId, Box<Tenancy>),
+    /// The job has no more to ask.
+    Leave(JobId),
+    Quotas(TenantName, Box<Quotas>),
+    /// Looks for lent slots that should be taken back.
+    Rebalance,
+    /// The worker with this instance is joining this pool again, so its earlier registration is over.
+    Supersede(u64, Pool),
     WorkerJoined(WorkerId, Box<WorkerInfo>),
     WorkerLost(WorkerId),
     Duty(WorkerId, Duty),
     /// Until it is closed, the job is to have a roster, and another at each change.
     Subscribe(JobId),
     /// Deferred, so that one roster tells of many changes.
-    Publish,
+    Publish(Pool),
     /// Answered with the cluster's size, once it has a worker.
     OpenJob(JobId, Box<JobPolicy>),
     /// If it can, on none of these workers.
@@ -72,7 +83,25 @@ pub(crate) enum SchedulerEvent {
     /// The job is to have at least these slots, in use or not, as soon as they are free.
     Reserve(JobId, Shares),
     /// Deferred, so that it chooses among all the requests and slots that came together.
-    Match,
+    Match(Pool),
+}
+
+/// The tenant that some workers are dedicated to, or none for the shared ones.
+pub(crate) type Pool = Option<TenantName>;
+
+/// Whose a job is, and what each of its slots counts for.
+pub(crate) struct Tenancy {
+    pub(crate) tenant: Option<(TenantName, Quotas)>,
+    pub(crate) pool: Pool,
+    slot_memory: u64,
+}
+
+impl SchedulerEvent {
+    pub(crate) fn enroll(job: JobId, plan: &JobPlan) -> Self {
+        let tenant = plan.owner.as_ref().map(|owner| (owner.name.clone(), owner.quotas));
+        let slot_memory = if tenant.is_some() { plan.slot_memory() } else { 0 };
+        Self::Enroll(job, Box::new(Tenancy { tenant, pool: plan.pool().cloned(), slot_memory }))
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -101,10 +130,13 @@ pub(crate) struct Contact {
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
+    pool: Pool,
     workers: Workers,
     jobs: BTreeMap<JobId, Demand>,
-    /// Of the jobs that have requests.
-    turns: BTreeSet<Turn>,
+    accounts: Accounts,
+    /// Tenants' jobs, each with the memory of one of its slots.
+    enrolled: BTreeMap<JobId, (AccountId, u64)>,
+    rebalance_due: bool,
     grants: u64,
     match_queued: bool,
     reservations: BTreeMap<JobId, Reservation>,
@@ -124,6 +156,10 @@ impl Contact {
 }
 
 impl Scheduler {
+    pub(crate) fn dedicated_to(tenant: &TenantName) -> Self {
+        Self { pool: Some(tenant.clone()), ..Self::default() }
+    }
+
     pub(crate) fn handle(
         &mut self,
         event: SchedulerEvent,
@@ -133,7 +169,14 @@ impl Scheduler {
     ) {
         self.now_ms = now_ms;
         match event {
-            SchedulerEvent::Supersede(instance) => {
+            SchedulerEvent::Enroll(job, tenancy) => self.enroll(job, *tenancy, out),
+            SchedulerEvent::Leave(job) => {
+                self.close(job, out);
+                self.enrolled.remove(&job);
+            }
+            SchedulerEvent::Quotas(tenant, quotas) => self.set_quotas(&tenant, *quotas, out),
+            SchedulerEvent::Rebalance => self.rebalance(out),
+            SchedulerEvent::Supersede(instance, _) => {
                 self.workers.with_instance(instance).into_iter().for_each(|it| self.lose(it, out));
             }
             SchedulerEvent::WorkerJoined(worker, info) => self.welcome(worker, &info, out),
@@ -147,7 +190,7 @@ impl Scheduler {
                 self.subscribers.insert(job);
                 self.publish_soon(out);
             }
-            SchedulerEvent::Publish => self.publish(out),
+            SchedulerEvent::Publish(_) => self.publish(out),
             SchedulerEvent::OpenJob(job, policy) => {
                 self.edit(job, out, |demand| {
                     (demand.policy, demand.wants_size) = (*policy, true);
@@ -170,6 +213,7 @@ impl Scheduler {
                 self.edit(attempt.task.job, out, |demand| demand.queue.withdraw(attempt));
             }
             SchedulerEvent::RequestGroup(job, number, group) => {
+                self.refuse_if_over_quota(job, group.slots, out);
                 self.edit(job, out, |demand| demand.groups.insert(number, (group, cause)));
             }
             SchedulerEvent::WithdrawGroup(job, number) => {
@@ -204,43 +248,79 @@ impl Scheduler {
             }
             SchedulerEvent::ResetJob(job) => self.close(job, out),
             SchedulerEvent::Reserve(job, wanted) => self.reserve(job, wanted, out),
-            SchedulerEvent::Match => {
+            SchedulerEvent::Match(_) => {
                 self.match_queued = false;
                 return self.grant_all(out);
             }
         }
         self.serve_reservations(out);
-        if !self.match_queued && !self.turns.is_empty() && self.workers.has_free_slot() {
+        self.rebalance_soon(out);
+        let is_wanted = || self.accounts.waiting().next().is_some();
+        if !self.match_queued && self.workers.has_free_slot() && is_wanted() {
             self.match_queued = true;
-            out.deferred.push(Event::Scheduler(SchedulerEvent::Match));
+            out.deferred.push(Event::Scheduler(SchedulerEvent::Match(self.pool.clone())));
         }
     }
 
     pub(crate) fn workers(&self) -> Vec<WorkerStatus> {
-        self.workers.statuses(|worker| {
+        self.workers.statuses(&self.pool, |worker| {
             self.reservations.values().filter_map(|it| it.spare.get(&worker)).sum()
         })
+    }
+
+    pub(crate) fn has_worker(&self, worker: WorkerId) -> bool {
+        self.workers.contains(worker)
+    }
+
+    pub(crate) fn has_job(&self, job: JobId) -> bool {
+        self.jobs.contains_key(&job)
+    }
+
+    pub(crate) fn slots_held(&self) -> impl Iterator<Item = (Option<TenantName>, u32)> {
+        self.accounts.active().map(|(_, account)| (account.name.clone(), account.load.held as u32))
     }
 
     pub(crate) fn waiting_for(&self, job: JobId) -> Option<String> {
         let demand = self.jobs.get(&job)?;
         if self.workers.is_empty() {
-            return demand.is_starved().then(|| "a worker to join".to_owned());
+            let whose = self.pool.as_ref().map(|name| format!(" of tenant `{name}`"));
+            let whose = whose.unwrap_or_default();
+            return demand.is_starved().then(|| format!("a worker{whose} to join"));
         }
         if let shortage @ Some(_) = self.shortage(demand) {
             return shortage;
+        }
+        let (account, slots) = (&self.accounts[demand.account], demand.next_slots());
+        if let Some(quota) =
+            account.obstacle(slots, demand.slot_memory).filter(|_| demand.wants_slots())
+        {
+            return Some(format!("room in its tenant's `{quota}` quota"));
         }
         if !demand.is_starved() {
             return None;
         }
         Some(match demand.groups.values().next() {
-            Some((group, _)) if group.slots > 1 => format!("{} free slots at once", group.slots),
+            Some(_) if slots > 1 && !self.may_save(demand.account, slots) => {
+                format!("{slots} idle slots at once, as that is more than its tenant's share")
+            }
+            Some(_) if slots > 1 => format!("{slots} free slots at once"),
             None if self.workers.has_free_slot() && demand.choose(&self.workers).is_none() => {
                 "a free slot on a worker where it has not failed".to_owned()
             }
             None if self.workers.has_free_slot() && !self.is_saving => return None,
             Some(_) | None => "a free slot".to_owned(),
         })
+    }
+
+    fn enroll(&mut self, job: JobId, tenancy: Tenancy, out: &mut Outbox) {
+        if let Tenancy { tenant: Some((name, quotas)), slot_memory, .. } = tenancy {
+            self.enrolled.insert(job, (self.accounts.open(name, quotas), slot_memory));
+            self.edit(job, out, |demand| demand.slot_memory = slot_memory);
+        }
+    }
+
+    fn account_of(&self, job: JobId) -> AccountId {
+        self.enrolled.get(&job).map_or(ADMIN, |&(account, _)| account)
     }
 
     /// Changes a job's demand, and with it the job's place in line and its patience.
@@ -250,16 +330,21 @@ impl Scheduler {
         out: &mut Outbox,
         change: impl FnOnce(&mut Demand) -> T,
     ) -> T {
-        let demand = self.jobs.entry(job).or_default();
-        let before = demand.turn(job);
+        let demand = self.jobs.entry(job).or_insert_with(|| {
+            let (account, slot_memory) = self.enrolled.get(&job).copied().unwrap_or((ADMIN, 0));
+            Demand { account, slot_memory, ..Demand::default() }
+        });
+        let (before, load) = (demand.turn(job), demand.load());
         let result = change(demand);
         let after = demand.turn(job);
         if before != after {
+            let turns = &mut self.accounts[demand.account].turns;
             if let Some(before) = before {
-                self.turns.remove(&before);
+                turns.remove(&before);
             }
-            self.turns.extend(after);
+            turns.extend(after);
         }
+        self.accounts.replace(demand.account, load, demand.load(), self.now_ms);
         let since_ms = demand.starved_since_ms.unwrap_or(self.now_ms);
         demand.starved_since_ms = demand.is_starved().then_some(since_ms);
         if let Some(timeout_ms) = demand.policy.slot_timeout_ms.filter(|_| demand.is_starved())
@@ -292,7 +377,7 @@ impl Scheduler {
             out.tell(Event::job(*job, JobEvent::Stream(news)));
         }
         for &job in &info.jobs {
-            self.jobs.entry(job).or_default().held.entry(worker).or_default();
+            self.edit(job, out, |demand| _ = demand.held.entry(worker).or_default());
             out.tell(Event::Job(job, InJob::WorkerBack(self.workers.introduce(worker, job))));
         }
         if is_first {
@@ -320,44 +405,16 @@ impl Scheduler {
             (std::mem::take(&mut demand.wants_size), std::mem::take(&mut demand.calls))
         });
         if wants_size {
-            out.tell(Event::job(job, JobEvent::Measured(self.workers.total_slots())));
+            let Demand { account, slot_memory, .. } = self.jobs[&job];
+            let allowed = self.accounts[account].most_slots(slot_memory).max(1);
+            out.tell(Event::job(job, JobEvent::Measured(self.workers.total_slots().min(allowed))));
         }
         for (number, avoid, cause) in calls {
             let contact = self.workers.next_for_call(job, &avoid);
-            self.jobs.entry(job).or_default().held.entry(contact.worker).or_default();
+            self.edit(job, out, |demand| _ = demand.held.entry(contact.worker).or_default());
             let event = Event::Job(job, InJob::Call(CallEvent::Placed(number, contact)));
             out.events.push(Envelope { event, cause });
         }
-    }
-
-    /// A grant only moves its job back in line, so one that can use no free slot is passed once.
-    fn grant_all(&mut self, out: &mut Outbox) {
-        let mut passed = Bound::Unbounded;
-        self.is_saving = false;
-        while self.workers.has_free_slot()
-            && let Some(&turn) = self.turns.range((passed, Bound::Unbounded)).next()
-        {
-            match self.grant_group(turn.3, out) {
-                Prospect::Granted => {}
-                Prospect::InTime => return self.is_saving = true,
-                Prospect::Remote if self.grant_one(turn.3, out).is_some() => {}
-                Prospect::Remote => passed = Bound::Excluded(turn),
-            }
-        }
-    }
-
-    fn grant_one(&mut self, job: JobId, out: &mut Outbox) -> Option<()> {
-        let (rank, worker) = self.jobs.get(&job)?.choose(&self.workers)?;
-        self.grants += 1;
-        let grant = self.grants;
-        let (attempt, cause) = self.edit(job, out, |demand| {
-            demand.hold(worker, grant);
-            demand.queue.take(rank)
-        })?;
-        let contact = self.workers.occupy(worker, job);
-        let event = Event::attempt(attempt, AttemptEvent::Granted(contact));
-        out.events.push(Envelope { event, cause });
-        Some(())
     }
 
     /// The slot may already have gone with its worker.
@@ -382,8 +439,9 @@ impl Scheduler {
         }
         let Some(demand) = self.jobs.remove(&job) else { return };
         if let Some(turn) = demand.turn(job) {
-            self.turns.remove(&turn);
+            self.accounts[demand.account].turns.remove(&turn);
         }
+        self.accounts.replace(demand.account, demand.load(), Default::default(), self.now_ms);
         for (worker, slots) in demand.held {
             self.workers.vacate(worker, slots);
             self.workers.forget_job(worker, job);

@@ -20,3 +20,4 @@ mod sizing;
 mod speculation;
 mod streaming;
 mod suspension;
+mod tenants;

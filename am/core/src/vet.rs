@@ -2,7 +2,7 @@
 
 use crate::limits;
 use crate::machine::Layout;
-use heddle_proto::control::{Call, CallOutput, Produced, Progress, StagedFile};
+use heddle_proto::control::{Call, CallOutput, Produced, Progress, Split, StagedFile};
 use heddle_proto::limits::{
     ATTEMPT_EVENT_BYTES, COUNTERS, EVENT_OVERHEAD_BYTES, LOG_LINE_BYTES, MANAGER_STATE_BYTES,
     NAME_BYTES, POSITION_BYTES, PREPARED_BYTES, STREAM_SPLITS, TASKS_PER_VERTEX,
@@ -150,6 +150,17 @@ pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput,
         ),
     };
     if fits { Ok(output) } else { Err(malformed("an answer of the wrong kind or size")) }
+}
+
+/// The AM keeps every split, so a tenant's are bounded as its tasks are.
+pub(crate) fn splits(output: CallOutput, layout: &Layout) -> Result<CallOutput, Failure> {
+    if let (CallOutput::Tasks(tasks), Some(_)) = (&output, &layout.plan.owner) {
+        let hosts = tasks.iter().flat_map(|task| &task.hosts);
+        let splits = tasks.iter().flat_map(|task| &*task.splits).map(Split::footprint);
+        layout
+            .check_splits(splits.chain(hosts.map(|host| size_of_val(host) + host.len())).sum())?;
+    }
+    Ok(output)
 }
 
 fn malformed(what: &str) -> Failure {

@@ -85,7 +85,7 @@ impl Am {
     /// Returns once this AM has taken the store over and serves requests. It never does if the AM
     /// fails first, so wait for [`failed`](Self::failed) beside it. Cancel-safe.
     pub async fn leading(&self) {
-        self.office.wait_until(|standing| matches!(standing, Standing::Leading(_))).await;
+        self.office.leading().await;
     }
 
     /// Returns only if the AM cannot go on: its core panicked, its journal is damaged, or another
@@ -121,6 +121,15 @@ impl Office {
         match &*self.standing.borrow() {
             Standing::Leading(shell) => Some(shell.clone()),
             Standing::Starting | Standing::Standby => None,
+        }
+    }
+
+    pub(crate) async fn leading(&self) -> Arc<Shell> {
+        loop {
+            self.wait_until(|standing| matches!(standing, Standing::Leading(_))).await;
+            if let Standing::Leading(shell) = &*self.standing.borrow() {
+                return shell.clone();
+            }
         }
     }
 

@@ -2,7 +2,6 @@
 
 use crate::AmConfig;
 use crate::am::{Office, Standing};
-use crate::blobs::{self, Blobs};
 use crate::engine::Engine;
 use crate::journal::{self, HISTORIES, Journal, SEGMENTS, Terms};
 use crate::lease::Lease;
@@ -11,6 +10,7 @@ use crate::shell::{Reign, Shell};
 use crate::store::Store;
 use crate::takeover::{self, LEASE_FILE, Tenure};
 use crate::vault::{Files, Vault};
+use crate::{audit, blobs, tenants};
 use heddle_am_core::{Config, Core, Fact, Input};
 use heddle_proto::{Code, Failure};
 use std::path::Path;
@@ -61,7 +61,12 @@ async fn live(config: AmConfig, store: Store, office: Arc<Office>) -> Result<(),
         heartbeat_timeout: config.heartbeat_timeout,
         former_orders_end: Instant::now() + former.heartbeat_timeout,
     };
-    store.sweep_temporaries(LEASE_FILE, [SEGMENTS, HISTORIES, blobs::FOLDER]).await;
+    store
+        .sweep_temporaries(
+            LEASE_FILE,
+            [SEGMENTS, HISTORIES, blobs::FOLDER, tenants::FOLDER, audit::FOLDER],
+        )
+        .await;
 
     // A task of its own, so that neither recovery nor a large snapshot delays a renewal.
     let (mut renewing, done) = (JoinSet::new(), CancellationToken::new());
@@ -100,16 +105,17 @@ async fn lead(
     let recovering =
         tokio::task::spawn_blocking(|| Engine::new(halt, || Core::new(settings, facts)));
     let engine = recovering.await.unwrap_or_else(panicked)?;
-    let blobs = Blobs::open(store.clone()).await?;
     reign.lease.held().await;
 
     let vault = Vault::start(root);
     vault.tidy(move |files| files.remove_strays(&known));
     let (writes, queued) = mpsc::unbounded_channel();
-    let shell = Arc::new(Shell::new(engine, reign, store, blobs, jobs, vault, writes));
+    let shell = Arc::new(Shell::open(engine, reign, store, jobs, vault, writes).await?);
     let _lanes = StopOnDrop(&shell.engine);
     shell.start_lanes()?;
+    shell.announce_quotas();
     tokio::spawn(shell.clone().sweep_blobs());
+    tokio::spawn(shell.clone().keep_watch());
     office.standing.send_replace(Standing::Leading(shell.clone()));
 
     let confirm = |receipt| shell.engine.push(Input::Journaled { receipt, result: Ok(()) });
@@ -118,7 +124,11 @@ async fn lead(
         return outcome;
     }
     shell.engine.drain();
-    writing.await
+    writing.await?;
+    if shell.reign.lease.is_held() {
+        shell.write_books(true).await;
+    }
+    Ok(())
 }
 
 /// A worker can take a whole heartbeat timeout to notice that its AM is gone.

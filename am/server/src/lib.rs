@@ -5,9 +5,11 @@
 
 mod access;
 mod am;
+mod audit;
 mod blobs;
 mod connections;
 mod engine;
+mod gate;
 mod jobs;
 mod journal;
 mod leader;
@@ -18,7 +20,12 @@ mod sealed;
 mod shell;
 mod store;
 mod streams;
+mod submission;
 mod takeover;
+mod tenancy;
+mod tenants;
+mod throttle;
+mod usage;
 mod vault;
 mod workers;
 

@@ -1,115 +1,86 @@
-//! Answers the one request that each stream carries.
+//! Answers the one request that a stream carries.
 
-use crate::am::Office;
+use crate::access::Caller;
+use crate::gate::patiently;
 use crate::journal::History;
 use crate::shell::Shell;
-use crate::{access, streams, workers};
+use crate::throttle::Pass;
+use crate::{streams, submission, workers};
 use heddle_am_core::{Core, Input, RequestId};
-use heddle_net::{Connection, NetError, Receiver, Sender};
+use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::status::JobStatus;
+use heddle_proto::tenancy::Tenant;
 use heddle_proto::{Code, Failure, JobId};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-/// How long a peer may keep the AM waiting for its request, or for more of an upload.
-pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often a job that is being followed is looked at. Its end is told without delay.
 const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
 const ROWS_PER_MESSAGE: usize = 500;
 
-pub(crate) async fn serve(
-    office: &Office,
-    peer: &Connection,
-    mut sender: Sender,
-    mut receiver: Receiver,
-) {
-    let answering = async {
-        let Some(request) = patiently(receiver.recv()).await? else { return Ok(()) };
-        access::check(peer.peer_role(), &request)?;
-        let shell = &office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))?;
-        let lease = &shell.reign.lease;
-        let lapse = async {
-            lease.lapsed_for(lease.length()).await;
-            Err(not_leader(&format!("this AM cannot renew its lease in {}", shell.store.root())))
-        };
-        let (sender, receiver) = (&mut sender, &mut receiver);
-        // After a worker's first answer, its stream has no place for a refusal.
-        if matches!(request, Request::Join(_) | Request::GetBlob(_)) {
-            tokio::select! {
-                () = lease.held() => {}
-                refusal = lapse => return refusal,
-            }
-            return Exchange { shell, peer, sender, receiver }.answer(request).await;
-        }
-        let mut exchange = Exchange { shell, peer, sender, receiver };
-        let answering = async {
-            let outcome = exchange.answer(request).await;
-            // A refusal too says something about the state, which may be a successor's by now.
-            lease.held().await;
-            outcome
-        };
-        tokio::select! {
-            outcome = answering => outcome,
-            refusal = lapse => refusal,
-        }
-    };
-    if let Err(failure) = answering.await {
-        // If the failure is that the peer has gone, there is nobody to tell.
-        let _ = sender.send(&Response::Refused(failure)).await;
-    }
-}
-
-fn not_leader(problem: &str) -> Failure {
-    Failure::new(Code::NOT_LEADER, problem)
-        .fix("give `--am` the address of every AM, or try again in a few seconds")
-}
-
-/// Bounds a wait that only the peer can end.
-pub(crate) async fn patiently<T>(
-    wait: impl Future<Output = Result<T, NetError>>,
-) -> Result<T, Failure> {
-    let Ok(outcome) = tokio::time::timeout(PEER_TIMEOUT, wait).await else {
-        let problem = format!("the AM waited {} s for the other end", PEER_TIMEOUT.as_secs());
-        return Err(Failure::new(Code::PROTOCOL, problem));
-    };
-    Ok(outcome?)
-}
-
-struct Exchange<'a> {
-    shell: &'a Arc<Shell>,
-    peer: &'a Connection,
-    sender: &'a mut Sender,
-    receiver: &'a mut Receiver,
+pub(crate) struct Exchange<'a> {
+    pub(crate) shell: &'a Arc<Shell>,
+    pub(crate) peer: &'a Connection,
+    pub(crate) caller: &'a Caller,
+    /// Present for a tenant's client.
+    pub(crate) pass: Option<&'a Pass>,
+    pub(crate) sender: &'a mut Sender,
+    pub(crate) receiver: &'a mut Receiver,
 }
 
 impl Exchange<'_> {
-    async fn answer(&mut self, request: Request) -> Result<(), Failure> {
-        let shell = self.shell;
+    /// For a request that is authorised. Gives the last response, if that is yet to be sent.
+    pub(crate) async fn answer(&mut self, request: Request) -> Result<Option<Response>, Failure> {
+        let (shell, caller) = (self.shell, self.caller);
         shell.reign.lease.held().await;
-        let last = match request {
-            Request::Join(info) => {
-                return workers::serve(shell, info, self.peer, self.sender, self.receiver).await;
+        Ok(Some(match request {
+            Request::Probe => Response::Done,
+            Request::Join(info) => return workers::serve(self, info).await.map(|()| None),
+            Request::GetBlob(hash) => {
+                return shell.blobs.send(caller.account(), hash, self.sender).await.map(|()| None);
             }
-            Request::GetBlob(hash) => return shell.blobs.send(hash, self.sender).await,
-            Request::FindBlobs(hashes) => Response::MissingBlobs(shell.blobs.touch(hashes)),
+            Request::FindBlobs(hashes) => {
+                Response::MissingBlobs(shell.blobs.touch(caller.account(), hashes))
+            }
             Request::PutBlob { hash, size } => {
-                shell.blobs.receive(hash, size, self.receiver).await?;
+                shell.blobs.receive(hash, size, self).await?;
                 Response::Done
             }
             Request::Submit { token, plan } => {
-                Response::Submitted(streams::submit(shell, token, *plan, None).await?)
+                Response::Submitted(submission::submit(shell, caller, token, *plan, None).await?)
             }
-            Request::Jobs => Response::Jobs(shell.engine.with_core(|core| core.jobs())?),
-            Request::Workers => Response::Workers(shell.engine.with_core(|core| core.workers())?),
+            Request::Jobs => {
+                Response::Jobs(shell.engine.with_core(|core| core.jobs_of(caller.scope()))?)
+            }
+            Request::Workers => {
+                let mut workers = shell.engine.with_core(|core| core.workers())?;
+                workers.retain(|it| it.tenant.is_none() || caller.sees(it.tenant.as_ref()));
+                Response::Workers(workers)
+            }
+            Request::Usage => Response::Usage(shell.usage_for(caller)?),
+            Request::Tenants => {
+                let register = shell.tenants.all();
+                let seen = register.values().filter(|tenant| caller.sees(Some(&tenant.name)));
+                Response::Tenants(seen.map(|tenant| Tenant::clone(tenant)).collect())
+            }
+            Request::ChangeTenant(name, change) => {
+                let tenant = shell.tenants.change(name, *change).await?;
+                shell.announce(&tenant);
+                Response::Tenants(vec![Tenant::clone(&tenant)])
+            }
+            Request::Audit { tenant, last } => {
+                let entries = shell.audit.read(tenant.as_ref(), last).await?;
+                self.send_rows(entries, Response::Audit).await?
+            }
             Request::Status(job) => Response::Status(self.status(job)?.into()),
-            Request::Watch(job) => return self.watch(job).await,
+            Request::Watch(job) => return self.watch(job).await.map(|()| None),
             Request::Cancel(job) => self.order(|request| Input::Cancel { request, job }).await?,
             Request::Restart(job) => self.order(|request| Input::Restart { request, job }).await?,
             Request::Delete(job) => self.order(|request| Input::Delete { request, job }).await?,
-            Request::Logs { job, follow } => return self.logs(job, follow).await,
-            Request::Stream(request) => streams::answer(shell, request).await?,
+            Request::Logs { job, follow } => return self.logs(job, follow).await.map(|()| None),
+            Request::Stream(request) => streams::answer(shell, caller, self.pass, request).await?,
             Request::Drain { worker, undo } => {
                 shell.workers.drain(worker, !undo).map(|()| Response::Done)?
             }
@@ -121,8 +92,7 @@ impl Exchange<'_> {
                 let rows = self.history(job, Core::attempts, |all| all.attempts).await?;
                 self.send_rows(rows, Response::Attempts).await?
             }
-        };
-        self.send(last).await
+        }))
     }
 
     async fn order(&self, input: impl FnOnce(RequestId) -> Input) -> Result<Response, Failure> {
@@ -150,8 +120,12 @@ impl Exchange<'_> {
         loop {
             // Asked before the log is read, so that the job's last lines cannot be missed.
             let last_round = self.status(job)?.state.has_ended() || !follow;
-            let lines = self.shell.jobs.read_log(job, &mut position);
-            if !lines.is_empty() {
+            let end = self.shell.jobs.log_end(job);
+            while position < end {
+                let lines = self.shell.jobs.read_log(job, &mut position);
+                if lines.is_empty() {
+                    break;
+                }
                 self.send(Response::Logs(lines)).await?;
             }
             if last_round {
@@ -195,7 +169,7 @@ impl Exchange<'_> {
             biased;
             () = self.sender.abandoned() => false,
             () = ending.cancelled() => true,
-            () = tokio::time::sleep(FOLLOW_PERIOD) => true,
+            () = tokio::time::sleep(FOLLOW_PERIOD * self.pass.map_or(1, Pass::slowdown)) => true,
         }
     }
 
@@ -203,9 +177,9 @@ impl Exchange<'_> {
         self.shell.engine.with_core(|core| core.status(job))?.ok_or_else(|| unknown(job))
     }
 
-    async fn send(&mut self, response: Response) -> Result<(), Failure> {
+    pub(crate) async fn send(&mut self, response: Response) -> Result<(), Failure> {
         self.shell.reign.lease.held().await;
-        Ok(self.sender.send(&response).await?)
+        patiently(self.peer, self.sender.send(&response)).await
     }
 }
 

@@ -1,11 +1,15 @@
 //! What the AM's tasks share, and how each of the core's effects is carried out.
 
+use crate::audit::Audit;
 use crate::blobs::Blobs;
 use crate::engine::Engine;
 use crate::jobs::Jobs;
 use crate::journal::Write;
 use crate::lease::Lease;
 use crate::store::Store;
+use crate::tenants::Tenants;
+use crate::throttle::Throttles;
+use crate::usage::Usage;
 use crate::vault::Vault;
 use crate::workers::Workers;
 use heddle_am_core::{Effect, Fact, Input, Receipt, RequestId};
@@ -41,6 +45,10 @@ pub(crate) struct Shell {
     pub(crate) jobs: Jobs,
     pub(crate) workers: Workers,
     pub(crate) vault: Vault,
+    pub(crate) tenants: Tenants,
+    pub(crate) throttles: Throttles,
+    pub(crate) usage: Usage,
+    pub(crate) audit: Audit,
     /// Bounded by the work in hand: jobs wait for their writes, and a lapsed lease stops launches.
     journal: mpsc::UnboundedSender<Write>,
     replies: Mutex<HashMap<RequestId, Waiting>>,
@@ -58,20 +66,24 @@ pub(crate) struct Reign {
 }
 
 impl Shell {
-    pub(crate) fn new(
+    /// Reads what the store holds besides the journal.
+    pub(crate) async fn open(
         engine: Engine,
         reign: Reign,
         store: Store,
-        blobs: Blobs,
         jobs: Jobs,
         vault: Vault,
         journal: mpsc::UnboundedSender<Write>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            blobs: Blobs::open(store.clone()).await?,
+            tenants: Tenants::open(store.clone(), reign.epoch).await?,
+            throttles: Throttles::default(),
+            usage: Usage::open(store.clone()).await?,
+            audit: Audit::new(store.clone(), reign.epoch),
             engine,
             reign,
             store,
-            blobs,
             jobs,
             workers: Workers::default(),
             vault,
@@ -79,7 +91,7 @@ impl Shell {
             replies: Mutex::default(),
             next_request: AtomicU64::new(0),
             runtime: Handle::current(),
-        }
+        })
     }
 
     /// Once every lane has ended, the journal is told that no more will come.
@@ -135,8 +147,9 @@ impl Shell {
             loop {
                 tokio::time::sleep(SWEEP_PERIOD).await;
                 self.reign.lease.held().await;
-                self.blobs.touch(self.jobs.needed_blobs());
-                self.blobs.delete_unused(BLOB_RETENTION).await;
+                self.blobs
+                    .delete_unused(BLOB_RETENTION, |account| self.jobs.needed_blobs(account))
+                    .await;
             }
         };
         self.engine.halt().interrupt(sweeping).await;
@@ -174,6 +187,7 @@ impl Shell {
             Effect::JobEnded(job) => {
                 let _halts_on_panic = self.engine.with_core(|core| core.drop_history(job));
                 self.jobs.end(job);
+                self.usage.forget(|of, _| of == job);
             }
             Effect::JobForgotten(job) => {
                 self.jobs.forget(job);

@@ -153,7 +153,7 @@ impl Store {
 
     /// Deletes the `NAME#NUMBER` files of writes that were cut off, which listings do not show:
     /// those for `file`, and all in `folders`.
-    pub(crate) async fn sweep_temporaries(&self, file: &'static str, folders: [&'static str; 3]) {
+    pub(crate) async fn sweep_temporaries(&self, file: &'static str, folders: [&'static str; 5]) {
         let Some(root) = self.folder.as_ref().map(|folder| folder.path.clone()) else { return };
         let sweep = move || {
             remove_temporaries(&root, Some(file));
@@ -200,7 +200,10 @@ fn open_folder(folder: &std::path::Path) -> std::io::Result<(Arc<dyn ObjectStore
 
 fn remove_temporaries(folder: &std::path::Path, only_for: Option<&str>) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        if let Some((name, number)) = entry.file_name().to_str().and_then(|n| n.split_once('#'))
+        if only_for.is_none() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove_temporaries(&entry.path(), None);
+        } else if let Some((name, number)) =
+            entry.file_name().to_str().and_then(|n| n.split_once('#'))
             && number.parse::<u64>().is_ok()
             && only_for.is_none_or(|only| only == name)
             && let Err(cause) = std::fs::remove_file(entry.path())

@@ -1,27 +1,29 @@
-//! Submissions, and the requests about suspension, upgrades, savepoints and state.
+//! The requests about suspension, upgrades, savepoints and state.
 
-use crate::requests::{random, unknown};
+use crate::access::Caller;
+use crate::requests::unknown;
 use crate::shell::Shell;
+use crate::submission::{check_committed, check_state_at_rest, checked_again, submit};
+use crate::tenancy::check_still_allowed;
+use crate::throttle::Pass;
 use heddle_am_core::Input;
 use heddle_proto::client::Response;
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
-use heddle_proto::stream::{
-    Checkpoint, CheckpointId, Origin, StreamRequest, StreamResponse, ToStream, merge_shown_state,
-};
-use heddle_proto::units::format_size;
+use heddle_proto::stream::{StreamRequest, StreamResponse, ToStream, merge_shown_state};
 use heddle_proto::{Code, Failure, JobId, WorkerId, limits};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Well below a frame, because the plan travels on inside other messages.
-const MAX_PLAN_BYTES: usize = 16 << 20;
 /// How long tasks have to show a key.
 const STATE_TIMEOUT: Duration = Duration::from_secs(30);
+const SAVEPOINTS_PER_TENANT: usize = 100;
 
 pub(crate) async fn answer(
     shell: &Arc<Shell>,
+    caller: &Caller,
+    pass: Option<&Pass>,
     request: StreamRequest,
 ) -> Result<Response, Failure> {
     let savepoints = |all| Response::Stream(StreamResponse::Savepoints(all));
@@ -30,34 +32,55 @@ pub(crate) async fn answer(
             shell.ask(|request| Input::Suspend { request, job }).await.map(|_| Response::Done)
         }
         StreamRequest::Resume { job, plan, rescale, drop_state } => {
-            let plan = plan.map(|plan| checked(shell, *plan)).transpose()?;
+            let plan = plan.map(|plan| checked_again(shell, caller, job, *plan)).transpose()?;
+            if let Some(plan) = plan.clone().or_else(|| shell.jobs.plan(job))
+                && let Some(tenant) = plan.tenant().and_then(|name| shell.tenants.get(name))
+            {
+                check_still_allowed(&plan, &tenant)
+                    .and_then(|()| shell.usage.check_day(&tenant))?;
+            }
             let input = |request| Input::Resume { request, job, plan, rescale, drop_state };
             shell.ask(input).await.map(|_| Response::Done)
         }
         StreamRequest::Upgrade { job, token, plan, drop_state } => {
-            let plan = checked(shell, *plan)?;
-            shell.engine.with_core(|core| core.status(job))?.ok_or_else(|| unknown(job))?;
+            let plan = checked_again(shell, caller, job, *plan)?;
             // So that the job's tasks wait for no compiler, wherever they start.
             let plugins = BTreeSet::from_iter(plan.plugin_uses().map(|plugin| plugin.component));
             let compile =
                 |query| ToWorker::Compile { query, plugins: Vec::from_iter(plugins.clone()) };
-            shell.workers.ask(shell.workers.all(), compile).await?;
+            if shell.jobs.is_unfinished(job) {
+                shell.workers.ask(shell.workers.of_pool(plan.pool()), compile).await?;
+            }
             let input = |request| Input::Upgrade { request, job, token, plan, drop_state };
             shell.ask(input).await.map(|_| Response::Done)
         }
         StreamRequest::SubmitFrom { token, plan, origin, drop_state } => {
-            submit(shell, token, *plan, Some((origin, drop_state))).await.map(Response::Submitted)
+            let origin = Some((origin, drop_state));
+            submit(shell, caller, token, *plan, origin).await.map(Response::Submitted)
         }
         StreamRequest::Save { job, name } => {
+            let name = caller.savepoint(&name)?;
             check_committed(shell, job)?;
+            let _turn = match pass {
+                Some(pass) => pass.keeping_turn().await,
+                None => None,
+            };
+            if let Some(tenant) = &caller.tenant
+                && check_state_at_rest(shell, tenant).await? >= SAVEPOINTS_PER_TENANT
+            {
+                let problem = format!("a tenant has at most {SAVEPOINTS_PER_TENANT} savepoints");
+                return Err(Failure::new(Code::LIMIT, problem).fix("delete some").fatal());
+            }
             let wanted = name.clone();
             shell.vault.run(move |files| files.check_free(&wanted)).await?;
             shell.save(job, name).await.map(|saved| savepoints(vec![saved]))
         }
         StreamRequest::Savepoints => {
-            shell.vault.run(|files| files.savepoints()).await.map(savepoints)
+            let tenant = caller.scope().cloned();
+            shell.vault.run(move |files| files.savepoints(tenant.as_deref())).await.map(savepoints)
         }
         StreamRequest::DeleteSavepoint(name) => {
+            let name = caller.savepoint(&name)?;
             shell.vault.run(move |files| files.delete(&name)).await.map(|()| Response::Done)
         }
         StreamRequest::ReadState { job, vertex, key } => {
@@ -65,98 +88,6 @@ pub(crate) async fn answer(
             Ok(Response::Stream(StreamResponse::State(shown)))
         }
     }
-}
-
-pub(crate) async fn submit(
-    shell: &Arc<Shell>,
-    token: u128,
-    plan: JobPlan,
-    origin: Option<(Origin, bool)>,
-) -> Result<JobId, Failure> {
-    let (plan, job) = (checked(shell, plan)?, JobId(random()?));
-    let has_folder = plan.stream.is_some() || origin.is_some();
-    let submitting = async {
-        let Some((origin, drop_state)) = origin else {
-            if has_folder {
-                shell.vault.run(move |files| files.make_job(job)).await?;
-            }
-            return shell.ask(|request| Input::Submit { request, job, token, plan }).await;
-        };
-        let checkpoint = seed(shell, job, origin).await?;
-        shell
-            .ask(|request| Input::SubmitFrom { request, job, token, plan, checkpoint, drop_state })
-            .await
-    };
-    let submitted = submitting.await;
-    // An AM that is stopping cannot tell whether the job is durable. The next one can.
-    let is_unused =
-        submitted.as_ref().map_or_else(|it| it.code != Code::UNREACHABLE, |&id| id != job);
-    if has_folder && is_unused {
-        shell.vault.tidy(move |files| files.remove_job(job));
-    }
-    submitted
-}
-
-fn checked(shell: &Shell, plan: JobPlan) -> Result<Arc<JobPlan>, Failure> {
-    let size = postcard::experimental::serialized_size(&plan).unwrap_or(usize::MAX);
-    if size > MAX_PLAN_BYTES {
-        let problem = format!("the job's plan is over {}", format_size(MAX_PLAN_BYTES as u64));
-        let fix = "move large `config` values to side files";
-        return Err(Failure::new(Code::LIMIT, problem).fix(fix).fatal());
-    }
-    plan.check()?;
-    if let Some(hash) = shell.blobs.touch(plan.blobs()).first() {
-        let problem = format!("the plugin or side file {hash} has not been uploaded");
-        return Err(Failure::new(Code::BAD_JOB, problem).fix("submit the job again"));
-    }
-    Ok(plan.into())
-}
-
-async fn seed(shell: &Arc<Shell>, job: JobId, origin: Origin) -> Result<Arc<Checkpoint>, Failure> {
-    let asked = shell.clone();
-    // It is chosen inside the chore, so that any sweep which could delete it comes later.
-    let seeding = shell.vault.run(move |files| {
-        let (checkpoint, folder) = match origin {
-            Origin::Savepoint(name) => files.load(&name)?,
-            Origin::Checkpoint { job, id } => (retained(&asked, job, id)?, files.of_job(job)),
-        };
-        files.seed_job(job, &checkpoint, &folder).map(|()| checkpoint)
-    });
-    seeding.await
-}
-
-fn retained(
-    shell: &Shell,
-    job: JobId,
-    id: Option<CheckpointId>,
-) -> Result<Arc<Checkpoint>, Failure> {
-    if id.is_none() {
-        check_committed(shell, job)?;
-    }
-    let all = shell.engine.with_core(|core| core.checkpoints(job))?.ok_or_else(|| unknown(job))?;
-    let found = all.iter().rev().find(|checkpoint| id.is_none_or(|id| id == checkpoint.id));
-    found.cloned().ok_or_else(|| {
-        let which = id.map(|id| format!(" {id}")).unwrap_or_default();
-        let ids = Vec::from_iter(all.iter().map(|checkpoint| checkpoint.id.to_string())).join(", ");
-        let fix = if all.is_empty() { "start afresh".to_owned() } else { format!("it has {ids}") };
-        Failure::new(Code::UNKNOWN_SAVEPOINT, format!("job {job} has no checkpoint{which}"))
-            .fix(fix)
-            .fatal()
-    })
-}
-
-/// Refuses to pass over a checkpoint whose output is in place in part.
-fn check_committed(shell: &Shell, job: JobId) -> Result<(), Failure> {
-    let status = shell.engine.with_core(|core| core.status(job))?.filter(|it| it.state.has_ended());
-    let Some(stream) = status.and_then(|status| status.stream) else { return Ok(()) };
-    let Some(id) = stream.committing else { return Ok(()) };
-    let message =
-        format!("job {job} ended with the output of checkpoint {id} only partly committed");
-    let how = stream.retained.last().map_or("start afresh".to_owned(), |before| {
-        format!("name the checkpoint before it: `heddle submit --from {job}@{before}` or `heddle run --from {before}`")
-    });
-    let fix = format!("delete the files that it did commit, and then {how}");
-    Err(Failure::new(Code::WRONG_STATE, message).fix(fix).fatal())
 }
 
 async fn read_state(shell: &Shell, job: JobId, name: &str, key: String) -> Result<String, Failure> {

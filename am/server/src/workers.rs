@@ -1,14 +1,17 @@
 //! The control stream of each worker that has joined.
 
-use crate::requests::PEER_TIMEOUT;
+use crate::gate::PEER_TIMEOUT;
+use crate::requests::Exchange;
 use crate::shell::{Reign, Shell};
+use crate::tenancy;
 use heddle_am_core::Input;
 use heddle_am_core::limits::SLOTS_PER_WORKER;
-use heddle_net::{Connection, NetError, Receiver, Sender};
+use heddle_net::{NetError, Receiver, Sender};
 use heddle_proto::client::Response;
 use heddle_proto::control::{FromWorker, Outcome, Report, ToWorker, WorkerInfo};
 use heddle_proto::stream::FromStream;
-use heddle_proto::{Code, Failure, WorkerId};
+use heddle_proto::tenancy::TenantName;
+use heddle_proto::{Code, Failure, JobId, WorkerId};
 use parking_lot::{Mutex, RwLock};
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
@@ -31,6 +34,8 @@ const TICKS_PER_TIMEOUT: u32 = 10;
 #[derive(Default)]
 pub(crate) struct Workers {
     outboxes: RwLock<HashMap<WorkerId, mpsc::Sender<ToWorker>>>,
+    /// The tenant that each is dedicated to.
+    pools: Mutex<HashMap<WorkerId, Option<TenantName>>>,
     last_id: AtomicU32,
     queries: Mutex<HashMap<u64, mpsc::UnboundedSender<StateAnswer>>>,
     last_query: AtomicU64,
@@ -58,8 +63,13 @@ enum Parting {
 }
 
 impl Workers {
-    pub(crate) fn all(&self) -> BTreeSet<WorkerId> {
-        self.outboxes.read().keys().copied().collect()
+    pub(crate) fn of_pool(&self, tenant: Option<&TenantName>) -> BTreeSet<WorkerId> {
+        self.pools
+            .lock()
+            .iter()
+            .filter(|(_, it)| it.as_ref() == tenant)
+            .map(|(&id, _)| id)
+            .collect()
     }
 
     pub(crate) fn drain(&self, worker: WorkerId, drains: bool) -> Result<(), Failure> {
@@ -113,14 +123,10 @@ impl Workers {
 }
 
 /// Joins a worker, and talks with it until it is lost. An error means that it did not join.
-pub(crate) async fn serve(
-    shell: &Shell,
-    info: WorkerInfo,
-    peer: &Connection,
-    sender: &mut Sender,
-    receiver: &mut Receiver,
-) -> Result<(), Failure> {
-    let info = checked(info, peer.remote_addr())?;
+pub(crate) async fn serve(exchange: &mut Exchange<'_>, info: WorkerInfo) -> Result<(), Failure> {
+    let Exchange { shell, peer, caller, sender, receiver, .. } = exchange;
+    let tenant = caller.account();
+    let info = checked(WorkerInfo { tenant: tenant.cloned(), ..info }, peer.remote_addr())?;
     let workers = &shell.workers;
     let worker = WorkerId(workers.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1));
     let Reign { epoch, heartbeat_timeout, .. } = shell.reign;
@@ -128,15 +134,21 @@ pub(crate) async fn serve(
     sender.queue(&Response::Joined { worker, epoch, heartbeat_timeout_ms })?;
     let (outbox, unsent) = mpsc::channel(MAX_UNSENT_MESSAGES);
     workers.outboxes.write().insert(worker, outbox);
+    workers.pools.lock().insert(worker, tenant.cloned());
+    if let Some(tenant) = tenant.and_then(|name| shell.tenants.get(name)) {
+        workers.send(worker, tenancy::peers(&tenant));
+    }
     tracing::info!("worker {worker} joined from {} with {} slots", info.address, info.slots);
     shell.engine.push_when_ready(Input::WorkerJoined { worker, info }).await;
 
     let mut heard = Instant::now();
     let parting = tokio::select! {
         parting = write(shell, worker, sender, unsent) => parting,
-        parting = read(shell, worker, receiver, &mut heard) => parting,
+        parting = read(shell, worker, tenant, receiver, &mut heard) => parting,
     };
     workers.outboxes.write().remove(&worker);
+    workers.pools.lock().remove(&worker);
+    shell.usage.forget(|_, on| on == worker);
     workers.queries.lock().values().for_each(|query| _ = query.send((worker, Ok(None))));
     let has_left = matches!(parting, Ok(Parting::Left)) || peer.was_closed_by_peer();
     if !has_left {
@@ -181,6 +193,7 @@ fn checked(mut info: WorkerInfo, peer: SocketAddr) -> Result<WorkerInfo, Failure
 async fn read(
     shell: &Shell,
     worker: WorkerId,
+    tenant: Option<&TenantName>,
     receiver: &mut Receiver,
     heard: &mut Instant,
 ) -> Result<Parting, Failure> {
@@ -189,7 +202,7 @@ async fn read(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut silent_ticks = 0;
     while silent_ticks < TICKS_PER_TIMEOUT || heard.elapsed() < timeout {
-        let message = tokio::select! {
+        let mut message = tokio::select! {
             biased;
             message = receiver.recv() => message?,
             _ = ticks.tick() => {
@@ -198,8 +211,14 @@ async fn read(
             }
         };
         (silent_ticks, *heard) = (0, Instant::now());
+        let is_own = |job| shell.jobs.owner(job).flatten().as_ref() == tenant;
+        let is_heeded = tenant.is_none() || message.as_mut().is_none_or(|it| confine(it, is_own));
         match message {
             None => return Ok(Parting::Left),
+            Some(_) if !is_heeded => {}
+            Some(FromWorker::Usage(jobs)) => {
+                jobs.into_iter().for_each(|(job, used)| shell.count_use(worker, job, used));
+            }
             Some(FromWorker::Heartbeat { sent_ms }) => {
                 shell.workers.send(worker, ToWorker::HeartbeatAnswer { sent_ms });
             }
@@ -219,6 +238,34 @@ async fn read(
         tokio::task::consume_budget().await;
     }
     Ok(Parting::Silent(timeout))
+}
+
+/// Takes out what a dedicated worker says of jobs that are not its own. False if nothing is left.
+fn confine(message: &mut FromWorker, is_own: impl Fn(JobId) -> bool) -> bool {
+    match message {
+        FromWorker::Report(Report { progress, ended }) => {
+            progress.retain(|(attempt, _)| is_own(attempt.task.job));
+            ended.retain(|(attempt, _)| is_own(attempt.task.job));
+            true
+        }
+        FromWorker::Usage(jobs) => {
+            jobs.retain(|&(job, _)| is_own(job));
+            true
+        }
+        FromWorker::MayCommit(attempt)
+        | FromWorker::Stream(
+            FromStream::Ready(attempt)
+            | FromStream::Wish(attempt, _)
+            | FromStream::Answer { attempt, .. },
+        ) => is_own(attempt.task.job),
+        FromWorker::CallEnded { id, .. } => is_own(id.job),
+        FromWorker::Logs { job, .. } | FromWorker::Stream(FromStream::Holds(job, _)) => {
+            is_own(*job)
+        }
+        // An answer counts only if this worker was asked.
+        FromWorker::Compiled { .. } | FromWorker::Stream(FromStream::State { .. }) => true,
+        FromWorker::Heartbeat { .. } | FromWorker::Duty(_) => true,
+    }
 }
 
 async fn write(
@@ -274,7 +321,6 @@ fn answer_for_unsendable(message: &ToWorker, failure: Failure) -> Result<FromWor
 #[cfg(test)]
 mod tests {
     use super::*;
-    use heddle_proto::JobId;
 
     #[test]
     fn a_worker_that_falls_behind_gets_nothing_after_the_gap() {

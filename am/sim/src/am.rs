@@ -214,6 +214,7 @@ impl World {
             | ToWorker::DropCopies(_)
             | ToWorker::Drain(_)
             | ToWorker::Compile { .. }
+            | ToWorker::Peers(_)
             | ToWorker::Kill(_)
             | ToWorker::CommitAnswer { .. }
             | ToWorker::CancelCall(_)

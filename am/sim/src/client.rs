@@ -9,10 +9,13 @@ use crate::violation::{Verdict, breach, ensure};
 use crate::world::{Event, World};
 use fastrand::Rng;
 use heddle_am_core::{Input, RequestId};
+use heddle_proto::plan::Owner;
 use heddle_proto::status::State;
 use heddle_proto::stream::{Checkpoint, Rescale};
+use heddle_proto::tenancy::Quotas;
 use heddle_proto::{Code, Failure, JobId};
 use std::rc::Rc;
+use std::sync::Arc;
 
 const RETRY_MS: u64 = 500;
 
@@ -45,6 +48,18 @@ impl Client {
         let folder = format!("/out{}", if one_in(rng, 8) { 0 } else { number });
         let make = if streams && !one_in(rng, 6) { Shape::with_regions } else { Shape::random };
         Self { shape: make(rng, &folder).into(), job: None }
+    }
+
+    pub(crate) fn of_tenant(number: usize, rng: &mut Rng) -> Self {
+        let make = if one_in(rng, 2) { Shape::with_regions } else { Shape::random };
+        let mut shape = make(rng, &format!("/out{number}"));
+        let quotas = Quotas { weight: rng.u32(1..=4), ..Quotas::default() };
+        let (name, grants) = (format!("t{number}").into(), Default::default());
+        Arc::make_mut(&mut shape.plan).owner =
+            Some(Owner { name, is_dedicated: false, grants, quotas });
+        // Long enough to be in another's way.
+        shape.task_ms.iter_mut().for_each(|ms| *ms *= rng.u64(1..=5));
+        Self { shape: shape.into(), job: None }
     }
 
     pub(crate) fn has_submitted(&self) -> bool {

@@ -128,7 +128,9 @@ impl World {
                 self.invite_fault();
                 return self.job(id).decide(decisions);
             }
-            Fact::Ended { status, .. } => {
+            Fact::Ended { status, attempts, .. } => {
+                let mut reasons = attempts.iter().filter_map(|attempt| attempt.reason.as_ref());
+                self.tally.add(Seen::SlotTakenBack, reasons.any(|it| it.contains("its share")));
                 self.tally.add(Seen::JobSucceeded, status.state == State::Succeeded);
                 self.tally.add(Seen::JobFailed, status.state == State::Failed);
                 self.tally.add(Seen::JobKilled, status.state == State::Killed);

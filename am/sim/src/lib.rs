@@ -36,6 +36,8 @@ use world::World;
 
 /// Seeds from this one on have pipelined edges, streaming jobs and suspensions.
 pub const FIRST_STREAMING_SEED: u64 = 1_000_000_000;
+/// From this one on, the jobs are also those of tenants, which take slots from each other.
+pub const FIRST_TENANTS_SEED: u64 = 2_000_000_000;
 
 /// One seed in this many is also played twice with a trace, which takes far longer.
 const REPEAT_ONE_IN: u64 = 32;

@@ -179,6 +179,7 @@ impl Cluster {
             | ToWorker::DropCopies(_)
             | ToWorker::Drain(_)
             | ToWorker::Compile { .. }
+            | ToWorker::Peers(_)
             | ToWorker::HeartbeatAnswer { .. } => {}
         }
         let worker = &mut self.workers[id.0 as usize];

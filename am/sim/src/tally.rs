@@ -13,6 +13,7 @@ pub enum Seen {
     JobDeleted,
     Launch,
     SpeculativeAttempt,
+    SlotTakenBack,
     MergedPartitions,
     WaitForProducer,
     CommitRefused,

@@ -93,7 +93,17 @@ impl Worker {
         let copies = self.copies.iter().map(|(&job, it)| (job, it.values().cloned().collect()));
         let (copies, zone) = (copies.collect(), Some(format!("zone{}", number % 2)));
         let (slots, instance, duty) = (*slots, *instance, *duty);
-        WorkerInfo { host: host(number), address, slots, instance, jobs, zone, duty, copies }
+        WorkerInfo {
+            host: host(number),
+            address,
+            slots,
+            instance,
+            jobs,
+            zone,
+            duty,
+            copies,
+            tenant: None,
+        }
     }
 
     fn ticket(&mut self) -> u64 {
@@ -193,7 +203,10 @@ impl World {
                 let attempts = worker.attempts.iter_mut().filter(|(id, _)| id.task.job == job);
                 attempts.flat_map(|(_, it)| &mut it.flow).for_each(|flow| flow.hear(&message));
             }
-            ToWorker::HeartbeatAnswer { .. } | ToWorker::Drain(_) | ToWorker::Compile { .. } => {}
+            ToWorker::HeartbeatAnswer { .. }
+            | ToWorker::Drain(_)
+            | ToWorker::Compile { .. }
+            | ToWorker::Peers(_) => {}
         }
     }
 

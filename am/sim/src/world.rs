@@ -99,6 +99,9 @@ impl World {
             events: 0,
             rng,
         };
+        if seed >= crate::FIRST_TENANTS_SEED {
+            world.clients = (0..3).map(|it| Client::of_tenant(it, &mut world.rng)).collect();
+        }
         if streams {
             // Only the first worker always comes back, so any one job must fit on it.
             let needs = world.clients.iter().map(|client| client.shape.most_slots());

@@ -1,12 +1,13 @@
 //! The few hundred seeds that every test run plays.
 
 use heddle_sim::scale::Shuffle;
-use heddle_sim::{FIRST_STREAMING_SEED, Tally};
+use heddle_sim::{FIRST_STREAMING_SEED, FIRST_TENANTS_SEED, Tally};
 
 #[test]
 fn the_first_seeds_pass_and_meet_every_kind_of_fault() {
     let mut tally = Tally::default();
-    for seed in (0..600).chain(FIRST_STREAMING_SEED..FIRST_STREAMING_SEED + 400) {
+    let runs = [(0, 600), (FIRST_STREAMING_SEED, 400), (FIRST_TENANTS_SEED, 200)];
+    for seed in runs.into_iter().flat_map(|(first, count)| first..first + count) {
         match heddle_sim::run(seed) {
             Ok(seen) => tally.merge(&seen),
             Err(violation) => panic!("{}seed {seed} failed {violation}", heddle_sim::trace(seed).1),

@@ -1,6 +1,6 @@
 //! The commands that ask a cluster about its jobs and workers.
 
-use crate::args::{ClientArgs, Format, JobRef, Patience};
+use crate::args::{AuditArgs, ClientArgs, Format, JobRef, Patience};
 use crate::error::{Error, Exit, Result, means_no_leader};
 use crate::link::{with_client, with_link};
 use crate::{follow, show, terminal};
@@ -17,6 +17,20 @@ pub(crate) async fn jobs(args: ClientArgs) -> Result {
 pub(crate) async fn workers(args: ClientArgs) -> Result {
     with_client(&args, async |client| {
         print(&client.workers().await?, args.format, |workers| show::workers(workers))
+    })
+    .await
+}
+
+pub(crate) async fn usage(args: ClientArgs) -> Result {
+    with_client(&args, async |client| {
+        print(&client.usage().await?, args.format, |usage| show::tenancy::usage(usage))
+    })
+    .await
+}
+
+pub(crate) async fn audit(AuditArgs { tenant, last, client: args }: AuditArgs) -> Result {
+    with_client(&args, async |client| {
+        print_each(&client.audit(tenant, last).await?, args.format, show::tenancy::audit_entry)
     })
     .await
 }

@@ -99,7 +99,7 @@ fn broke_down(failure: Failure) -> Error {
 }
 
 fn load_identity(path: &Path, role: Role) -> Result<Identity> {
-    let identity = Identity::load(path)?;
+    let identity = crate::keys::load(path)?;
     if identity.role() == role {
         return Ok(identity);
     }

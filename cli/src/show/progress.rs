@@ -156,6 +156,7 @@ mod tests {
         JobStatus {
             id: JobId(1),
             name: "words".into(),
+            tenant: None,
             state: State::Running,
             submitted_at_ms: 0,
             ended_at_ms: None,

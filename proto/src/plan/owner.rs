@@ -1,7 +1,7 @@
 //! The tenant that a job belongs to, and the check of a plan against what that tenant may do.
 
 use super::check::require;
-use super::{JobPlan, KafkaCluster, OptionValue};
+use super::{InputPlan, JobPlan, KafkaCluster, OptionValue};
 use crate::tenancy::{Grants, Quotas, TenantName, matches_pattern};
 use crate::units::format_size;
 use crate::{Code, Failure};
@@ -16,6 +16,9 @@ const MOST_SIDE_FILES: usize = 256;
 const MOST_PLUGINS: usize = 16;
 /// Each has threads and buffers of its own on a worker.
 const MOST_KAFKA_PORTS: usize = 16;
+const SHORTEST_PERIOD_MS: u64 = 100;
+const MOST_RETAINED: u32 = 10;
+const LONGEST_CALL_MS: u64 = 3_600_000;
 
 /// Those of [`KAFKA_OPTIONS`](super::KAFKA_OPTIONS) that name no file of the worker's, size none of
 /// its buffers, and set no rate at which it calls a broker.
@@ -71,7 +74,7 @@ impl JobPlan {
     }
 
     /// Comes before [`check`](Self::check), whose work it bounds.
-    pub fn check_size_for_tenant(&self) -> Result<(), Failure> {
+    pub fn check_limits_for_tenant(&self) -> Result<(), Failure> {
         let kafka_ports = self.kafka_clusters().count();
         let plugins = self.plugin_uses().map(|plugin| plugin.component);
         let plugins = std::collections::BTreeSet::from_iter(plugins).len();
@@ -88,6 +91,28 @@ impl JobPlan {
                 return Err(Failure::new(Code::LIMIT, problem).fix("split the job").fatal());
             }
         }
+        self.check_pace().map_err(|problem| Failure::new(Code::LIMIT, problem).fatal())
+    }
+
+    /// Checkpoints, listings and calls take no slot, so the share of slots does not bound them.
+    fn check_pace(&self) -> Result<(), String> {
+        let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
+        let listings = inputs.clone().filter(|it| it.source.follow).map(|it| it.source.discover_ms);
+        require!(
+            listings.chain(self.stream.map(|it| it.interval_ms)).all(|ms| ms >= SHORTEST_PERIOD_MS),
+            "a tenant's checkpoint `interval` and `discover_every` are {SHORTEST_PERIOD_MS}ms or more"
+        );
+        require!(
+            self.stream.is_none_or(|stream| stream.retained <= MOST_RETAINED),
+            "a tenant's job can `retain` at most {MOST_RETAINED} checkpoints"
+        );
+        let mut unslotted = (inputs.filter_map(InputPlan::initializer))
+            .chain(self.vertices.iter().filter_map(|vertex| vertex.manager.as_ref()))
+            .chain(self.outputs.iter().map(|output| &output.committer));
+        require!(
+            unslotted.all(|plugin| plugin.limits.call_timeout_ms <= LONGEST_CALL_MS),
+            "a tenant's initializers, managers and committers have a `call_timeout` of at most 1h"
+        );
         Ok(())
     }
 

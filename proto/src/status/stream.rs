@@ -1,6 +1,7 @@
 //! What users are shown of checkpoints and savepoints.
 
 use crate::stream::CheckpointId;
+use crate::tenancy::TenantName;
 use crate::{Failure, JobId, WorkerId};
 use serde::{Deserialize, Serialize};
 
@@ -74,4 +75,6 @@ pub struct SavepointStatus {
     pub checkpoint: CheckpointId,
     pub taken_at_ms: u64,
     pub bytes: u64,
+    /// Absent for the admin's.
+    pub tenant: Option<TenantName>,
 }

@@ -107,6 +107,16 @@ impl Split {
             Self::Partition(partition) => format!("kafka:{}:{}", partition.topic, partition.number),
         }
     }
+
+    /// About how much memory it takes.
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::File { path, version, .. } => path.len() + version.len(),
+                Self::Opaque { label, bytes } => label.len() + bytes.len(),
+                Self::Partition(partition) => partition.topic.len(),
+            }
+    }
 }
 
 impl StoredFile {

@@ -57,6 +57,11 @@ pub enum StreamResponse {
 
 /// A name must do as that of a folder, and not read as a job's id.
 pub fn check_savepoint_name(name: &str) -> Result<(), String> {
+    // The admin names a tenant's as `TENANT:NAME`.
+    let name = match name.split_once(':') {
+        Some((tenant, name)) if crate::tenancy::check_tenant_name(tenant).is_ok() => name,
+        _ => name,
+    };
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
     if !is_plain || name.starts_with(['.', '-']) || !(1..=NAME_BYTES).contains(&name.len()) {
         return Err(format!(

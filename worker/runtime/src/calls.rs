@@ -6,6 +6,8 @@ mod initialize;
 mod manage;
 
 use crate::job::Job;
+use crate::restraint::{Restraint, giving_way};
+use futures::future::OptionFuture;
 use heddle_proto::control::{Call, CallOutput, FromWorker};
 use heddle_proto::plan::InputPlan;
 use heddle_proto::stream::StreamCall;
@@ -20,16 +22,46 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
     let cancelled = job.closed.child_token();
     job.calls.lock().insert(id, cancelled.clone());
     let compute = job.node().compute.clone();
-    compute.clone().spawn_blocking(move || {
-        let running =
-            cancelled.run_until_cancelled(crate::without_panic(run(&job, &call, &cancelled)));
-        let result = match compute.block_on(running) {
-            Some(result) => result.flatten(),
-            None => Err(Failure::new(Code::CANCELLED, "the call was cancelled")),
+    if job.restraint.is_none() {
+        compute
+            .clone()
+            .spawn_blocking(move || compute.block_on(answer(&job, id, &call, &cancelled)));
+        return;
+    }
+    // A tenant's calls may all hang, so they must not take threads that others wait for.
+    compute.clone().spawn(async move {
+        let waiting = OptionFuture::from(job.restraint.as_ref().map(Restraint::turn_to_call));
+        let Some(turn) = cancelled.run_until_cancelled(waiting).await else {
+            return end(&job, id, Err(cancellation()));
         };
-        job.calls.lock().remove(&id);
-        job.tell_am(FromWorker::CallEnded { id, result });
+        let own = job.clone();
+        let spawned = std::thread::Builder::new().name("heddle-call".into()).spawn(move || {
+            compute.block_on(giving_way(answer(&own, id, &call, &cancelled)));
+            drop(turn);
+        });
+        if let Err(cause) = spawned {
+            end(
+                &job,
+                id,
+                Err(Failure::new(Code::LIMIT, format!("cannot start a thread: {cause}"))),
+            );
+        }
     });
+}
+
+async fn answer(job: &Arc<Job>, id: CallId, call: &Call, cancelled: &CancellationToken) {
+    let running = job.meter.time(crate::without_panic(run(job, call, cancelled)));
+    let result = cancelled.run_until_cancelled(running).await;
+    end(job, id, result.map_or_else(|| Err(cancellation()), Result::flatten));
+}
+
+fn end(job: &Job, id: CallId, result: Result<CallOutput, Failure>) {
+    job.calls.lock().remove(&id);
+    job.tell_am(FromWorker::CallEnded { id, result });
+}
+
+fn cancellation() -> Failure {
+    Failure::new(Code::CANCELLED, "the call was cancelled")
 }
 
 async fn run(

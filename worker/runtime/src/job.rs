@@ -1,11 +1,13 @@
 //! What a worker holds for one job, from `OpenJob` until `CloseJob` or the end of the session.
 
 use crate::copies::Standbys;
+use crate::meter::Meter;
+use crate::restraint::{Line, Restraint};
 use crate::session::Session;
 use crate::shuffle::Locations;
 use crate::task::AttemptHandle;
 use crate::web::JobWeb;
-use crate::{Node, blobs, secrets, topics};
+use crate::{Node, blobs, outbox, secrets, topics};
 use heddle_proto::control::{FromWorker, Outcome};
 use heddle_proto::plan::{JobPlan, PluginUse};
 use heddle_proto::status::{Level, LogLine};
@@ -31,6 +33,9 @@ pub(crate) struct Job {
     pub locations: Locations,
     pub kafka: topics::Clients,
     pub standbys: Standbys,
+    pub meter: Arc<Meter>,
+    /// Present for a tenant's job.
+    pub restraint: Option<Restraint>,
     side_files: OnceCell<blobs::Downloaded>,
     secrets: OnceLock<Arc<Secrets>>,
     web: Arc<JobWeb>,
@@ -40,9 +45,11 @@ impl Job {
     pub(crate) fn new(session: Arc<Session>, id: JobId, fence: Fence, plan: Arc<JobPlan>) -> Self {
         Self {
             closed: session.ended.child_token(),
-            web: Arc::new(JobWeb::new(plan.http.clone(), session.node.network.clone())),
+            web: Arc::new(JobWeb::new(plan.clone(), session.node.network.clone())),
             kafka: topics::Clients::default(),
             standbys: Standbys::default(),
+            meter: session.node.meters.of(id),
+            restraint: plan.owner.as_ref().map(|owner| session.node.tenants.restrain(owner)),
             secrets: OnceLock::new(),
             session,
             id,
@@ -62,11 +69,19 @@ impl Job {
     pub(crate) fn tell_am(&self, mut message: FromWorker) {
         if self.session.is_current() && !self.closed.is_cancelled() {
             self.secrets.get().inspect(|secrets| blank(&mut message, secrets));
+            outbox::fit(&mut message, self.restraint.is_some());
             self.session.outbox.post(message);
         }
     }
 
     pub(crate) fn log(&self, level: Level, source: &str, message: &str) {
+        let (level, message) = match self.restraint.as_ref().map(|it| it.admit_line(message)) {
+            None | Some(Line::Passes) => (level, message),
+            Some(Line::IsFirstDropped) => {
+                (Level::Warning, "lines past the `log-rate` quota are dropped")
+            }
+            Some(Line::IsDropped) => return,
+        };
         let at_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
         let line = LogLine { at_ms, level, source: source.into(), message: message.into() };
         self.tell_am(FromWorker::Logs { job: self.id, lines: vec![line] });
@@ -137,6 +152,7 @@ impl Job {
             log: Arc::new(move |level, message| job.log(level, &source, message)),
             secrets: self.secrets()?,
             web: Some(self.web.clone()),
+            meter: self.meter.memory.clone(),
             ..Context::default()
         };
         Ok((loaded, context))

@@ -79,6 +79,7 @@ async fn join(node: &Node, address: &str) -> Result<Registration, Failure> {
         zone: node.config.zone.clone(),
         duty: *node.intent.borrow(),
         copies: node.copies.holdings(),
+        tenant: node.config.identity.principal().tenant.clone(),
     };
     let asked = Instant::now();
     sender.send(&Request::Join(info)).await.map_err(failed)?;

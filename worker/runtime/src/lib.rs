@@ -10,8 +10,10 @@ mod job;
 mod joining;
 mod lease;
 pub mod mailbox;
+mod meter;
 mod outbox;
 mod pipe;
+mod restraint;
 mod scratch;
 mod secrets;
 mod session;
@@ -84,6 +86,8 @@ struct Node {
     network: Handle,
     compute: Handle,
     held: shuffle::Held,
+    meters: meter::Meters,
+    tenants: restraint::Tenants,
     open_jobs: watch::Sender<usize>,
     /// What it has been asked to be, which is never `Drained`.
     intent: watch::Sender<Duty>,
@@ -137,13 +141,15 @@ impl Worker {
             copies: copies::Copies::new(state.clone(), shelf, compute.handle().clone()),
             state,
             pipes: pipe::Pipes::default(),
+            peers: shuffle::Peers::new(config.identity.principal().clone()),
             config,
             endpoint,
-            peers: shuffle::Peers::default(),
             scratch,
             network: Handle::current(),
             compute: compute.handle().clone(),
             held: shuffle::Held::new(compute.handle().clone()),
+            meters: meter::Meters::default(),
+            tenants: restraint::Tenants::default(),
             open_jobs: watch::Sender::new(0),
             intent: watch::Sender::new(Duty::Serving),
             is_drained: watch::Sender::new(false),

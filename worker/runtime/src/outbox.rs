@@ -4,11 +4,19 @@
 //! capped, and no new work arrives from an AM that has stopped reading.
 
 use heddle_net::{NetError, Sender};
-use heddle_proto::control::{FromWorker, Report};
+use heddle_proto::control::{FromWorker, Outcome, Report};
+use heddle_proto::limits::FRAME_BYTES;
+use heddle_proto::stream::FromStream;
+use heddle_proto::units::format_size;
+use heddle_proto::{Code, Failure};
 use tokio::sync::mpsc;
 
-/// How many messages are merged at most. It keeps a frame far below its limit.
+/// How many messages are merged at most. With the next, it keeps a frame far below its limit.
 const MERGED: usize = 32;
+/// A larger report is merged with none.
+const MERGEABLE_BYTES: usize = 1 << 20;
+/// What a task of a tenant's may tell the AM at its end, or at a checkpoint.
+const TENANT_REPORT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Outbox(mpsc::UnboundedSender<FromWorker>);
@@ -35,7 +43,36 @@ impl Outbox {
     }
 }
 
+fn size(message: &FromWorker) -> usize {
+    postcard::experimental::serialized_size(message).unwrap_or(usize::MAX)
+}
+
+/// Makes a result that is too large a failure of its own job. Sent as it is, it would end the session.
+pub(crate) fn fit(message: &mut FromWorker, is_tenants: bool) {
+    let is_call = matches!(message, FromWorker::CallEnded { .. });
+    let most = if is_tenants && !is_call { TENANT_REPORT_BYTES } else { FRAME_BYTES };
+    if size(message) <= most {
+        return;
+    }
+    let problem = format!("what it has to tell the AM is over {}", format_size(most as u64));
+    let fix = "use fewer splits or output files, or shorter names and positions for them";
+    let failure = Failure::new(Code::LIMIT, problem).fix(fix).fatal();
+    match message {
+        FromWorker::Report(Report { ended, .. }) => {
+            ended.iter_mut().for_each(|(_, outcome)| *outcome = Outcome::Failed(failure.clone()));
+        }
+        FromWorker::CallEnded { result, .. } => *result = Err(failure),
+        FromWorker::Stream(FromStream::Answer { result, .. }) => *result = Err(failure),
+        _ => {}
+    }
+}
+
 fn merge(earlier: &mut FromWorker, later: &mut FromWorker) -> bool {
+    let is_large =
+        |it: &FromWorker| matches!(it, FromWorker::Report(_)) && size(it) > MERGEABLE_BYTES;
+    if is_large(earlier) || is_large(later) {
+        return false;
+    }
     match (earlier, later) {
         (FromWorker::Report(report), FromWorker::Report(Report { progress, ended })) => {
             report.progress.append(progress);

@@ -76,6 +76,7 @@ impl Session {
                 ticks
             });
         let (mut jobs, mut told) = (Jobs::new(), None);
+        self.node.meters.forget_reports();
         while self.is_current() {
             tokio::select! {
                 message = receiver.recv() => match message {
@@ -94,6 +95,7 @@ impl Session {
                 _ = progress.tick() => {
                     jobs.values().for_each(|job| job.ask_progress());
                     self.report_duty(&mut told, &jobs);
+                    self.report_usage();
                 }
                 _ = heartbeats.tick() => {
                     self.node.copies.drop_unused();
@@ -102,6 +104,13 @@ impl Session {
             }
         }
         "no heartbeat was answered in time".into()
+    }
+
+    fn report_usage(&self) {
+        let news = self.node.meters.report();
+        if !news.is_empty() {
+            self.outbox.post(FromWorker::Usage(news));
+        }
     }
 
     /// The AM hears of a drain a tick before it can be over, since work may be on its way.
@@ -128,6 +137,7 @@ impl Session {
             ToWorker::CloseJob(job) => {
                 jobs.remove(&job).inspect(|job| job.closed.cancel());
                 self.node.held.close(job);
+                self.report_usage();
             }
             ToWorker::Launch(launch) => {
                 task::start(jobs.get(&launch.attempt.task.job)?.clone(), *launch);
@@ -143,6 +153,7 @@ impl Session {
             ToWorker::Call { id, call } => calls::start(jobs.get(&id.job)?.clone(), id, call),
             ToWorker::CancelCall(id) => jobs.get(&id.job)?.calls.lock().get(&id)?.cancel(),
             ToWorker::HeartbeatAnswer { sent_ms } => self.lease.renew(sent_ms),
+            ToWorker::Peers(credentials) => self.node.peers.trust(credentials),
             ToWorker::DropCopies(job) => self.node.copies.drop_job(job),
             ToWorker::Drain(drains) => self.node.intent.send_modify(|intent| {
                 if *intent != Duty::Leaving {

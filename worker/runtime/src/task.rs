@@ -137,7 +137,9 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
     job.attempts.lock().insert(id, handle.clone());
     job.node().compute.clone().spawn(async move {
         let copy = copy_of(&job, &launch);
+        let slot = job.restraint.as_ref().and_then(|it| it.slot_of(&launch));
         let running = crate::without_panic(Box::pin(run(&job, launch, mailbox, handle.clone())));
+        let running = crate::restraint::in_turns(slot, job.meter.time(running));
         // The guest and its unfinished files are gone before the AM hears of the end.
         let outcome = match handle.killed.run_until_cancelled(running).await {
             Some(Ok(Ok(produced))) => Outcome::Succeeded(Box::new(produced)),

@@ -1,13 +1,17 @@
 //! Carries out the HTTP requests of one job's plugins, over connections that they share.
 
+mod resolver;
+
 use heddle_proto::limits::BODY_BYTES;
-use heddle_proto::plan::{HttpPolicy, Site};
+use heddle_proto::plan::{JobPlan, Site};
 use heddle_proto::units::format_size;
 use heddle_sandbox::{Charge, Header, HttpFailure, HttpRequest, HttpResponse, Web};
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Method, Request, Url, redirect};
+use resolver::{Forbidden, GrantedOnly};
 use std::error::Error;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
@@ -20,7 +24,7 @@ const HOSTS_HEADERS: [&str; 6] =
     ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te"];
 
 pub(crate) struct JobWeb {
-    policy: HttpPolicy,
+    plan: Arc<JobPlan>,
     runtime: Handle,
     /// Made when first needed, since reading the machine's certificates takes a while.
     client: OnceCell<Result<Client, HttpFailure>>,
@@ -32,12 +36,16 @@ fn failure(kind: &str, message: impl Into<String>) -> HttpFailure {
 
 /// The outer errors name the whole URL, which may hold a secret.
 fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| "no cause is known".into(), ToString::to_string)
+    causes(error).last().map_or_else(|| "no cause is known".into(), ToString::to_string)
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds far faster")]
-fn make_client(policy: &HttpPolicy) -> Result<Client, HttpFailure> {
+fn make_client(plan: &Arc<JobPlan>) -> Result<Client, HttpFailure> {
+    let policy = &plan.http;
     // It fails only if there is one already.
     let _ = rustls::crypto::ring::default_provider().install_default();
     let redirects = redirect::Policy::custom(|next| {
@@ -46,6 +54,7 @@ fn make_client(policy: &HttpPolicy) -> Result<Client, HttpFailure> {
     });
     let builder = Client::builder().no_proxy().referer(false).redirect(redirects);
     let builder = builder.user_agent(concat!("heddle/", env!("CARGO_PKG_VERSION")));
+    let builder = builder.dns_resolver(GrantedOnly(plan.clone()));
     let builder = match &policy.ca {
         Some(pem) => {
             Certificate::from_pem_bundle(pem.as_bytes()).map(|it| builder.tls_certs_only(it))
@@ -61,8 +70,8 @@ fn make_client(policy: &HttpPolicy) -> Result<Client, HttpFailure> {
 }
 
 impl JobWeb {
-    pub(crate) fn new(policy: HttpPolicy, runtime: Handle) -> Self {
-        Self { policy, runtime, client: OnceCell::new() }
+    pub(crate) fn new(plan: Arc<JobPlan>, runtime: Handle) -> Self {
+        Self { plan, runtime, client: OnceCell::new() }
     }
 
     fn vet(&self, asked: HttpRequest) -> Result<(Request, Site), HttpFailure> {
@@ -81,14 +90,19 @@ impl JobWeb {
             return Err(invalid("needs an http:// or https:// URL"));
         };
         let site = Site { tls: scheme == "https", host: host.into(), port };
-        if !self.policy.allows(&site) {
-            let line = match self.policy.hosts.is_empty() {
+        if !self.plan.http.allows(&site) {
+            let line = match self.plan.http.hosts.is_empty() {
                 true => {
                     format!("add this line at the top of the job file: http.hosts = [\"{site}\"]")
                 }
                 false => format!("add \"{site}\" to `http.hosts` in the job file"),
             };
             return Err(failure("denied", format!("the job may not reach {site}; {line}")));
+        }
+        // An address is not resolved, so the resolver never sees it.
+        if let Some(address) = site.address() {
+            resolver::check(&self.plan, host, address)
+                .map_err(|it| failure("denied", it.to_string()))?;
         }
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid("has credentials in its URL; send an `authorization` header"));
@@ -121,19 +135,20 @@ impl JobWeb {
         charge: &mut Charge,
     ) -> Result<HttpResponse, HttpFailure> {
         let client = self.client.get_or_init(async || {
-            let policy = self.policy.clone();
-            let made = tokio::task::spawn_blocking(move || make_client(&policy)).await;
+            let plan = self.plan.clone();
+            let made = tokio::task::spawn_blocking(move || make_client(&plan)).await;
             made.unwrap_or_else(|error| Err(failure("connect", error.to_string())))
         });
         let client = client.await.clone()?;
         let lost = |error: reqwest::Error| match (error.is_connect(), root_cause(&error)) {
+            (_, cause) if causes(&error).any(|it| it.is::<Forbidden>()) => failure("denied", cause),
             (true, cause) => failure("connect", format!("cannot connect to {site}: {cause}")),
             (false, cause) => {
                 failure("broken", format!("the request to {site} broke off: {cause}"))
             }
         };
         let mut response = client.execute(request).await.map_err(lost)?;
-        let most = self.policy.max_response_bytes;
+        let most = self.plan.http.max_response_bytes;
         let check = |bytes: u64| {
             (bytes <= most).then_some(()).ok_or_else(|| {
                 let (most, fix) = (format_size(most), "raise `http.max_response` in the job file");
@@ -169,7 +184,7 @@ impl Web for JobWeb {
     ) -> Pin<Box<dyn Future<Output = Result<HttpResponse, HttpFailure>> + Send + 'a>> {
         Box::pin(async move {
             let limit = Duration::from_millis(match request.timeout_ms {
-                0 => self.policy.timeout_ms,
+                0 => self.plan.http.timeout_ms,
                 own => own.into(),
             });
             let (request, site) = self.vet(request)?;

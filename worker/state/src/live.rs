@@ -21,11 +21,13 @@ use disk::Disk;
 use group::Entry;
 use heddle_proto::Failure;
 use heddle_proto::limits::STATE_TABLES;
+use heddle_proto::tenancy::Holding;
 use log::Spill;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::path::Path;
+use std::sync::Weak;
 use tempfile::TempDir;
 
 /// How many of a group's timers are read from disk at a time.
@@ -46,6 +48,7 @@ pub(crate) struct Live {
     /// What the groups' entries and timers take.
     memory: u64,
     charge: Charge,
+    pub meter: Weak<Holding>,
     spill: Option<Spill>,
     next_swept: usize,
     /// The latest processing time that was told.
@@ -78,6 +81,7 @@ impl Live {
             counts: Box::new([0; STATE_TABLES]),
             memory: 0,
             charge: Charge::new(store.clone()),
+            meter: Weak::new(),
             spill: None,
             next_swept: 0,
             now: 0,
@@ -287,6 +291,10 @@ impl Live {
         let unflushed = self.disk.as_ref().map_or(0, |disk| disk.unflushed);
         // The few timers that stay in memory beside a disk cannot be given up, so do not count.
         let data = if self.on_disk() { unflushed } else { self.memory };
+        if let Some(meter) = self.meter.upgrade() {
+            let stored = self.disk.as_ref().map_or(0, Disk::stored_bytes);
+            meter.set(data + logs + stored + self.spill.as_ref().map_or(0, |spill| spill.length));
+        }
         let over = self.charge.set(data + logs);
         if over && logs > data / 2 {
             self.spill_logs()?;

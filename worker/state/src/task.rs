@@ -8,7 +8,9 @@ use crate::{Clock, Due, Entries, Freeze, Frozen, KeyGroups, NEVER, Table, invali
 use heddle_proto::batch::{Column, ColumnBuf, Encoding};
 use heddle_proto::limits::{NAME_BYTES, RECORD_BYTES, STATE_KEY_BYTES, STATE_TABLES};
 use heddle_proto::stream::CheckpointId;
+use heddle_proto::tenancy::Holding;
 use heddle_proto::{Code, Failure};
+use std::sync::Arc;
 
 /// An answer stops early after this much.
 const ANSWER_BYTES: usize = 16 << 20;
@@ -340,6 +342,11 @@ impl TaskState {
     /// checkpoint reloads each key group that has changed since.
     pub fn keep_undo(&mut self) {
         self.live.undo.is_kept = true;
+    }
+
+    /// From its next change on, `meter` follows the memory and disk that it takes.
+    pub fn meter(&mut self, meter: &Arc<Holding>) {
+        self.live.meter = Arc::downgrade(meter);
     }
 
     /// No restore will go back further than this checkpoint.

@@ -138,6 +138,10 @@ impl Attempt {
         self.worker
     }
 
+    pub(crate) fn started_at_ms(&self) -> Option<u64> {
+        self.entered_at_ms[AttemptState::Running as usize]
+    }
+
     pub(crate) fn is_speculative(&self) -> bool {
         self.speculative
     }
@@ -355,7 +359,7 @@ impl Attempt {
             task: self.id.task.index,
             attempt: self.id.number,
             instance: location.instance,
-            started_at_ms: self.entered_at_ms[AttemptState::Running as usize].unwrap_or(cx.now_ms),
+            started_at_ms: self.started_at_ms().unwrap_or(cx.now_ms),
             ended_at_ms: cx.now_ms,
             produced,
         };

@@ -93,7 +93,10 @@ impl Calls {
             CallEvent::Ended { number, worker, result } => {
                 let Some(pending) = self.take(number, Some(worker)) else { return };
                 match result.map_err(vet::failure) {
-                    Ok(output) => pending.answer(vet::call_output(&pending.call, output), cx),
+                    Ok(output) => {
+                        let output = vet::call_output(&pending.call, output);
+                        pending.answer(output.and_then(|it| vet::splits(it, cx.layout)), cx);
+                    }
                     Err(failure) if is_workers_fault(&failure) => {
                         self.repeat(pending, worker, failure, cx);
                     }

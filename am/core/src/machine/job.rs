@@ -71,6 +71,8 @@ pub(crate) enum JobEvent {
     Replan,
     Save(RequestId),
     Stop(Box<Ending>),
+    /// Its tenant may not go on with it, under any plan.
+    Expel(Box<Failure>),
     /// Wait no longer for vertices to stop.
     Abandon,
     /// The cluster has this many slots.
@@ -347,12 +349,17 @@ impl Job {
             ) => {
                 self.stop(*ending, cx);
             }
+            (Replanned | Running | Restarting | Committing | Stopping, Expel(failure))
+                if !self.has_decided_last() =>
+            {
+                self.end_as(Ending::Failed(*failure), cx);
+            }
             (Stopping, VertexStopped) => {
                 self.vertices_unstopped = self.vertices_unstopped.saturating_sub(1);
             }
             (Stopping, Abandon) => self.vertices_unstopped = 0,
 
-            (_, DelayOver(_) | SlotsTimedOut(_))
+            (_, DelayOver(_) | SlotsTimedOut(_) | Expel(_))
             | (Replanned | Committing | Stopping | Ended(_), Measured(_) | ReattachmentOver)
             | (
                 Stopping | Ended(_),
@@ -430,14 +437,18 @@ impl Job {
         if self.stop_record == StopRecord::Durable {
             return cx.out.reply(request, Ok(cx.job));
         }
-        let is_decided = || self.state == State::Committing && self.commits.all_decided();
-        if self.stream.as_ref().map_or_else(is_decided, Coordinator::has_decided_last) {
+        if self.has_decided_last() {
             let fix = format!("let it finish: `heddle wait {}`", cx.job);
             let refusal = too_late(cx.job, "is already committing its output").fix(fix);
             return cx.out.reply(request, Err(refusal));
         }
         self.waiting.push(request);
         self.record_stop(self.ending.clone().unwrap_or(Ending::Killed), cx);
+    }
+
+    fn has_decided_last(&self) -> bool {
+        let is_decided = || self.state == State::Committing && self.commits.all_decided();
+        self.stream.as_ref().map_or_else(is_decided, Coordinator::has_decided_last)
     }
 
     fn record_stop(&mut self, ending: Ending, cx: &mut Context) {
@@ -461,12 +472,19 @@ impl Job {
         }
     }
 
-    fn stop(&mut self, mut ending: Ending, cx: &mut Context) {
+    fn stop(&mut self, ending: Ending, cx: &mut Context) {
         if matches!(ending, Ending::Error(_)) {
             cx.start_timer(limits::CLEANUP_PATIENCE_MS, Purpose::Abandon);
         }
-        if self.ending.is_some() || matches!(&ending, Ending::Failed(it) if self.falls_back(it, cx))
+        if self.ending.is_none()
+            && !matches!(&ending, Ending::Failed(it) if self.falls_back(it, cx))
         {
+            self.end_as(ending, cx);
+        }
+    }
+
+    fn end_as(&mut self, mut ending: Ending, cx: &mut Context) {
+        if self.ending.is_some() {
             return;
         }
         if let (Some(stream), Ending::Failed(failure)) = (&self.stream, &mut ending)

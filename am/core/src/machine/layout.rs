@@ -1,7 +1,9 @@
 //! A plan, with the look-ups that machines make often worked out once.
 
+use heddle_proto::Failure;
 use heddle_proto::limits::STREAM_TASKS;
 use heddle_proto::plan::{EdgeId, Gang, Gangs, JobPlan, Route};
+use heddle_proto::units::format_size;
 use heddle_proto::{TaskId, VertexId};
 use std::sync::Arc;
 
@@ -15,6 +17,24 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    pub(crate) fn most_tasks_in_all(&self) -> u32 {
+        let quota = self.plan.owner.as_ref().map_or(u32::MAX, |owner| owner.quotas.tasks);
+        quota.min(crate::limits::TASKS_PER_JOB)
+    }
+
+    /// For all that the AM keeps of one input's splits.
+    pub(crate) fn check_splits(&self, bytes: usize) -> Result<(), Failure> {
+        let Some(owner) = &self.plan.owner else { return Ok(()) };
+        let inputs = self.plan.vertices.iter().filter(|vertex| vertex.input.is_some()).count();
+        let all = u64::from(owner.quotas.tasks).max(1_000) * crate::limits::SPLIT_BYTES_PER_TASK;
+        let most = all / inputs.max(1) as u64;
+        if bytes as u64 <= most {
+            return Ok(());
+        }
+        let problem = format!("the splits of an input take more than {}", format_size(most));
+        Err(Failure::over_quota(&owner.name, "tasks", owner.quotas.tasks, problem))
+    }
+
     pub(crate) fn new(plan: Arc<JobPlan>) -> Self {
         let mut into = vec![Vec::new(); plan.vertices.len()];
         let mut from = into.clone();

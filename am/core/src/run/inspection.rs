@@ -1,5 +1,5 @@
 //! Acts on how a job's attempts are getting on: fails those that stall, copies those that straggle,
-//! and takes slots back from those that wait for work which has none.
+//! and takes slots back from those that wait for work which has none, or that were only lent theirs.
 
 use super::machines::Machines;
 use crate::limits::SPECULATION_MS;
@@ -9,8 +9,22 @@ use heddle_proto::{AttemptId, TaskId};
 use std::cmp::Reverse;
 
 const PREEMPTED: &str = "it waited for input, and other tasks needed its slot";
+const LENT: &str = "its tenant had more than its share or quota of the slots";
 
 impl Machines {
+    /// Stops the attempts that have the least to lose. A region loses all its tasks with any one.
+    pub(super) fn give_back(&self, slots: u32, cx: &mut Context) {
+        let attempts = self.tasks.iter().flatten().flat_map(|cell| &cell.attempts);
+        let mut holders = Vec::from_iter(attempts.filter(|it| it.state().has_slot()));
+        holders.sort_by_key(|it| {
+            let is_ganged = cx.layout.is_ganged(it.id().task.vertex);
+            (it.is_running(), !it.is_speculative(), is_ganged, Reverse(it.started_at_ms()))
+        });
+        for attempt in holders.into_iter().take(slots as usize) {
+            cx.tell_attempt(attempt.id(), AttemptEvent::Kill(LENT));
+        }
+    }
+
     /// `sightings` are in the order of their attempts.
     pub(super) fn act_on(&self, mut sightings: Vec<Sighting>, cx: &mut Context) {
         sightings.retain(|sighting| self.is_running(sighting.attempt));

@@ -123,6 +123,7 @@ impl Machines {
                     cx.tell_attempt(attempt, AttemptEvent::Kill("its worker was blacklisted"));
                 }
             }
+            InJob::Preempt(slots) => self.give_back(slots, cx),
             InJob::Inspected(sightings) => self.act_on(sightings, cx),
             InJob::Replan(_) | InJob::EndRecorded(_) => {}
         }

@@ -91,6 +91,7 @@ impl Run {
         JobStatus {
             id: self.id,
             name: plan.name.clone(),
+            tenant: plan.tenant().cloned(),
             state,
             submitted_at_ms: self.submitted_at_ms,
             ended_at_ms,

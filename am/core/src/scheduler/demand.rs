@@ -1,6 +1,7 @@
 //! What one job wants of the cluster, and what it holds.
 
 use super::Group;
+use super::accounts::AccountId;
 use super::queue::{Queue, Rank};
 use super::workers::Workers;
 use heddle_proto::plan::JobPolicy;
@@ -11,8 +12,19 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Orders jobs with the most deserving first.
 pub(super) type Turn = (Reverse<i32>, u32, u64, JobId);
 
+/// What counts towards a tenant's share and quotas.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Load {
+    pub(super) held: u64,
+    /// Of the slots that are held.
+    pub(super) memory: u64,
+    pub(super) wanted: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Demand {
+    pub(super) account: AccountId,
+    pub(super) slot_memory: u64,
     pub(super) policy: JobPolicy,
     pub(super) queue: Queue,
     /// By number, each with the cause of its request.
@@ -32,7 +44,30 @@ pub(super) struct Demand {
     pub(super) timer_runs: bool,
 }
 
+impl Load {
+    pub(super) fn replacing(self, before: Self, after: Self) -> Self {
+        Self {
+            held: self.held - before.held + after.held,
+            memory: self.memory - before.memory + after.memory,
+            wanted: self.wanted - before.wanted + after.wanted,
+        }
+    }
+}
+
 impl Demand {
+    /// Groups are taken to be as large as the first, which spares a walk over them.
+    pub(super) fn load(&self) -> Load {
+        let held = u64::from(self.total_held);
+        let wanted =
+            self.queue.len() + self.groups.len() as u64 * u64::from(self.next_slots().max(1));
+        Load { held, memory: held * self.slot_memory, wanted }
+    }
+
+    /// How many slots its next grant is of.
+    pub(super) fn next_slots(&self) -> u32 {
+        self.groups.values().next().map_or(1, |(group, _)| group.slots)
+    }
+
     pub(super) fn turn(&self, job: JobId) -> Option<Turn> {
         let turn = (Reverse(self.policy.priority), self.total_held, self.last_grant, job);
         self.wants_slots().then_some(turn)
@@ -44,7 +79,7 @@ impl Demand {
         self.last_grant = grant;
     }
 
-    fn wants_slots(&self) -> bool {
+    pub(super) fn wants_slots(&self) -> bool {
         !self.queue.is_empty() || !self.groups.is_empty()
     }
 

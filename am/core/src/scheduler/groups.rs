@@ -2,9 +2,11 @@
 
 use super::workers::Usable;
 use super::{Demand, Place, Scheduler};
+use crate::Ending;
 use crate::event::{Envelope, Event, InJob, Outbox};
-use crate::machine::RegionEvent;
-use heddle_proto::{JobId, WorkerId};
+use crate::machine::{JobEvent, RegionEvent};
+use heddle_proto::units::format_size;
+use heddle_proto::{Failure, JobId, WorkerId};
 
 /// For each slot of a group, or for none, the workers that it would like, the best first.
 pub(crate) type Wishes = Vec<Vec<WorkerId>>;
@@ -21,7 +23,7 @@ pub(super) enum Prospect {
     Granted,
     /// It fits once slots that are sure to be given back are, so no later request may take them.
     InTime,
-    /// There is none, or it needs more workers.
+    /// There is none, or it needs more workers or a higher quota.
     Remote,
 }
 
@@ -31,6 +33,9 @@ impl Scheduler {
         let Some((&number, &(ref group, cause))) = demand.groups.first_key_value() else {
             return Prospect::Remote;
         };
+        if self.accounts[demand.account].obstacle(group.slots, demand.slot_memory).is_some() {
+            return Prospect::Remote;
+        }
         let mut avoided = demand.blacklist.clone();
         if !avoided.is_empty()
             && (!demand.heeds_blacklist(&self.workers)
@@ -71,6 +76,25 @@ impl Scheduler {
         Prospect::Granted
     }
 
+    pub(super) fn refuse_if_over_quota(&self, job: JobId, slots: u32, out: &mut Outbox) {
+        let Some(&(account, slot_memory)) = self.enrolled.get(&job) else { return };
+        let account = &self.accounts[account];
+        let Some(tenant) =
+            account.name.as_ref().filter(|_| slots > account.most_slots(slot_memory))
+        else {
+            return;
+        };
+        let problem = format!("the job needs {slots} slots at once");
+        let refusal = match (account.quotas.slots, account.quotas.memory) {
+            (Some(most), _) if slots > most => Failure::over_quota(tenant, "slots", most, problem),
+            (_, most) => {
+                let problem = format!("{problem}, of {} each", format_size(slot_memory));
+                Failure::over_quota(tenant, "memory", format_size(most.unwrap_or(0)), problem)
+            }
+        };
+        out.tell(Event::job(job, JobEvent::Stop(Box::new(Ending::Failed(refusal)))));
+    }
+
     /// Says what is lacking, if the job has a group that no waiting can make room for.
     pub(super) fn shortage(&self, demand: &Demand) -> Option<String> {
         let (Group { slots, .. }, _) = *demand.groups.values().next()?;
@@ -89,7 +113,8 @@ impl Scheduler {
 
     /// The slots that are free, or will be.
     fn room(&self, usable: Usable) -> u64 {
-        let held = self.jobs.values().filter(|it| it.is_endless).flat_map(|it| &it.held);
+        let kept = self.jobs.values().filter(|it| it.is_endless && !self.has_borrowed(it.account));
+        let held = kept.flat_map(|it| &it.held);
         let held = held.chain(self.spare_slots());
         let held = held.filter(|&(&worker, _)| usable(worker) && self.workers.is_serving(worker));
         let held = held.map(|(_, &slots)| u64::from(slots));

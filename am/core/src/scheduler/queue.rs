@@ -44,6 +44,15 @@ impl Queue {
         self.requests.is_empty() && self.retries.is_empty() && self.copies.is_empty()
     }
 
+    pub(super) fn len(&self) -> u64 {
+        self.plain_requests() + (self.retries.len() + self.copies.len()) as u64
+    }
+
+    /// Those that any worker will do for.
+    pub(super) fn plain_requests(&self) -> u64 {
+        self.requests.len() as u64
+    }
+
     pub(super) fn add(
         &mut self,
         attempt: AttemptId,

@@ -45,7 +45,7 @@ impl Roster {
 impl Scheduler {
     pub(super) fn publish_soon(&mut self, out: &mut Outbox) {
         if !self.subscribers.is_empty() && !std::mem::replace(&mut self.publish_queued, true) {
-            out.deferred.push(Event::Scheduler(SchedulerEvent::Publish));
+            out.deferred.push(Event::Scheduler(SchedulerEvent::Publish(self.pool.clone())));
         }
     }
 

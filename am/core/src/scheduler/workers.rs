@@ -1,6 +1,6 @@
 //! The cluster's workers, indexed by their free slots.
 
-use super::{Contact, Peer, Place};
+use super::{Contact, Peer, Place, Pool};
 use crate::limits;
 use heddle_proto::control::WorkerInfo;
 use heddle_proto::limits::TASKS_PER_VERTEX;
@@ -65,6 +65,14 @@ impl Workers {
 
     pub(super) fn count(&self) -> usize {
         self.all.len()
+    }
+
+    pub(super) fn contains(&self, id: WorkerId) -> bool {
+        self.all.contains_key(&id)
+    }
+
+    pub(super) fn free_slots(&self) -> u64 {
+        self.free.iter().map(|&(Reverse(free), _)| u64::from(free)).sum()
     }
 
     pub(super) fn has_any(&self, usable: Usable) -> bool {
@@ -196,7 +204,11 @@ impl Workers {
     }
 
     /// The `spare` slots of a worker are taken, but not busy.
-    pub(super) fn statuses(&self, spare: impl Fn(WorkerId) -> u32) -> Vec<WorkerStatus> {
+    pub(super) fn statuses(
+        &self,
+        pool: &Pool,
+        spare: impl Fn(WorkerId) -> u32,
+    ) -> Vec<WorkerStatus> {
         let status = |(&id, worker): (&WorkerId, &Worker)| WorkerStatus {
             id,
             host: worker.host.to_string(),
@@ -205,6 +217,7 @@ impl Workers {
             busy_slots: worker.busy - spare(id),
             joined_at_ms: worker.joined_at_ms,
             zone: worker.zone.as_deref().map(str::to_owned),
+            tenant: pool.clone(),
             state: match worker.duty {
                 // A launch has crossed its report.
                 Duty::Drained if worker.busy > 0 => Duty::Draining,

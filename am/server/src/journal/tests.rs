@@ -101,6 +101,7 @@ fn ended(job: u64, transition_count: u64) -> Fact {
     let status = JobStatus {
         id: JobId(job),
         name: "job".into(),
+        tenant: None,
         state: status::State::Succeeded,
         submitted_at_ms: 1,
         ended_at_ms: Some(2),

@@ -28,6 +28,11 @@ fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Failure + 
     move |cause| Failure::new(Code::STORE, format!("cannot {verb} {}: {cause}", path.display()))
 }
 
+/// A tenant's savepoint is named `TENANT:NAME`.
+fn owner(savepoint: &str) -> Option<&str> {
+    Some(savepoint.split_once(':')?.0)
+}
+
 fn sync(path: &Path) -> Result<(), Failure> {
     File::open(path).and_then(|file| file.sync_all()).map_err(cannot("sync", path))
 }
@@ -121,6 +126,7 @@ impl Files {
         let files: BTreeSet<_> = checkpoint.files().collect();
         let status = SavepointStatus {
             name: name.to_owned(),
+            tenant: owner(name).map(Into::into),
             job,
             job_name: checkpoint.job_name.clone(),
             checkpoint: checkpoint.id,
@@ -147,14 +153,15 @@ impl Files {
         Ok((checkpoint, self.of_savepoint(name)?))
     }
 
-    /// Oldest first. One that cannot be read is left out, with a warning.
-    pub(crate) fn savepoints(&self) -> Result<Vec<SavepointStatus>, Failure> {
+    /// Those of `tenant`, or else all, oldest first. One that cannot be read is left out, with a warning.
+    pub(crate) fn savepoints(&self, tenant: Option<&str>) -> Result<Vec<SavepointStatus>, Failure> {
         let names = names_in(&self.root.join(SAVEPOINTS))?.into_iter();
+        let names = names.filter(|name| tenant.is_none() || owner(name) == tenant);
         let read = |name: String| {
             let status =
                 self.read(&name).inspect_err(|failure| tracing::warn!("{}", failure.message));
             // Its folder may have been renamed.
-            Some(SavepointStatus { name, ..status.ok()? })
+            Some(SavepointStatus { tenant: owner(&name).map(Into::into), name, ..status.ok()? })
         };
         let mut all: Vec<_> =
             names.filter(|name| !name.starts_with('.')).filter_map(read).collect();

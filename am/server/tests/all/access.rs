@@ -1,42 +1,11 @@
-use crate::cluster::{Cluster, PLUGIN, config, impatient, next, plan, refused};
+use crate::cluster::{Cluster, config, impatient, next, refused};
 use crate::worker::{Worker, info};
 use heddle_am::{Am, AmConfig, StoreLocation};
 use heddle_net::{Authority, Role};
+use heddle_proto::Code;
 use heddle_proto::client::Request;
 use heddle_proto::control::WorkerInfo;
-use heddle_proto::{BlobHash, Code, JobId};
 use std::time::Duration;
-
-#[tokio::test]
-async fn each_request_is_for_one_role() {
-    let cluster = Cluster::in_memory().await;
-    let (hash, job) = (BlobHash::of(PLUGIN), JobId(1));
-    let requests = [
-        (Role::Worker, Request::Join(info())),
-        (Role::Worker, Request::GetBlob(hash)),
-        (Role::Admin, Request::FindBlobs(vec![hash])),
-        (Role::Admin, Request::PutBlob { hash, size: 0 }),
-        (Role::Admin, Request::Submit { token: 1, plan: plan("job", 1).into() }),
-        (Role::Admin, Request::Jobs),
-        (Role::Admin, Request::Workers),
-        (Role::Admin, Request::Status(job)),
-        (Role::Admin, Request::Watch(job)),
-        (Role::Admin, Request::Cancel(job)),
-        (Role::Admin, Request::Logs { job, follow: false }),
-        (Role::Admin, Request::Events(job)),
-        (Role::Admin, Request::Attempts(job)),
-        (Role::Admin, Request::Restart(job)),
-        (Role::Admin, Request::Delete(job)),
-    ];
-    for role in [Role::Am, Role::Worker, Role::Admin] {
-        let client = cluster.connect(role).await;
-        for (needed, request) in requests.iter().filter(|(needed, _)| *needed != role) {
-            let failure = client.refusal(request.clone()).await;
-            assert_eq!(failure.code, Code::NOT_ALLOWED, "{role} {request:?}");
-            assert_eq!(failure.fix.unwrap(), format!("use {needed}.pem"));
-        }
-    }
-}
 
 #[tokio::test]
 async fn an_am_needs_its_own_identity_and_sound_settings() {

@@ -1,13 +1,16 @@
 //! An AM under test, and a client for it.
 
 use heddle_am::{Am, AmConfig, StoreLocation};
-use heddle_net::{Authority, Connection, Endpoint, MAX_PATIENCE, Receiver, Role, Sender};
+use heddle_net::{
+    Authority, Connection, Endpoint, Identity, MAX_PATIENCE, NetError, Receiver, Role, Sender,
+};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::{
     CommitMode, EdgePlan, Format, GuestLimits, JobPlan, OutputPlan, PluginUse, Route, SinkPlan,
     VertexPlan,
 };
 use heddle_proto::status::{JobStatus, LogLine, Transition};
+use heddle_proto::tenancy::{Grants, Issued, Quotas, Tenant, TenantChange};
 use heddle_proto::{BlobHash, Failure, JobId, PROTOCOL_VERSION};
 use std::path::Path;
 use std::time::Duration;
@@ -66,18 +69,60 @@ impl Cluster {
     pub(crate) async fn connect(&self, role: Role) -> Client {
         Client::connect(&self.am, &self.authority, role).await
     }
+
+    pub(crate) async fn connect_as(&self, identity: &Identity) -> Client {
+        self.try_connect_as(identity).await.unwrap()
+    }
+
+    pub(crate) async fn try_connect_as(&self, identity: &Identity) -> Result<Client, NetError> {
+        Client::connect_as(&self.am, identity).await
+    }
+
+    /// The cluster has yet to be told of it.
+    pub(crate) fn sign(&self, role: Role, tenant: &str) -> (Identity, Issued) {
+        let identity = self.authority.issue_to_tenant(role, tenant).unwrap().identity;
+        let fingerprint = identity.principal().fingerprint.clone();
+        (identity, Issued { role, fingerprint, valid_ms: u64::MAX })
+    }
+
+    pub(crate) async fn change(&self, tenant: &str, change: TenantChange) -> Tenant {
+        match self.admin.ask(Request::ChangeTenant(tenant.into(), change.into())).await {
+            Response::Tenants(mut tenants) => tenants.remove(0),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// It may write below `/out`.
+    pub(crate) async fn add_tenant(&self, name: &str, quotas: Quotas) -> Client {
+        let (identity, issued) = self.sign(Role::Tenant, name);
+        let grants = Grants { write: vec!["/out".into()], ..Grants::default() };
+        self.change(name, TenantChange::Add { issued, dedicated: false, grants, quotas }).await;
+        self.connect_as(&identity).await
+    }
+
+    /// The tenant's earlier credentials last.
+    pub(crate) async fn issue(&self, role: Role, tenant: &str) -> Client {
+        let (identity, issued) = self.sign(role, tenant);
+        self.change(tenant, TenantChange::Issue { issued, grace_ms: u64::MAX }).await;
+        self.connect_as(&identity).await
+    }
 }
 
 impl Client {
     async fn connect(am: &Am, authority: &Authority, role: Role) -> Self {
-        let endpoint = Endpoint::client(&authority.issue(role, "test").unwrap()).unwrap();
+        Self::connect_as(am, &authority.issue(role, "test").unwrap()).await.unwrap()
+    }
+
+    async fn connect_as(am: &Am, identity: &Identity) -> Result<Self, NetError> {
+        let endpoint = Endpoint::client(identity).unwrap();
         let address = am.local_addr().to_string();
-        Self(endpoint.connect(&address, Role::Am, PROTOCOL_VERSION).await.unwrap())
+        endpoint.connect(&address, Role::Am, PROTOCOL_VERSION).await.map(Self)
     }
 
     pub(crate) async fn open(&self, request: Request) -> (Sender, Receiver) {
         let (mut sender, receiver) = self.0.open().await.unwrap();
-        sender.send(&request).await.unwrap();
+        // A request can be refused before it has all been read.
+        let _ = sender.send(&request).await;
         (sender, receiver)
     }
 
@@ -92,7 +137,7 @@ impl Client {
     pub(crate) async fn put(&self, hash: BlobHash, bytes: &[u8]) -> Response {
         let request = Request::PutBlob { hash, size: bytes.len() as u64 };
         let (mut sender, mut receiver) = self.open(request).await;
-        sender.send_raw(bytes.to_vec().into()).await.unwrap();
+        let _ = sender.send_raw(bytes.to_vec().into()).await;
         next(&mut receiver).await
     }
 

@@ -1,6 +1,6 @@
 //! A worker that runs nothing, and says that everything went well.
 
-use crate::cluster::{Cluster, next};
+use crate::cluster::{Client, Cluster, next};
 use heddle_net::{Receiver, Role, Sender};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::control::{
@@ -33,7 +33,10 @@ impl Worker {
     }
 
     pub(crate) async fn join_as(cluster: &Cluster, info: WorkerInfo) -> Self {
-        let client = cluster.connect(Role::Worker).await;
+        Self::join_through(&cluster.connect(Role::Worker).await, info).await
+    }
+
+    pub(crate) async fn join_through(client: &Client, info: WorkerInfo) -> Self {
         let (sender, mut receiver) = client.open(Request::Join(info)).await;
         assert!(matches!(next(&mut receiver).await, Response::Joined { .. }));
         Self { sender, receiver }

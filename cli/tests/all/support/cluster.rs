@@ -103,9 +103,27 @@ impl<'a> Cluster<'a> {
 
     /// Starts a client command as the admin.
     pub(crate) fn start_client(&self, args: &[&str]) -> Process {
+        self.start_as("admin", args)
+    }
+
+    /// The same with `_cluster/NAME.pem`.
+    pub(crate) fn start_as(&self, name: &str, args: &[&str]) -> Process {
         let mut command = self.project.command(args);
-        command.env("HEDDLE_AM", self.addresses()).env("HEDDLE_IDENTITY", "_cluster/admin.pem");
+        command
+            .env("HEDDLE_AM", self.addresses())
+            .env("HEDDLE_IDENTITY", format!("_cluster/{name}.pem"));
         Process::start(&mut command)
+    }
+
+    #[track_caller]
+    pub(crate) fn heddle_as(&self, name: &str, args: &[&str]) -> Outcome {
+        self.start_as(name, args).finish()
+    }
+
+    #[track_caller]
+    pub(crate) fn add_tenant(&self, name: &str, flags: &[&str]) {
+        self.heddle(&[&["tenant", "add", name, "--cluster", "_cluster"], flags].concat())
+            .succeeds();
     }
 
     /// Runs a client command as the admin.

@@ -3,6 +3,7 @@
 use super::buffers::{Buffers, Reservation};
 use super::frame::{Packer, unpack, unpacked_size};
 use heddle_proto::batch::BatchBuf;
+use heddle_proto::tenancy::{Gauge, Holding};
 use heddle_proto::{Code, Failure};
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,10 +16,16 @@ const OVERHEAD_BYTES: usize = 320;
 
 pub struct Spool {
     buffers: Arc<Buffers>,
-    file: Option<(File, Arc<TempPath>)>,
+    on_disk: Gauge,
+    file: Option<(File, Arc<SpillFile>)>,
     spilled_bytes: u64,
     packer: Packer,
     frame: Vec<u8>,
+}
+
+struct SpillFile {
+    path: TempPath,
+    size: Holding,
 }
 
 /// Some records. Their memory or file is freed when the last block that needs it is dropped.
@@ -31,7 +38,7 @@ enum Place {
     Frame(Arc<(Vec<u8>, Reservation)>),
     /// The file is opened for each read, so that a worker can hold any number of them.
     Disk {
-        path: Arc<TempPath>,
+        file: Arc<SpillFile>,
         offset: u64,
         size: u32,
         unpacked_size: u32,
@@ -39,8 +46,16 @@ enum Place {
 }
 
 impl Spool {
-    pub fn new(buffers: Arc<Buffers>) -> Self {
-        Self { buffers, file: None, spilled_bytes: 0, packer: Packer::default(), frame: Vec::new() }
+    /// `on_disk` counts its file for as long as that exists.
+    pub fn new(buffers: Arc<Buffers>, on_disk: Gauge) -> Self {
+        Self {
+            buffers,
+            on_disk,
+            file: None,
+            spilled_bytes: 0,
+            packer: Packer::default(),
+            frame: Vec::new(),
+        }
     }
 
     pub fn spilled_bytes(&self) -> u64 {
@@ -68,29 +83,30 @@ impl Spool {
     }
 
     fn spill(&mut self, frame: &[u8]) -> Result<Block, Failure> {
-        let path = self.append(frame).map_err(|error| {
+        let file = self.append(frame).map_err(|error| {
             let dir = self.buffers.dir().display();
             Failure::new(Code::WORKER_DISK, format!("cannot spill to {dir}: {error}"))
                 .fix("give the worker a `--dir` that it can write, with more room")
         })?;
         let offset = self.spilled_bytes;
         self.spilled_bytes += frame.len() as u64;
+        file.size.set(self.spilled_bytes);
         let (size, unpacked_size) = (frame.len() as u32, unpacked_size(frame) as u32);
-        Ok(Block(Place::Disk { path, offset, size, unpacked_size }))
+        Ok(Block(Place::Disk { file, offset, size, unpacked_size }))
     }
 
-    fn append(&mut self, frame: &[u8]) -> io::Result<Arc<TempPath>> {
-        let (file, path) = match &mut self.file {
+    fn append(&mut self, frame: &[u8]) -> io::Result<Arc<SpillFile>> {
+        let (file, shared) = match &mut self.file {
             Some(open) => open,
             none => {
                 let named =
                     tempfile::Builder::new().prefix("spill-").tempfile_in(self.buffers.dir());
                 let (file, path) = named?.into_parts();
-                none.insert((file, Arc::new(path)))
+                none.insert((file, Arc::new(SpillFile { path, size: self.on_disk.holding() })))
             }
         };
         file.write_all(frame)?;
-        Ok(path.clone())
+        Ok(shared.clone())
     }
 }
 
@@ -113,10 +129,10 @@ impl Block {
         match &self.0 {
             Place::Records(held) => packer.pack(held.0.view(), frames),
             Place::Frame(held) => frames.extend_from_slice(&held.0),
-            Place::Disk { path, offset, size, .. } => {
-                let start = frames.len();
+            Place::Disk { file, offset, size, .. } => {
+                let (start, path) = (frames.len(), &file.path);
                 frames.resize(start + *size as usize, 0);
-                File::open(&**path)
+                File::open(path)
                     .and_then(|file| file.read_exact_at(&mut frames[start..], *offset))
                     .map_err(|error| {
                         damaged(&format!("cannot read {}: {error}", path.display()))

@@ -14,7 +14,7 @@ const ENCODINGS: Encodings = (Encoding::Bytes, Encoding::Bytes);
 
 fn spool(budget_bytes: u64) -> (TempDir, Spool) {
     let dir = tempfile::tempdir().unwrap();
-    let spool = Spool::new(Buffers::new(dir.path().into(), budget_bytes, 1));
+    let spool = Spool::new(Buffers::new(dir.path().into(), budget_bytes, 1), Default::default());
     (dir, spool)
 }
 

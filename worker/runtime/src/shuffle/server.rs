@@ -2,7 +2,7 @@
 
 use crate::{Node, pipe};
 use heddle_data::shuffle::{Block, Packer};
-use heddle_net::{Incoming, NetError, Receiver, Role, Sender};
+use heddle_net::{Incoming, NetError, Receiver, Sender};
 use heddle_proto::shuffle::{Ask, Fetch, Fetched};
 use heddle_proto::{Code, Failure, PROTOCOL_VERSION};
 use std::sync::Arc;
@@ -36,20 +36,24 @@ pub(crate) async fn serve(node: Arc<Node>) {
 
 async fn serve_peer(node: Arc<Node>, incoming: Incoming) -> Result<(), NetError> {
     let peer = incoming.establish(PROTOCOL_VERSION).await?;
-    if peer.peer_role() != Role::Worker {
-        tracing::warn!("refused shuffle data to {}, which is no worker", peer.remote_addr());
-        peer.close();
-        return Ok(());
-    }
-    let mut streams = JoinSet::new();
-    loop {
-        let (sender, receiver) = peer.accept().await?;
+    let (mut streams, mut next) = (JoinSet::new(), None);
+    while node.peers.includes(peer.peer()) {
+        let Some((sender, receiver)) = next.take() else {
+            next = Some(peer.accept().await?);
+            continue;
+        };
         // A consumer sees a stream that breaks, and reports it.
         streams.spawn(serve_stream(node.clone(), sender, receiver));
         while streams.try_join_next().is_some() {}
         // The channels of a region stay open, and none can end before all have begun.
         peer.make_room_beside(streams.len());
     }
+    tracing::warn!(
+        "refused shuffle data to {}, which is no worker of this pool",
+        peer.remote_addr()
+    );
+    peer.close();
+    Ok(())
 }
 
 async fn serve_stream(node: Arc<Node>, mut to: Sender, mut from: Receiver) -> Result<(), NetError> {

@@ -3,6 +3,7 @@
 use super::outlet::Outlet;
 use super::rolling::{RollingSink, staged_name};
 use crate::job::Job;
+use crate::meter::Meter;
 use heddle_data::lines::LineWriter;
 use heddle_data::shuffle::{EdgeOutput, EdgeSettings, EdgeWriter, Spool};
 use heddle_kafka::{Receipt, TopicWriter};
@@ -30,6 +31,7 @@ pub(super) struct Outputs {
     pub rolling: Vec<RollingSink>,
     topics: Vec<TopicWriter>,
     spool: Spool,
+    meter: Arc<Meter>,
     records: u64,
     bytes: u64,
     blocked: Duration,
@@ -104,7 +106,8 @@ impl Outputs {
             outlets,
             sinks,
             rolling,
-            spool: Spool::new(job.node().buffers.clone()),
+            spool: Spool::new(job.node().buffers.clone(), job.meter.spill.clone()),
+            meter: job.meter.clone(),
             records: 0,
             bytes: 0,
             blocked: Duration::ZERO,
@@ -147,6 +150,11 @@ impl Outputs {
         };
         self.records += records.len() as u64;
         self.bytes += records.bytes() as u64;
+        self.meter.bytes_out.add(records.bytes());
+        if !matches!(self.targets[port], Target::Stored(_) | Target::Outlet(_)) {
+            // Even an empty record takes a byte to end it.
+            self.meter.output_bytes.add(records.bytes() + records.len());
+        }
         written.map_err(|failure| failure.within(format!("output `{name}`")))
     }
 

@@ -6,12 +6,14 @@ use super::pool::Pool;
 use super::reporter::Reporter;
 use crate::copies::Claim;
 use crate::job::Job;
+use crate::meter::Meter;
 use heddle_data::shuffle::{Cogroup, Parcel};
 use heddle_kafka::Registry;
 use heddle_proto::batch::{Batch, Column};
 use heddle_proto::control::Launch;
 use heddle_proto::plan::InputPlan;
 use heddle_proto::status::Metrics;
+use heddle_proto::tenancy::Holding;
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Emitted, Port, Processor, StreamContext, TaskHost, Tries};
 use heddle_state::{KeyGroups, Store};
@@ -47,6 +49,8 @@ pub(super) struct Ports {
     /// Present for a checkpointed task, whose state goes back to the worker when it ends.
     pub claim: Option<Claim>,
     store: Store,
+    meter: Arc<Meter>,
+    held_state: Arc<Holding>,
 }
 
 impl Drop for Ports {
@@ -90,10 +94,13 @@ impl Ports {
             stream: None,
             claim: None,
             store: job.node().state.clone(),
+            meter: job.meter.clone(),
+            held_state: job.meter.state.holding().into(),
         })
     }
 
-    pub(super) fn set_stream(&mut self, stream: StreamContext) {
+    pub(super) fn set_stream(&mut self, mut stream: StreamContext) {
+        stream.state.meter(&self.held_state);
         self.stream = Some(Box::new(stream));
     }
 
@@ -182,6 +189,7 @@ impl Ports {
     pub(super) fn count_input(&mut self, records: usize, bytes: usize) {
         self.read.records_in += records as u64;
         self.read.bytes_in += bytes as u64;
+        self.meter.bytes_in.add(bytes);
     }
 
     pub(super) fn metrics(&self) -> Metrics {
@@ -225,7 +233,11 @@ impl TaskHost for Ports {
     }
 
     fn stream(&mut self) -> &mut StreamContext {
-        let all_keys = || self.store.fresh("", KeyGroups::of_task(0, 1, 1));
+        let all_keys = || {
+            let mut state = self.store.fresh("", KeyGroups::of_task(0, 1, 1));
+            state.meter(&self.held_state);
+            state
+        };
         self.stream.get_or_insert_with(|| Box::new(StreamContext::new(all_keys())))
     }
 
@@ -235,6 +247,7 @@ impl TaskHost for Ports {
             Some(Ok(values)) => {
                 self.read.records_in += values.len() as u64;
                 self.read.bytes_in += values.data().len() as u64;
+                self.meter.bytes_in.add(values.data().len());
                 Ok(values)
             }
             Some(Err(error)) => {

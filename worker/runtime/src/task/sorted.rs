@@ -51,7 +51,7 @@ impl SortedEdges {
             narrowing: None,
             ready: Vec::new(),
             key_encoding: None,
-            spool: Spool::new(buffers.clone()),
+            spool: Spool::new(buffers.clone(), job.meter.spill.clone()),
             groups: Groups::default(),
             total_blocks: 0,
         }

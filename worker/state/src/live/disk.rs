@@ -210,6 +210,10 @@ impl Disk {
         moved.map(|()| self.next_write).map_err(|error| self.local.store.failed(error))
     }
 
+    pub(super) fn stored_bytes(&self) -> u64 {
+        self.local.tree.disk_space()
+    }
+
     pub(super) fn table_size(&self) -> u64 {
         (self.local.store.pool() / 2).clamp(16 << 10, 64 << 20)
     }

@@ -32,7 +32,7 @@ struct SpillFile {
 
 pub(super) struct Spill {
     file: Arc<SpillFile>,
-    length: u64,
+    pub length: u64,
 }
 
 impl Spill {

@@ -129,7 +129,8 @@ impl Cast {
         let Some(Member { seats: Some(seats), splits, .. }) = self.members.get_mut(&vertex) else {
             return;
         };
-        let found = match splits.take_listing(listed) {
+        let found = splits.take_listing(listed);
+        let found = match cx.layout.check_splits(splits.footprint()).and(found) {
             Ok(found) => found,
             Err(failure) => {
                 let name = &cx.layout.plan.vertex(vertex).name;

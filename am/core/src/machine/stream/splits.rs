@@ -79,6 +79,11 @@ impl Splits {
         Ok(self.deal())
     }
 
+    pub(super) fn footprint(&self) -> usize {
+        let entries = self.entries.values().map(|entry| entry.saved.split.footprint());
+        entries.chain(self.read.iter().map(String::len)).sum()
+    }
+
     /// What each task is to read, in the order in which it was found.
     pub(super) fn hands(&self) -> Vec<Vec<SavedSplit>> {
         let mut hands = vec![Vec::new(); self.tasks as usize];

@@ -202,11 +202,17 @@ impl Vertex {
     fn divide(&mut self, partitions: u32, cx: &mut Context) -> Result<(), Failure> {
         if self.partitions.is_none() {
             *cx.tasks_left = cx.tasks_left.checked_sub(partitions).ok_or_else(|| {
-                let (name, most) = (&cx.layout.plan.vertex(self.id).name, limits::TASKS_PER_JOB);
+                let (name, most) =
+                    (&cx.layout.plan.vertex(self.id).name, cx.layout.most_tasks_in_all());
                 let message =
                     format!("vertex `{name}` would bring the job to more than {most} tasks");
-                let fix = "lower `parallelism`, or divide the input into larger splits";
-                Failure::new(Code::LIMIT, message).fix(fix).fatal()
+                let refusal = match cx.layout.plan.tenant() {
+                    Some(tenant) if most < limits::TASKS_PER_JOB => {
+                        Failure::over_quota(tenant, "tasks", most, message)
+                    }
+                    _ => Failure::new(Code::LIMIT, message),
+                };
+                refusal.fix("lower `parallelism`, or divide the input into larger splits").fatal()
             })?;
         }
         (self.partitions, self.has_news) = (Some(partitions), true);

@@ -1,0 +1,134 @@
+//! What every request passes before it is answered: the lease, its credential, its rate and its rule.
+
+use crate::access::{Caller, Rule, Trace};
+use crate::am::Office;
+use crate::requests::{Exchange, unknown};
+use crate::shell::Shell;
+use heddle_net::{Connection, NetError, Receiver, Role, Sender};
+use heddle_proto::client::{Request, Response};
+use heddle_proto::{Code, Failure};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How long a peer may keep the AM waiting for its request, for more of an upload, or to be read.
+pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(60);
+const TENANT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn serve(
+    office: &Office,
+    peer: &Connection,
+    mut sender: Sender,
+    mut receiver: Receiver,
+) {
+    let answering = async {
+        let shell = &office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))?;
+        admit(shell, peer, &mut sender, &mut receiver).await
+    };
+    if let Err(failure) = answering.await {
+        drop(receiver);
+        // If the failure is that the peer has gone, there is nobody to tell.
+        let _ = patiently(peer, sender.send(&Response::Refused(failure))).await;
+    }
+}
+
+async fn admit(
+    shell: &Arc<Shell>,
+    peer: &Connection,
+    sender: &mut Sender,
+    receiver: &mut Receiver,
+) -> Result<(), Failure> {
+    let principal = peer.peer().clone();
+    let mut caller = Caller { principal, address: peer.remote_addr(), tenant: None };
+    let connecting = Rule::of(&Request::Probe);
+    let vouch = |caller: &Caller, rule: &Rule| {
+        let tenant = shell.tenants.vouch(&caller.principal);
+        tenant.inspect_err(|refusal| shell.audit.record(caller, rule, Some(refusal.code)))
+    };
+    let throttled = vouch(&caller, &connecting)?.filter(|_| caller.principal.role != Role::Worker);
+    let pass = throttled.map(|tenant| shell.throttles.admit(&tenant)).transpose()?;
+    if let Some(pass) = &pass {
+        let Some(bytes) = patiently(peer, receiver.next_size()).await? else { return Ok(()) };
+        let paid = pass.pay_for_request(bytes).await;
+        paid.inspect_err(|refusal| shell.audit.record(&caller, &connecting, Some(refusal.code)))?;
+    }
+    let Some(request) = patiently(peer, receiver.recv()).await? else { return Ok(()) };
+    let mut rule = Rule::of(&request);
+    let _turn = match pass.as_ref().filter(|_| rule.is_heavy) {
+        Some(pass) => pass.heavy_turn().await,
+        None => None,
+    };
+    // It may have been revoked during any of these waits.
+    caller.tenant = vouch(&caller, &rule)?;
+    let allowed = authorise(shell, &caller, &rule);
+    if allowed.is_err() || rule.trace == Trace::Start {
+        shell.audit.record(&caller, &rule, allowed.as_ref().err().map(|refusal| refusal.code));
+    }
+    let pass = pass.as_ref();
+    let mut exchange = Exchange { shell, peer, caller: &caller, pass, sender, receiver };
+    let lease = &shell.reign.lease;
+    let lapse = async {
+        lease.lapsed_for(lease.length()).await;
+        Err(not_leader(&format!("this AM cannot renew its lease in {}", shell.store.root())))
+    };
+    // After a worker's first answer, its stream has no place for a refusal.
+    if matches!(request, Request::Join(_) | Request::GetBlob(_)) {
+        tokio::select! {
+            () = lease.held() => allowed?,
+            refusal = lapse => return refusal,
+        }
+        return exchange.answer(request).await.map(drop);
+    }
+    let answering = async {
+        let outcome = async {
+            allowed?;
+            let is_about_tenant = matches!(request, Request::ChangeTenant(..));
+            let outcome = exchange.answer(request).await;
+            if rule.trace == Trace::Outcome {
+                if let Ok(Some(Response::Submitted(job))) = outcome {
+                    rule.job = Some(job);
+                }
+                shell.audit.record(&caller, &rule, outcome.as_ref().err().map(|it| it.code));
+            }
+            if is_about_tenant {
+                shell.write_books(false).await;
+            }
+            let Some(last) = outcome? else { return Ok(()) };
+            exchange.send(last).await
+        };
+        let outcome = outcome.await;
+        // A refusal too says something about the state, which may be a successor's by now.
+        lease.held().await;
+        outcome
+    };
+    tokio::select! {
+        outcome = answering => outcome,
+        refusal = lapse => refusal,
+    }
+}
+
+/// Another's job is answered for as one that does not exist.
+fn authorise(shell: &Shell, caller: &Caller, rule: &Rule) -> Result<(), Failure> {
+    caller.check(rule)?;
+    match rule.job {
+        Some(job) if !caller.sees(shell.jobs.owner(job).flatten().as_ref()) => Err(unknown(job)),
+        _ => Ok(()),
+    }
+}
+
+fn not_leader(problem: &str) -> Failure {
+    Failure::new(Code::NOT_LEADER, problem)
+        .fix("give `--am` the address of every AM, or try again in a few seconds")
+}
+
+/// Bounds a wait that only the peer can end.
+pub(crate) async fn patiently<T>(
+    peer: &Connection,
+    wait: impl Future<Output = Result<T, NetError>>,
+) -> Result<T, Failure> {
+    let patience = if peer.peer().tenant.is_some() { TENANT_TIMEOUT } else { PEER_TIMEOUT };
+    let Ok(outcome) = tokio::time::timeout(patience, wait).await else {
+        let problem = format!("the AM waits at most {} s for the other end", patience.as_secs());
+        return Err(Failure::new(Code::PROTOCOL, problem));
+    };
+    Ok(outcome?)
+}
