@@ -75,6 +75,7 @@ impl LocalCluster {
                 buffer_bytes: capacity.buffer_bytes_among(count),
                 state_bytes: capacity.state_bytes(),
                 secrets: secrets.map(Into::into),
+                reserved: crate::sandbox::code_paths(),
                 sandbox: sandbox.clone(),
             };
             self.workers.push(Worker::start(config).await?);

@@ -20,6 +20,11 @@ fn open_with(compiler: Compiler) -> Result<Sandbox> {
     Ok(Sandbox::new(cache_folder()?, Compiler { command, ..compiler })?)
 }
 
+/// What a worker runs as native code, and so must keep its jobs from changing.
+pub(crate) fn code_paths() -> Vec<PathBuf> {
+    cache_folder().ok().into_iter().chain(env::current_exe().ok()).collect()
+}
+
 fn cache_folder() -> Result<PathBuf> {
     let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let users_caches = || {

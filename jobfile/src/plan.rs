@@ -74,6 +74,7 @@ pub(crate) fn build(
         edges,
         outputs: spec.outputs.iter().map(|it| resolved.output(it)).collect::<Result<_, _>>()?,
         side_files: resolved.side_files.clone(),
+        s3: Default::default(),
         owner: None,
         commit: spec.commit,
         sync: !options.no_sync,

@@ -30,6 +30,7 @@ pub struct Identity {
     principal: Principal,
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) roots: Arc<RootCertStore>,
+    path: Option<Arc<Path>>,
 }
 
 impl Principal {
@@ -72,10 +73,15 @@ impl Identity {
         self.roots.roots == other.roots.roots
     }
 
+    /// The file that it was loaded from.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     fn read(path: &Path) -> Result<Self, String> {
         let identity = Self::parse(&read_pem(path)?)?;
         identity.check_signature()?;
-        Ok(identity)
+        Ok(Self { path: std::path::absolute(path).ok().map(Into::into), ..identity })
     }
 
     pub(crate) fn parse(pem: &[u8]) -> Result<Self, String> {
@@ -92,7 +98,7 @@ impl Identity {
             .map_err(|_| "its key does not belong to its certificate")?;
         let mut roots = RootCertStore::empty();
         roots.add(cluster).map_err(|_| "the cluster's certificate in it is damaged")?;
-        Ok(Self { principal, key: Arc::new(key), roots: Arc::new(roots) })
+        Ok(Self { principal, key: Arc::new(key), roots: Arc::new(roots), path: None })
     }
 
     /// Left to the handshake, a file pieced together wrongly would look like the peer's fault.

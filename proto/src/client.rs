@@ -76,8 +76,17 @@ pub enum Request {
 pub enum Response {
     Refused(Failure),
     Done,
-    Joined { worker: WorkerId, epoch: u64, heartbeat_timeout_ms: u64 },
-    Blob { size: u64 },
+    /// No job may use the `store`, or the keys beside the AM's `identity` file.
+    Joined {
+        worker: WorkerId,
+        epoch: u64,
+        heartbeat_timeout_ms: u64,
+        store: String,
+        identity: Option<String>,
+    },
+    Blob {
+        size: u64,
+    },
     MissingBlobs(Vec<BlobHash>),
     Submitted(JobId),
     Jobs(Vec<JobStatus>),

@@ -38,6 +38,7 @@ impl Code {
     pub const STATE_MISMATCH: Self = Self(306);
     pub const UNKNOWN_SAVEPOINT: Self = Self(307);
     pub const SECRET: Self = Self(308);
+    pub const S3_SETTINGS: Self = Self(309);
 
     pub const UNREACHABLE: Self = Self(401);
     pub const NOT_ALLOWED: Self = Self(402);

@@ -7,6 +7,7 @@ mod gangs;
 mod kafka;
 mod owner;
 mod policy;
+mod s3;
 mod stream;
 
 pub use access::{HttpPolicy, Site, check_secret_name};
@@ -15,8 +16,9 @@ pub use gangs::{Gang, Gangs};
 pub use kafka::{
     KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
 };
-pub use owner::{Owner, TENANT_KAFKA_OPTIONS};
+pub use owner::{Owner, TENANT_KAFKA_OPTIONS, is_below, without_dots};
 pub use policy::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
+pub use s3::{S3Access, S3Keys, is_url, split_url};
 pub use stream::{Rolling, SourcePolicy, StreamPolicy};
 
 use crate::{BlobHash, VertexId};
@@ -39,6 +41,7 @@ pub struct JobPlan {
     /// Present for a streaming job: one that takes checkpoints, and commits at each.
     pub stream: Option<StreamPolicy>,
     pub http: HttpPolicy,
+    pub s3: S3Access,
     /// The names of those that plugins may read. Only workers know their values.
     pub secrets: BTreeSet<String>,
     /// Absent for the admin's jobs, whose grant is what they list.
@@ -129,7 +132,7 @@ pub struct SinkPlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputPlan {
     pub committer: PluginUse,
-    /// An absolute folder, with no `.` or `..` name and no trailing `/`.
+    /// An absolute folder or an `s3://` URL, with no `.` or `..` name and no trailing `/`.
     pub path: String,
     pub format: Format,
     pub overwrite: bool,

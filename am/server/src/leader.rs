@@ -60,6 +60,10 @@ async fn live(config: AmConfig, store: Store, office: Arc<Office>) -> Result<(),
         lease: Arc::new(Lease::new(config.lease)),
         heartbeat_timeout: config.heartbeat_timeout,
         former_orders_end: Instant::now() + former.heartbeat_timeout,
+        store: (store.address().map(str::to_owned))
+            .or_else(|| config.scratch.as_deref().map(Files::checkpoints_in))
+            .unwrap_or_default(),
+        identity: config.identity.path().map(|path| path.display().to_string()),
     };
     store
         .sweep_temporaries(

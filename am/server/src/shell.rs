@@ -63,6 +63,9 @@ pub(crate) struct Reign {
     pub(crate) heartbeat_timeout: Duration,
     /// From then on, no worker can change an output on an earlier AM's orders.
     pub(crate) former_orders_end: Instant,
+    /// These two are for workers to keep jobs away from.
+    pub(crate) store: String,
+    pub(crate) identity: Option<String>,
 }
 
 impl Shell {

@@ -173,6 +173,11 @@ impl Store {
         self.folder.as_ref().map(|folder| folder.path.as_path())
     }
 
+    /// How workers name it, if they can reach it.
+    pub(crate) fn address(&self) -> Option<&str> {
+        self.folder()?.to_str()
+    }
+
     pub(crate) fn root(&self) -> &str {
         &self.root
     }

@@ -131,7 +131,8 @@ pub(crate) async fn serve(exchange: &mut Exchange<'_>, info: WorkerInfo) -> Resu
     let worker = WorkerId(workers.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1));
     let Reign { epoch, heartbeat_timeout, .. } = shell.reign;
     let heartbeat_timeout_ms = heartbeat_timeout.as_millis() as u64;
-    sender.queue(&Response::Joined { worker, epoch, heartbeat_timeout_ms })?;
+    let (store, identity) = (shell.reign.store.clone(), shell.reign.identity.clone());
+    sender.queue(&Response::Joined { worker, epoch, heartbeat_timeout_ms, store, identity })?;
     let (outbox, unsent) = mpsc::channel(MAX_UNSENT_MESSAGES);
     workers.outboxes.write().insert(worker, outbox);
     workers.pools.lock().insert(worker, tenant.cloned());

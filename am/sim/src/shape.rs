@@ -68,6 +68,7 @@ pub(crate) fn empty_plan() -> JobPlan {
         edges: Vec::new(),
         outputs: Vec::new(),
         side_files: Default::default(),
+        s3: Default::default(),
         owner: None,
         commit: CommitMode::Job,
         sync: false,

@@ -66,6 +66,7 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
         buffer_bytes: args.capacity.buffer_bytes_among(1),
         state_bytes: args.capacity.state_bytes(),
         secrets: args.secrets,
+        reserved: sandbox::code_paths(),
         sandbox: sandbox::open_for_worker(args.compile_time)?,
     };
     let worker = Worker::start(config).await.map_err(broke_down)?;

@@ -105,14 +105,19 @@ pub fn check_secret_name(name: &str) -> Result<(), String> {
 }
 
 impl JobPlan {
-    /// Those that plugins may read, and those that Kafka's options name.
+    /// Those that plugins may read, and those that Kafka's options and `s3` name.
     pub fn all_secrets(&self) -> BTreeSet<&str> {
         let options = self.kafka_clusters().flat_map(|cluster| cluster.options.values());
         let of_kafka = options.filter_map(|value| match value {
             OptionValue::Secret(name) => Some(name),
             OptionValue::Text(_) => None,
         });
-        self.secrets.iter().chain(of_kafka).map(String::as_str).collect()
+        self.secrets
+            .iter()
+            .chain(of_kafka)
+            .chain(self.s3.keys.secrets())
+            .map(String::as_str)
+            .collect()
     }
 
     pub(super) fn kafka_clusters(&self) -> impl Iterator<Item = &KafkaCluster> {
@@ -124,6 +129,7 @@ impl JobPlan {
 
     pub(super) fn check_access(&self) -> Result<(), String> {
         self.http.check()?;
+        self.check_s3()?;
         let secrets = self.all_secrets();
         require!(secrets.len() <= MOST_SECRETS, "a job has at most {MOST_SECRETS} secrets");
         secrets.into_iter().try_for_each(check_secret_name)?;

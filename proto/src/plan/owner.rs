@@ -145,7 +145,7 @@ impl JobPlan {
         };
         let inputs = self.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
         for path in inputs.clone().filter_map(|input| input.path.as_ref()) {
-            let path = match path.written.contains("://") {
+            let path = match super::is_url(&path.written) {
                 true => path.written.clone(),
                 false => Path::new(&path.base).join(&path.written).to_string_lossy().into_owned(),
             };
@@ -158,6 +158,7 @@ impl JobPlan {
                 return refuse("write", &output.path, "write PATH");
             }
         }
+        self.check_s3_for_tenant().map_err(|it| Failure::new(Code::NOT_GRANTED, it).fatal())?;
         if let Some(site) = self.http.hosts.iter().find(|site| !site.is_among(&grants.hosts)) {
             return refuse("reach", &site.to_string(), "host URL");
         }
@@ -213,7 +214,7 @@ fn check_options(cluster: &KafkaCluster) -> Result<(), String> {
 }
 
 /// Whether `path` is `root` or inside it, name by name.
-fn is_below(path: &str, root: &str) -> bool {
+pub fn is_below(path: &str, root: &str) -> bool {
     match (path.split_once("://"), root.split_once("://")) {
         // A key has no parent, so one that seems to name it is not worked out.
         (Some((scheme, key)), Some((same, prefix))) if !path.starts_with('/') => {
@@ -227,9 +228,10 @@ fn is_below(path: &str, root: &str) -> bool {
     }
 }
 
-fn without_dots(path: &str) -> PathBuf {
+/// Works out `..` by names alone.
+pub fn without_dots(path: impl AsRef<Path>) -> PathBuf {
     let mut plain = PathBuf::new();
-    for name in Path::new(path).components() {
+    for name in path.as_ref().components() {
         match name {
             Component::ParentDir => _ = plain.pop(),
             name => plain.push(name),

@@ -7,12 +7,12 @@ mod manage;
 
 use crate::job::Job;
 use crate::restraint::{Restraint, giving_way};
+use commit::Output;
 use futures::future::OptionFuture;
 use heddle_proto::control::{Call, CallOutput, FromWorker};
-use heddle_proto::plan::InputPlan;
+use heddle_proto::plan::{InputPlan, OutputId};
 use heddle_proto::stream::StreamCall;
 use heddle_proto::{CallId, Code, Failure};
-pub(crate) use initialize::fixed_part;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
@@ -70,11 +70,15 @@ async fn run(
     cancelled: &CancellationToken,
 ) -> Result<CallOutput, Failure> {
     let (done, facts) = (|()| CallOutput::Done, stream_facts(call));
+    let reach = job.reach_until(cancelled);
+    let to = |output: &OutputId| Output::open(job, &reach, *output);
     match call {
         Call::Initialize { vertex, slots, events, again } => {
             let input = job.plan.vertex(*vertex).input.as_ref();
             let tasks = match input.and_then(InputPlan::initializer) {
-                Some(plugin) => initialize::run(job, *vertex, plugin, *slots, events).await?,
+                Some(plugin) => {
+                    initialize::run(job, &reach, *vertex, plugin, *slots, events).await?
+                }
                 None => job.list_partitions(*vertex, *again, &|| !cancelled.is_cancelled())?,
             };
             let is_limited = input.is_some_and(|input| input.limit.is_some());
@@ -83,21 +87,19 @@ async fn run(
         Call::Manage { vertex, view } => {
             manage::run(job, *vertex, view).await.map(CallOutput::Managed)
         }
-        Call::Recover { output, files } => {
-            commit::missing(job, *output, files).map(CallOutput::Missing)
-        }
+        Call::Recover { output, files } => to(output)?.missing(files).map(CallOutput::Missing),
         Call::Setup(output) | Call::Stream(StreamCall::Setup { output, .. }) => {
-            commit::setup(job, *output, facts).await.map(done)
+            to(output)?.setup(facts).await.map(done)
         }
         Call::Prepare { output, files }
         | Call::Stream(StreamCall::Prepare { output, files, .. }) => {
-            commit::prepare(job, *output, files, facts).await.map(CallOutput::Prepared)
+            to(output)?.prepare(files, facts).await.map(CallOutput::Prepared)
         }
         Call::Commit { output, files, prepared }
         | Call::Stream(StreamCall::Commit { output, files, prepared, .. }) => {
-            commit::commit(job, *output, files, prepared, facts).await.map(done)
+            to(output)?.commit(files, prepared, facts).await.map(done)
         }
-        Call::Abort(output) => commit::abort(job, *output).await.map(done),
+        Call::Abort(output) => to(output)?.abort().await.map(done),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::session::Session;
 use crate::shuffle::Locations;
 use crate::task::AttemptHandle;
 use crate::web::JobWeb;
-use crate::{Node, blobs, outbox, secrets, topics};
+use crate::{Node, blobs, files, outbox, secrets, topics};
 use heddle_proto::control::{FromWorker, Outcome};
 use heddle_proto::plan::{JobPlan, PluginUse};
 use heddle_proto::status::{Level, LogLine};
@@ -36,6 +36,7 @@ pub(crate) struct Job {
     pub meter: Arc<Meter>,
     /// Present for a tenant's job.
     pub restraint: Option<Restraint>,
+    pub reach: heddle_storage::Reach,
     side_files: OnceCell<blobs::Downloaded>,
     secrets: OnceLock<Arc<Secrets>>,
     web: Arc<JobWeb>,
@@ -46,6 +47,11 @@ impl Job {
         Self {
             closed: session.ended.child_token(),
             web: Arc::new(JobWeb::new(plan.clone(), session.node.network.clone())),
+            reach: files::reach(
+                &plan,
+                session.reserved.clone(),
+                session.node.config.secrets.clone(),
+            ),
             kafka: topics::Clients::default(),
             standbys: Standbys::default(),
             meter: session.node.meters.of(id),

@@ -84,9 +84,10 @@ async fn join(node: &Node, address: &str) -> Result<Registration, Failure> {
     let asked = Instant::now();
     sender.send(&Request::Join(info)).await.map_err(failed)?;
     match receiver.recv().await.map_err(failed)? {
-        Some(Response::Joined { worker, epoch, heartbeat_timeout_ms }) => {
+        Some(Response::Joined { worker, epoch, heartbeat_timeout_ms, store, identity }) => {
+            let reserved = crate::files::reserved(&node.config, &store, identity.as_deref()).into();
             let lease = Lease::new(asked, heartbeat_timeout_ms);
-            Ok(Registration { id: worker, epoch, lease, am, sender, receiver })
+            Ok(Registration { id: worker, epoch, lease, am, sender, receiver, reserved })
         }
         Some(Response::Refused(failure)) => {
             let passing =

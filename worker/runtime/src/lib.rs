@@ -6,6 +6,7 @@
 mod blobs;
 mod calls;
 mod copies;
+mod files;
 mod job;
 mod joining;
 mod lease;
@@ -64,6 +65,8 @@ pub struct WorkerConfig {
     pub state_bytes: u64,
     /// A folder with a file for each secret.
     pub secrets: Option<PathBuf>,
+    /// Further files and folders that no job may use.
+    pub reserved: Vec<PathBuf>,
     pub sandbox: Sandbox,
 }
 

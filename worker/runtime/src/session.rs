@@ -11,6 +11,7 @@ use heddle_proto::control::{FromWorker, ToWorker};
 use heddle_proto::status::Duty;
 use heddle_proto::stream::{FromStream, ToStream};
 use heddle_proto::{JobId, WorkerId};
+use heddle_storage::Reserved;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub(crate) struct Registration {
     pub am: Connection,
     pub sender: Sender,
     pub receiver: Receiver,
+    pub reserved: Arc<Reserved>,
 }
 
 pub(crate) struct Session {
@@ -36,16 +38,17 @@ pub(crate) struct Session {
     /// The parent of every job's token.
     pub ended: CancellationToken,
     lease: Lease,
+    pub reserved: Arc<Reserved>,
 }
 
 type Jobs = HashMap<JobId, Arc<Job>>;
 
 /// Returns why the session ended. By then its attempts and calls have been told to stop.
 pub(crate) async fn serve(node: &Arc<Node>, registration: Registration) -> String {
-    let Registration { id, lease, am, sender, receiver, .. } = registration;
+    let Registration { id, lease, am, sender, receiver, reserved, .. } = registration;
     let (outbox, sending) = Outbox::new(sender);
     let ended = node.stopping.child_token();
-    let session = Arc::new(Session { node: node.clone(), id, am, outbox, ended, lease });
+    let session = Arc::new(Session { node: node.clone(), id, am, outbox, ended, lease, reserved });
     let cause = tokio::select! {
         Err(error) = sending => error.to_string(),
         cause = session.receive(receiver) => cause,

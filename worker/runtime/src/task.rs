@@ -62,7 +62,7 @@ struct Stop(Box<Outcome>);
 pub(crate) struct AttemptHandle {
     postbox: Postbox<Mail, Stop>,
     /// Not mail, since it must also stop a guest in the middle of a call.
-    killed: CancellationToken,
+    pub killed: CancellationToken,
     progress_asked: Arc<AtomicBool>,
 }
 

@@ -27,6 +27,7 @@ impl Plan {
             edges: Vec::new(),
             outputs: Vec::new(),
             side_files: Default::default(),
+            s3: Default::default(),
             owner: None,
             commit: CommitMode::Job,
             sync: false,

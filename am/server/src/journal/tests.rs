@@ -69,6 +69,7 @@ fn plan() -> Arc<JobPlan> {
         edges: Vec::new(),
         outputs: Vec::new(),
         side_files: Default::default(),
+        s3: Default::default(),
         owner: None,
         commit: CommitMode::Job,
         sync: true,

@@ -249,6 +249,7 @@ pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
             rolling: Default::default(),
         }],
         side_files: Default::default(),
+        s3: Default::default(),
         owner: None,
         commit: CommitMode::Job,
         sync: true,

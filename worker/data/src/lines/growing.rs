@@ -1,10 +1,8 @@
 //! Tells a file that has only grown from one that was truncated or replaced.
 
 use heddle_proto::{Code, Failure};
+use heddle_storage::Source;
 use serde::{Deserialize, Serialize};
-use std::fs::File;
-use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use xxhash_rust::xxh3::xxh3_64;
 
 const SAMPLE_BYTES: usize = 1 << 10;
@@ -38,14 +36,13 @@ impl Fingerprint {
         *latest = Some(sample(read.len().saturating_sub(SAMPLE_BYTES)));
     }
 
-    pub(super) fn check(&self, file: &File) -> Result<(), Failure> {
+    pub(super) fn check(&self, file: &Source) -> Result<(), Failure> {
         for Sample { offset, length, hash } in self.0.into_iter().flatten().rev() {
             let mut bytes = vec![0; length.into()];
-            let what = match file.read_exact_at(&mut bytes, offset) {
-                Ok(()) if xxh3_64(&bytes) == hash => continue,
-                Ok(()) => "replaced or rewritten",
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => "truncated",
-                Err(error) => return Err(super::reader::unreadable(error)),
+            let what = match file.read_at(&mut bytes, offset)? {
+                count if count < bytes.len() => "truncated",
+                _ if xxh3_64(&bytes) == hash => continue,
+                _ => "replaced or rewritten",
             };
             let message = format!("the followed file was {what} after part of it had been read");
             let fix = "a followed file may only grow. Put the old one back, or rename this one so \

@@ -1,20 +1,17 @@
 //! Reads the lines that start within a range of a file's bytes.
 
 use super::Fingerprint;
-use crate::{BATCH_BYTES, file_version};
+use crate::BATCH_BYTES;
 use heddle_proto::batch::{Batch, Column, ColumnBuf, Encoding};
 use heddle_proto::{Code, Failure, limits};
-use std::fs::{File, Metadata};
-use std::io;
+use heddle_storage::Source;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 pub struct LineReader {
-    file: File,
-    version: String,
+    file: Source,
+    is_checked: bool,
     /// The first `filled` bytes are the file's from `offset` on, of which `taken` are dealt with.
     buffer: Vec<u8>,
     offset: u64,
@@ -29,15 +26,15 @@ pub struct LineReader {
 }
 
 impl LineReader {
-    /// An empty `version` matches any.
-    pub fn open(path: &Path, range: Range<u64>, version: &str) -> Result<Self, Failure> {
-        Self::open_as(path, range, version, None)
+    /// With `is_checked`, it fails at the end if the file has changed meanwhile.
+    pub fn open(file: Source, range: Range<u64>, is_checked: bool) -> Result<Self, Failure> {
+        Self::open_as(file, range, is_checked, None)
     }
 
     /// Reads the whole lines from `start` on, of a file that must still hold what was `read`.
     /// Once [`next`](Self::next) gives nothing, only a new reader sees more.
-    pub fn follow(path: &Path, start: u64, read: Fingerprint) -> Result<Self, Failure> {
-        Self::open_as(path, start..u64::MAX, "", Some(read))
+    pub fn follow(file: Source, start: u64, read: Fingerprint) -> Result<Self, Failure> {
+        Self::open_as(file, start..u64::MAX, false, Some(read))
     }
 
     /// Of all that has been returned from a followed file.
@@ -46,24 +43,16 @@ impl LineReader {
     }
 
     fn open_as(
-        path: &Path,
+        file: Source,
         range: Range<u64>,
-        version: &str,
+        is_checked: bool,
         growing: Option<Fingerprint>,
     ) -> Result<Self, Failure> {
-        // Opening a pipe could block for ever.
-        if !path.metadata().map_err(unreadable)?.is_file() {
-            return Err(Failure::new(Code::INPUT, "the input is not a regular file").fatal());
-        }
-        let file = File::open(path).map_err(unreadable)?;
-        let metadata = file.metadata().map_err(unreadable)?;
-        if !version.is_empty() {
-            check_unchanged(&metadata, version)?;
-        }
-        let left = metadata.len().saturating_sub(range.start.saturating_sub(1));
+        file.expect(range.start.saturating_sub(1)..range.end);
+        let left = file.size().saturating_sub(range.start.saturating_sub(1));
         let mut reader = Self {
             file,
-            version: version.to_owned(),
+            is_checked,
             growing,
             buffer: vec![0; left.clamp(4 << 10, BATCH_BYTES as u64 - 1) as usize + 1],
             offset: range.start.saturating_sub(1),
@@ -92,8 +81,8 @@ impl LineReader {
         while self.lines.is_empty() {
             let exhausted = self.at_file_end && self.taken == self.filled;
             if exhausted || most == 0 || self.position() >= self.end {
-                if !self.version.is_empty() {
-                    check_unchanged(&self.file.metadata().map_err(unreadable)?, &self.version)?;
+                if self.is_checked {
+                    self.file.check_unchanged()?;
                 }
                 return Ok(None);
             }
@@ -170,14 +159,10 @@ impl LineReader {
             }
             self.buffer.resize(longest.min(self.filled * 2), 0);
         }
-        while self.filled < self.buffer.len() && !self.at_file_end {
+        if !self.at_file_end {
             let offset = self.offset + self.filled as u64;
-            match self.file.read_at(&mut self.buffer[self.filled..], offset) {
-                Ok(0) => self.at_file_end = true,
-                Ok(count) => self.filled += count,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(unreadable(error)),
-            }
+            self.filled += self.file.read_at(&mut self.buffer[self.filled..], offset)?;
+            self.at_file_end = self.filled < self.buffer.len();
         }
         // After the read, so that what it brought is known to continue the same file.
         self.growing.map_or(Ok(()), |read| read.check(&self.file))
@@ -225,18 +210,4 @@ fn check_is_text(head: &[u8]) -> Result<(), Failure> {
         _ => return Ok(()),
     };
     Err(Failure::new(Code::INPUT, format!("the input file {what}")).fix(fix).fatal())
-}
-
-fn check_unchanged(metadata: &Metadata, version: &str) -> Result<(), Failure> {
-    if file_version(metadata) == version {
-        return Ok(());
-    }
-    Err(Failure::new(Code::INPUT, "the input file changed after the job had listed it")
-        .fix("run the job again once nothing is writing to its input")
-        .fatal())
-}
-
-pub(super) fn unreadable(error: io::Error) -> Failure {
-    Failure::new(Code::INPUT, format!("cannot read the input file: {error}"))
-        .fix("every worker needs to read the input at the same path")
 }

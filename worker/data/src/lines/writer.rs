@@ -3,15 +3,16 @@
 use super::render::render;
 use heddle_proto::batch::{Batch, Column, Encoding, append_span};
 use heddle_proto::{Code, Failure};
+use heddle_storage::{NewFile, Root};
 use std::fs::File;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::sync::Arc;
 
 const WRITE_BYTES: usize = 256 << 10;
 
 pub struct LineWriter {
-    path: PathBuf,
-    file: Option<File>,
+    root: Root,
+    path: String,
+    file: Option<NewFile>,
     text: Vec<u8>,
     size: u64,
     records: u64,
@@ -19,17 +20,21 @@ pub struct LineWriter {
 
 impl LineWriter {
     /// The file's folder must exist, and the file must not.
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, file: None, text: Vec::new(), size: 0, records: 0 }
+    pub fn new(root: Root, path: String) -> Self {
+        Self { root, path, file: None, text: Vec::new(), size: 0, records: 0 }
     }
 
     pub fn records(&self) -> u64 {
         self.records
     }
 
-    /// Goes on with a file that already holds these many bytes and records.
-    pub fn resume(path: PathBuf, file: File, size: u64, records: u64) -> Self {
-        Self { path, file: Some(file), text: Vec::new(), size, records }
+    /// Goes on with a file that already holds these many records.
+    pub fn resume(self, file: NewFile, records: u64) -> Self {
+        Self { size: file.size(), file: Some(file), records, ..self }
+    }
+
+    pub fn readable(&self) -> Option<Arc<File>> {
+        self.file.as_ref()?.readable()
     }
 
     /// Counting what is still buffered.
@@ -67,18 +72,10 @@ impl LineWriter {
         Ok(index)
     }
 
-    /// Puts what is buffered in the file.
-    pub fn write_out(&mut self) -> Result<(), Failure> {
-        self.flush().map_err(|error| self.unwritable(&error))
-    }
-
     /// Returns the file's size, which is 0 if there were no records and so there is no file.
     pub fn finish(&mut self, sync: bool) -> Result<u64, Failure> {
-        let finished = self.flush().and_then(|()| match self.file.take() {
-            Some(file) if sync => file.sync_data(),
-            _ => Ok(()),
-        });
-        finished.map(|()| self.size).map_err(|error| self.unwritable(&error))
+        self.write_out()?;
+        self.file.take().map_or(Ok(0), |file| file.finish(sync))
     }
 
     #[inline(always)]
@@ -95,23 +92,18 @@ impl LineWriter {
         Ok(())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    /// Puts what is buffered in the file.
+    pub fn write_out(&mut self) -> Result<(), Failure> {
         if self.text.is_empty() {
             return Ok(());
         }
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(File::create_new(&self.path)?),
+            none => none.insert(self.root.create(&self.path)?),
         };
-        file.write_all(&self.text)?;
+        file.put(&self.text)?;
         self.size += self.text.len() as u64;
         self.text.clear();
         Ok(())
-    }
-
-    pub fn unwritable(&self, error: &io::Error) -> Failure {
-        Failure::new(Code::OUTPUT, format!("cannot write the output: {error}"))
-            .within(format!("writing {}", self.path.display()))
-            .fix("every worker needs to write the output at the same path, with room to spare")
     }
 }

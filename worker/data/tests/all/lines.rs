@@ -1,7 +1,7 @@
-use heddle_data::file_version;
 use heddle_data::lines::{LineReader, LineWriter};
 use heddle_proto::Failure;
 use heddle_proto::batch::{BatchBuf, Encoding};
+use heddle_storage::{Reach, Source};
 use std::ops::Range;
 use std::path::Path;
 use tempfile::NamedTempFile;
@@ -12,8 +12,12 @@ fn file(bytes: &[u8]) -> NamedTempFile {
     file
 }
 
+fn open(path: &Path, version: &str) -> Result<Source, Failure> {
+    Ok(Reach::of_cluster().input(path.to_str().unwrap())?.open("", version)?.unwrap())
+}
+
 fn read(path: &Path, range: Range<u64>, version: &str) -> Result<Vec<Vec<u8>>, Failure> {
-    let mut reader = LineReader::open(path, range, version)?;
+    let mut reader = LineReader::open(open(path, version)?, range, true)?;
     let mut lines = Vec::new();
     while let Some(batch) = reader.next(usize::MAX)? {
         lines.extend(batch.values().cells().map(<[u8]>::to_vec));
@@ -105,8 +109,8 @@ fn files_that_are_not_plain_lines_are_named() {
 #[test]
 fn a_file_that_changes_before_or_while_it_is_read_is_refused() {
     let file = file(b"a\n");
-    let version = file_version(&file.path().metadata().unwrap());
-    let mut reader = LineReader::open(file.path(), 0..2, &version).unwrap();
+    let version = open(file.path(), "").unwrap().version().to_owned();
+    let mut reader = LineReader::open(open(file.path(), &version).unwrap(), 0..2, true).unwrap();
     assert_eq!(reader.next(9).unwrap().unwrap().len(), 1);
     std::fs::write(&file, b"a\nb\n").unwrap();
     assert!(reader.next(9).unwrap_err().message.contains("changed"));
@@ -117,10 +121,13 @@ fn a_file_that_changes_before_or_while_it_is_read_is_refused() {
 fn a_writer_makes_a_file_only_for_records_and_leaves_out_unit_cells() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("part");
-    assert_eq!(LineWriter::new(path.clone()).finish(true), Ok(0));
+    let root = Reach::of_cluster()
+        .output(dir.path().to_str().unwrap(), heddle_proto::Code::OUTPUT)
+        .unwrap();
+    assert_eq!(LineWriter::new(root.clone(), "part".into()).finish(true), Ok(0));
     assert!(!path.exists());
 
-    let mut writer = LineWriter::new(path.clone());
+    let mut writer = LineWriter::new(root, "part".into());
     let cases: [(_, &[u8], &[u8]); 3] = [
         ((Encoding::Bytes, Encoding::I64), b"\xff", &(-3i64).to_le_bytes()),
         ((Encoding::Unit, Encoding::Bytes), b"", b"value"),

@@ -1,20 +1,19 @@
 //! Turns an input's path into a folder and a pattern, and an initializer's splits into tasks.
 
-use super::folder::{Folder, below};
+use super::folder::Folder;
 use crate::job::Job;
 use heddle_proto::control::{InputEvent, Split, TaskInput};
 use heddle_proto::plan::{InputPath, PluginUse};
 use heddle_proto::{Code, Failure, VertexId, limits};
 use heddle_sandbox::{Event, Storage};
+use heddle_storage::{Reach, Root, check_relative};
 use std::collections::HashSet;
-use std::io::ErrorKind;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-
-const GLOB: [char; 4] = ['*', '?', '[', '{'];
 
 pub(super) async fn run(
     job: &Arc<Job>,
+    reach: &Reach,
     vertex: VertexId,
     initializer: &PluginUse,
     slots: u32,
@@ -31,8 +30,8 @@ pub(super) async fn run(
     facts.extend(vertex.parallelism.map(|tasks| ("tasks", tasks.to_string())));
     let mut root = None;
     if let Some(path) = &input.path {
-        let (folder, pattern) = resolve(path)?;
-        facts.extend([("path", whole(path).display().to_string()), ("pattern", pattern)]);
+        let (folder, pattern) = resolve(reach, path, input.source.follow)?;
+        facts.extend([("path", whole(path)), ("pattern", pattern)]);
         root = Some(folder);
     }
     let source = format!("initializer of {}", vertex.name);
@@ -45,9 +44,10 @@ pub(super) async fn run(
     });
     let events = events.collect();
     let mut tasks = plugin.initialize(&initializer.offer, context, storage, events).await?;
-    make_absolute(&mut tasks, root.as_deref())?;
+    make_absolute(&mut tasks, root.as_ref())?;
     let replaced = job.plan.outputs.iter().filter(|output| output.overwrite);
-    check_not_replaced(&tasks, root.as_deref(), replaced.map(|output| Path::new(&output.path)))?;
+    let root = root.as_ref().map(|root| Path::new(root.name()));
+    check_not_replaced(&tasks, root, replaced.map(|output| Path::new(&output.path)))?;
     Ok(tasks)
 }
 
@@ -60,57 +60,44 @@ pub(super) fn merged(tasks: Vec<TaskInput>) -> Vec<TaskInput> {
     vec![TaskInput { splits, hosts: Vec::new() }]
 }
 
-fn whole(path: &InputPath) -> PathBuf {
-    Path::new(&path.base).join(&path.written).components().collect()
-}
-
-/// The folder, or the one file, that all of an input is in.
-pub(crate) fn fixed_part(path: &InputPath) -> PathBuf {
-    let parts = Path::new(&path.written).components();
-    Path::new(&path.base)
-        .join(parts.take_while(is_plain).collect::<PathBuf>())
-        .components()
-        .collect()
-}
-
-fn is_plain(part: &Component) -> bool {
-    !part.as_os_str().to_string_lossy().contains(GLOB)
+fn whole(path: &InputPath) -> String {
+    match path.divide() {
+        (fixed, rest) if rest.is_empty() => fixed,
+        (fixed, rest) => format!("{}/{rest}", fixed.trim_end_matches('/')),
+    }
 }
 
 /// A path that exists is never taken for a glob.
-fn resolve(path: &InputPath) -> Result<(PathBuf, String), Failure> {
-    let whole = whole(path);
-    let problem = |what: &str| {
-        Failure::new(Code::INPUT, format!("the input {} {what}", whole.display())).fatal()
-    };
-    match whole.metadata() {
-        Ok(found) if found.is_dir() => Ok((whole, String::new())),
-        Ok(found) if found.is_file() => {
-            let name = whole.file_name().unwrap_or_default().to_string_lossy();
+fn resolve(reach: &Reach, path: &InputPath, is_followed: bool) -> Result<(Root, String), Failure> {
+    let ((fixed, pattern), whole) = (path.divide(), whole(path));
+    let root = reach.input(&fixed)?;
+    match root.stat(&pattern) {
+        Ok(Some(found)) if found.is_folder => Ok((reach.input(&whole)?, String::new())),
+        Ok(Some(found)) => {
+            if found.size == 0 {
+                let fix = "save the data to a file first, since a task may need to read it again";
+                root.open(&pattern, "").map_err(|failure| failure.fix(fix))?;
+            }
+            let name = whole.rsplit('/').next().unwrap_or_default();
             let escaped = name.chars().flat_map(|c| {
-                (GLOB.contains(&c) || matches!(c, ']' | '}' | '\\'))
+                (InputPath::GLOB.contains(&c) || matches!(c, ']' | '}' | '\\'))
                     .then_some('\\')
                     .into_iter()
                     .chain([c])
             });
-            Ok((whole.parent().unwrap_or(&whole).into(), escaped.collect()))
+            Ok((reach.folder_of(&whole)?, escaped.collect()))
         }
-        Ok(_) => Err(problem("is neither a file nor a folder")
-            .fix("save the data to a file first, since a task may need to read it again")),
-        Err(_) if path.written.contains(GLOB) => {
-            let pattern: PathBuf =
-                Path::new(&path.written).components().skip_while(is_plain).collect();
-            Ok((fixed_part(path), pattern.to_string_lossy().into_owned()))
-        }
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Err(problem("does not exist")
-                .fix("check the path; workers must see it at the same place"))
-        }
-        Err(error) => Err(problem(&format!("cannot be read: {error}"))),
+        _ if !pattern.is_empty() => Ok((root, pattern)),
+        // A bucket has no empty folders.
+        Ok(None) if is_followed && root.is_bucket() => Ok((root, pattern)),
+        Ok(None) => Err(Failure::new(Code::INPUT, format!("the input {whole} does not exist"))
+            .fix("check the path; workers must see it at the same place")
+            .fatal()),
+        Err(failure) => Err(failure),
     }
 }
 
-fn make_absolute(tasks: &mut [TaskInput], root: Option<&Path>) -> Result<(), Failure> {
+fn make_absolute(tasks: &mut [TaskInput], root: Option<&Root>) -> Result<(), Failure> {
     let invalid = |cause: String| {
         let message = format!("the initializer made a split that cannot be read: {cause}");
         Failure::new(Code::BROKEN_CONTRACT, message).fatal()
@@ -125,7 +112,8 @@ fn make_absolute(tasks: &mut [TaskInput], root: Option<&Path>) -> Result<(), Fai
                     if start > end || *start > i64::MAX as u64 {
                         return Err(invalid(format!("its range is {start}..{end}")));
                     }
-                    *path = below(root, path).map_err(invalid)?.to_string_lossy().into_owned();
+                    check_relative(path).map_err(invalid)?;
+                    *path = root.whole(path);
                     path.len() + version.len() + 24
                 }
                 Split::Opaque { label, bytes } => label.len() + bytes.len() + 8,
@@ -185,7 +173,9 @@ mod tests {
         std::fs::create_dir_all(base.join("in")).unwrap();
         std::fs::write(base.join("in/a[1].txt"), "").unwrap();
         let resolved = |written: &str| {
-            resolve(&InputPath { base: base.to_str().unwrap().into(), written: written.into() })
+            let path = InputPath { base: base.to_str().unwrap().into(), written: written.into() };
+            let found = resolve(&Reach::of_cluster(), &path, false);
+            found.map(|(root, pattern)| (Path::new(root.name()).to_owned(), pattern))
         };
         assert_eq!(resolved("in/"), Ok((base.join("in"), String::new())));
         assert_eq!(resolved("in/a[1].txt"), Ok((base.join("in"), r"a\[1\].txt".into())));

@@ -13,7 +13,7 @@ use heddle_proto::shuffle::Signal;
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Emitted, Port};
-use std::path::{Path, PathBuf};
+use heddle_storage::Root;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -53,7 +53,7 @@ struct Sink {
     output: OutputId,
     writer: LineWriter,
     staged: StagedFile,
-    unpublished: Option<PathBuf>,
+    unpublished: Option<Root>,
 }
 
 pub(super) type FinishedEdges = Vec<(EdgeSummary, EdgeOutput)>;
@@ -86,10 +86,11 @@ impl Outputs {
             let port = ports.len();
             ports.push(sink_port(&sink.name));
             targets.push(match launch.restore {
-                Some(_) => {
-                    Target::Rolling(append(&mut rolling, RollingSink::new(job, launch, sink, port)))
-                }
-                None => Target::Sink(append(&mut sinks, Sink::new(job, launch, sink, port))),
+                Some(_) => Target::Rolling(append(
+                    &mut rolling,
+                    RollingSink::new(job, launch, sink, port)?,
+                )),
+                None => Target::Sink(append(&mut sinks, Sink::new(job, launch, sink, port)?)),
             });
         }
         let mut topics = Vec::new();
@@ -254,24 +255,24 @@ fn edge_writer(job: &Job, launch: &Launch, edge: &EdgePlan, partitions: u32) -> 
 }
 
 impl Sink {
-    fn new(job: &Job, launch: &Launch, sink: &SinkPlan, port: usize) -> Self {
+    fn new(job: &Job, launch: &Launch, sink: &SinkPlan, port: usize) -> Result<Self, Failure> {
         let (output, task) = (job.plan.output(sink.output), launch.attempt.task);
         let path = format!("{}/{}-p{port}", job.staging(), staged_name(launch));
-        let absolute = Path::new(&output.path).join(&path);
+        let root = job.output_root(&job.reach_of(launch.attempt), sink.output)?;
         let writer = match output.format {
-            Format::Lines => LineWriter::new(absolute.clone()),
+            Format::Lines => LineWriter::new(root.clone(), path.clone()),
         };
         let staged =
             StagedFile { path, vertex: task.vertex, task: task.index, size: 0, records: 0 };
-        Self { output: sink.output, writer, staged, unpublished: Some(absolute) }
+        Ok(Self { output: sink.output, writer, staged, unpublished: Some(root) })
     }
 }
 
 impl Drop for Sink {
     fn drop(&mut self) {
-        if let Some(path) = &self.unpublished {
+        if let Some(root) = &self.unpublished {
             // It may never have been made, and otherwise goes with the staging folder.
-            let _ = std::fs::remove_file(path);
+            let _ = root.remove(&self.staged.path);
         }
     }
 }

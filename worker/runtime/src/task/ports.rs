@@ -5,6 +5,7 @@ use super::outputs::{FinishedEdges, Outputs};
 use super::pool::Pool;
 use super::reporter::Reporter;
 use crate::copies::Claim;
+use crate::files::InputFiles;
 use crate::job::Job;
 use crate::meter::Meter;
 use heddle_data::shuffle::{Cogroup, Parcel};
@@ -40,6 +41,8 @@ pub(super) struct Ports {
     pub origin: Option<usize>,
     /// How many records to move at a time, if an async processor is to get them.
     pub pace: Option<usize>,
+    /// Present if the vertex has an input.
+    files: Option<InputFiles>,
     /// Present if the vertex reads Kafka.
     pub registry: Option<Arc<Registry>>,
     /// Whether it has a pipelined edge, or deals with a service.
@@ -81,6 +84,10 @@ impl Ports {
         Ok(Self {
             pool: planned.asynchrony.map(|policy| Pool::new(policy, launch.restore.is_none())),
             origin: None,
+            files: planned
+                .input
+                .as_ref()
+                .map(|it| InputFiles::new(job.reach_of(launch.attempt), it)),
             pace: plan.pace(vertex),
             registry: reads_kafka.then(|| job.registry(vertex)).transpose()?,
             inputs: source.chain(edges).collect(),
@@ -97,6 +104,10 @@ impl Ports {
             meter: job.meter.clone(),
             held_state: job.meter.state.holding().into(),
         })
+    }
+
+    pub(super) fn files(&mut self) -> Result<&mut InputFiles, Failure> {
+        self.files.as_mut().ok_or_else(|| Failure::new(Code::PROTOCOL, "the vertex has no input"))
     }
 
     pub(super) fn set_stream(&mut self, mut stream: StreamContext) {

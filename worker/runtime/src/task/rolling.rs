@@ -6,13 +6,11 @@ use heddle_proto::batch::Batch;
 use heddle_proto::control::{Launch, StagedFile};
 use heddle_proto::plan::{Format, OutputId, Rolling, SinkPlan};
 use heddle_proto::stream::CheckpointId;
-use heddle_proto::{AttemptId, Code, Failure, Fence};
+use heddle_proto::{AttemptId, Failure, Fence};
 use heddle_sandbox::processing_time;
 use heddle_state::Tail;
+use heddle_storage::{NewFile, Root};
 use serde::{Deserialize, Serialize};
-use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// Past this many uncommitted files, the open one grows beyond `roll_size`.
 const CLOSED_FILES: usize = 10_000;
@@ -22,7 +20,7 @@ pub(super) struct RollingSink {
     name: String,
     policy: Rolling,
     format: Format,
-    root: PathBuf,
+    pub root: Root,
     /// Each file's path is this one's, and a number.
     pattern: StagedFile,
     files_made: u64,
@@ -30,14 +28,13 @@ pub(super) struct RollingSink {
     /// Each with the last checkpoint that the task had taken when it closed the file.
     closed: Vec<(CheckpointId, StagedFile)>,
     latest_checkpoint: CheckpointId,
-    unsynced: Vec<PathBuf>,
+    unsynced: Vec<(Root, String)>,
 }
 
 struct OpenFile {
     path: String,
     writer: LineWriter,
     opened_at_ms: i64,
-    reader: Option<Arc<File>>,
 }
 
 /// Stored with an open file's bytes.
@@ -68,33 +65,28 @@ fn is_superseded(name: &str, fence: Fence, attempt: AttemptId) -> Option<bool> {
 }
 
 /// Once a checkpoint that the attempt took part in is committed, no such file is needed any more.
-pub(super) fn remove_superseded(staging: &Path, fence: Fence, attempt: AttemptId) {
-    for entry in std::fs::read_dir(staging).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().and_then(|name| is_superseded(name, fence, attempt))
-            == Some(true)
-        {
-            // Other tasks remove them too, and what is left goes with the staging folder.
-            let _ = std::fs::remove_file(entry.path());
-        }
-    }
-}
-
-pub(super) fn sync(path: &Path) -> Result<(), Failure> {
-    File::open(path).and_then(|file| file.sync_data()).map_err(|error| {
-        Failure::new(Code::OUTPUT, format!("cannot sync {}: {error}", path.display()))
-    })
+pub(super) fn remove_superseded(root: &Root, staging: &str, fence: Fence, attempt: AttemptId) {
+    let entries = root.list(staging, false).into_iter().flatten();
+    let old = entries.filter(|entry| is_superseded(&entry.name, fence, attempt) == Some(true));
+    // Other tasks remove them too, and what is left goes with the staging folder.
+    let _ = root.remove_all(&Vec::from_iter(old.map(|it| format!("{staging}/{}", it.name))));
 }
 
 impl RollingSink {
-    pub(super) fn new(job: &Job, launch: &Launch, sink: &SinkPlan, port: usize) -> Self {
+    pub(super) fn new(
+        job: &Job,
+        launch: &Launch,
+        sink: &SinkPlan,
+        port: usize,
+    ) -> Result<Self, Failure> {
         let (output, task) = (job.plan.output(sink.output), launch.attempt.task);
         let path = format!("{}/{}-p{port}", job.staging(), staged_name(launch));
-        Self {
+        Ok(Self {
             output: sink.output,
             name: sink.name.clone(),
             policy: output.rolling,
             format: output.format,
-            root: output.path.clone().into(),
+            root: job.output_root(&job.reach_of(launch.attempt), sink.output)?,
             pattern: StagedFile {
                 path,
                 vertex: task.vertex,
@@ -107,7 +99,7 @@ impl RollingSink {
             closed: Vec::new(),
             latest_checkpoint: 0,
             unsynced: Vec::new(),
-        }
+        })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -122,9 +114,9 @@ impl RollingSink {
             let mut open = self.open.take().unwrap_or_else(|| {
                 let path = self.next_path();
                 let writer = match self.format {
-                    Format::Lines => LineWriter::new(self.root.join(&path)),
+                    Format::Lines => LineWriter::new(self.root.clone(), path.clone()),
                 };
-                OpenFile { path, writer, opened_at_ms: processing_time(), reader: None }
+                OpenFile { path, writer, opened_at_ms: processing_time() }
             });
             next = open.writer.write_until(records, next, most)?;
             let is_full = open.writer.size() >= most;
@@ -136,21 +128,18 @@ impl RollingSink {
         Ok(())
     }
 
-    /// Goes on with a file that was open in a checkpoint, whose `length` bytes `fill` writes.
+    /// Goes on with a file that was open in a checkpoint, whose bytes `fill` writes.
     pub(super) fn adopt(
         &mut self,
         note: TailNote,
-        length: u64,
-        fill: impl FnOnce(&mut File) -> Result<(), Failure>,
+        fill: impl FnOnce(&mut NewFile) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.close()?;
         let path = self.next_path();
-        let whole = self.root.join(&path);
-        let mut file = File::create_new(&whole)
-            .map_err(|error| LineWriter::new(whole.clone()).unwritable(&error))?;
+        let mut file = self.root.create(&path)?;
         fill(&mut file)?;
-        let writer = LineWriter::resume(whole, file, length, note.records);
-        self.open = Some(OpenFile { path, writer, opened_at_ms: note.opened_at_ms, reader: None });
+        let writer = LineWriter::new(self.root.clone(), path.clone()).resume(file, note.records);
+        self.open = Some(OpenFile { path, writer, opened_at_ms: note.opened_at_ms });
         Ok(())
     }
 
@@ -166,34 +155,29 @@ impl RollingSink {
                 age_ms.is_some_and(|age_ms| processing_time().abs_diff(open.opened_at_ms) >= age_ms)
             }
         };
-        if roll || self.open.as_ref().is_some_and(is_due) {
+        if roll || self.root.is_bucket() || self.open.as_ref().is_some_and(is_due) {
             self.close()?;
         }
         self.latest_checkpoint = checkpoint;
-        let Some(OpenFile { path, writer, opened_at_ms, reader }) = &mut self.open else {
+        let Some(OpenFile { path, writer, opened_at_ms }) = &mut self.open else {
             return Ok(None);
         };
         writer.write_out()?;
-        let file = match reader {
-            Some(file) => file,
-            None => reader.insert(Arc::new(
-                File::open(self.root.join(&path)).map_err(|error| writer.unwritable(&error))?,
-            )),
-        };
+        let Some(file) = writer.readable() else { return Ok(None) };
         let note = TailNote {
             sink: self.name.clone(),
             records: writer.records(),
             opened_at_ms: *opened_at_ms,
         };
         let metadata = postcard::to_stdvec(&note).expect("plain data always encodes");
-        Ok(Some(Tail { name: path.clone(), metadata, file: file.clone(), length: writer.size() }))
+        Ok(Some(Tail { name: path.clone(), metadata, file, length: writer.size() }))
     }
 
     pub(super) fn staged(&self) -> impl Iterator<Item = (CheckpointId, OutputId, StagedFile)> {
         self.closed.iter().map(|(checkpoint, file)| (*checkpoint, self.output, file.clone()))
     }
 
-    pub(super) fn take_unsynced(&mut self) -> Vec<PathBuf> {
+    pub(super) fn take_unsynced(&mut self) -> Vec<(Root, String)> {
         std::mem::take(&mut self.unsynced)
     }
 
@@ -205,7 +189,7 @@ impl RollingSink {
     fn close(&mut self) -> Result<(), Failure> {
         let Some(OpenFile { path, mut writer, .. }) = self.open.take() else { return Ok(()) };
         let (size, records) = (writer.finish(false)?, writer.records());
-        self.unsynced.push(self.root.join(&path));
+        self.unsynced.push((self.root.clone(), path.clone()));
         self.closed
             .push((self.latest_checkpoint, StagedFile { path, size, records, ..self.pattern }));
         Ok(())

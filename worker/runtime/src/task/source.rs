@@ -86,7 +86,8 @@ impl Source {
                 let reader = match (&mut self.reader, self.format) {
                     (Some(reader), _) => reader,
                     (none, Format::Lines) => {
-                        none.insert(LineReader::open(path.as_ref(), *start..*end, version)?)
+                        let file = guest.host().files()?.open(path, version)?;
+                        none.insert(LineReader::open(file, *start..*end, !version.is_empty())?)
                     }
                 };
                 let Some(records) = reader.next(self.records_left)? else { return Ok(false) };

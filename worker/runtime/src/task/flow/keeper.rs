@@ -14,7 +14,6 @@ use heddle_proto::status::Metrics;
 use heddle_proto::stream::{Barrier, CheckpointId, Restore, TaskSnapshot};
 use heddle_sandbox::{Processor, TaskHost, processing_time};
 use heddle_state::Freeze;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::DropGuard;
@@ -43,12 +42,13 @@ impl Keeper {
         let ended = job.closed.child_token();
         let stops_writes = ended.clone().drop_guard();
         let (fence, attempt) = (launch.fence, launch.attempt);
-        let sinks = job.plan.vertex(attempt.task.vertex).sinks.iter();
-        let staging =
-            sinks.map(|sink| Path::new(&job.plan.output(sink.output).path).join(job.staging()));
-        let staging: Vec<_> = staging.collect();
-        let tidy =
-            move || staging.iter().for_each(|it| rolling::remove_superseded(it, fence, attempt));
+        let roots = Vec::from_iter(ports.outputs.rolling.iter().map(|sink| sink.root.clone()));
+        let staging = job.staging();
+        let tidy = move || {
+            roots
+                .iter()
+                .for_each(|root| rolling::remove_superseded(root, &staging, fence, attempt));
+        };
         Ok(Self {
             aligner: Aligner::new(channels, from.checkpoint.unwrap_or(0)),
             saver: Saver::new(job.clone(), attempt, mailbox.postbox().clone(), ended.clone()),

@@ -2,8 +2,8 @@
 
 use super::super::ports::Ports;
 use super::super::source::{PARTITION_PATIENCE, open_partition, process_payload};
+use crate::files::InputFiles;
 use crate::topics;
-use heddle_data::file_version;
 use heddle_data::lines::{Fingerprint, LineReader};
 use heddle_kafka::{Fetched, PartitionReader, Wake};
 use heddle_proto::control::Split;
@@ -12,8 +12,6 @@ use heddle_proto::stream::SavedSplit;
 use heddle_proto::{Code, Failure};
 use heddle_sandbox::{Processor, TaskHost};
 use serde::{Deserialize, Serialize};
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The first byte of a file's saved position.
@@ -24,8 +22,6 @@ pub(super) struct Manner {
     format: Format,
     followed: bool,
     skip_missing: bool,
-    /// A folder that is there for as long as the input's file system is.
-    anchor: Option<PathBuf>,
     /// The processor reads opaque splits itself.
     is_source: bool,
     /// Kafka's timestamps make the watermark, whatever times the processor emits.
@@ -70,7 +66,6 @@ impl Manner {
             format: input.format,
             followed: input.source.follow,
             skip_missing: input.source.skip_missing,
-            anchor: input.path.as_ref().map(crate::calls::fixed_part),
             is_source,
             has_own_times: input.kafka().is_some_and(|kafka| kafka.timestamps),
         }
@@ -192,7 +187,7 @@ impl Cursor {
         guest: &mut Processor<Ports>,
     ) -> Result<Yield, Failure> {
         if self.reader.is_none()
-            && let Some(nothing) = self.open(manner)?
+            && let Some(nothing) = self.open(manner, guest.host().files()?)?
         {
             return Ok(nothing);
         }
@@ -208,26 +203,29 @@ impl Cursor {
     }
 
     /// Says why, if there is nothing to open.
-    fn open(&mut self, manner: &Manner) -> Result<Option<Yield>, Failure> {
-        let Split::File { path, end, version, .. } = &self.saved.split else { return Ok(None) };
-        let (path, FilePosition { offset, read, .. }) = (Path::new(path), self.file);
+    fn open(&mut self, manner: &Manner, files: &mut InputFiles) -> Result<Option<Yield>, Failure> {
+        let Split::File { path: whole, end, version, .. } = &self.saved.split else {
+            return Ok(None);
+        };
+        let FilePosition { offset, read, .. } = self.file;
         let Format::Lines = manner.format;
         if !manner.followed {
-            self.reader = Some(LineReader::open(path, offset..*end, version)?);
+            let file = files.open(whole, version)?;
+            self.reader = Some(LineReader::open(file, offset..*end, !version.is_empty())?);
             return Ok(None);
         }
-        if let Ok(found) = path.metadata() {
-            let version = Some(file_version(&found));
-            if std::mem::replace(&mut self.opened_version, version.clone()) == version {
-                return Ok(Some(Yield::Dry(None)));
-            }
-            self.file.length = found.len();
+        let (root, path) = files.locate(whole)?;
+        let found = root.stat(path)?;
+        if found.is_some_and(|found| Some(found.version) == self.opened_version) {
+            return Ok(Some(Yield::Dry(None)));
         }
-        match LineReader::follow(path, offset, read) {
-            Ok(reader) => self.reader = Some(reader),
-            Err(_) if is_gone(path, manner) => return self.vanished(manner).map(Some),
-            Err(failure) => return Err(failure),
-        }
+        let file = match root.open(path, "")? {
+            Some(file) => file,
+            None if files.is_there(whole) => return self.vanished(manner).map(Some),
+            None => files.open(whole, "")?,
+        };
+        (self.opened_version, self.file.length) = (Some(file.version().into()), file.size());
+        self.reader = Some(LineReader::follow(file, offset, read)?);
         Ok(None)
     }
 
@@ -244,14 +242,6 @@ impl Cursor {
             }
         }
     }
-}
-
-/// A file system that is away must not pass for files that were deleted.
-fn is_gone(path: &Path, manner: &Manner) -> bool {
-    let anchor =
-        manner.anchor.as_deref().and_then(|it| if it == path { it.parent() } else { Some(it) });
-    path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        && anchor.is_none_or(Path::is_dir)
 }
 
 fn unknown_position(split: &Split) -> Failure {

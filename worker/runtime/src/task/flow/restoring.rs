@@ -136,9 +136,7 @@ fn reopen_files(
                 "put the output back, or start from a savepoint of a running or suspended job";
             return Err(Failure::new(Code::STATE_MISMATCH, message).fix(fix).fatal());
         };
-        sink.adopt(note, tail.length, |file| {
-            restored.copy_tail(snapshot, &tail.name, file, cancelled)
-        })?;
+        sink.adopt(note, |file| restored.copy_tail(snapshot, &tail.name, file, cancelled))?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Writes a task's snapshots to the store, in order and off its thread, and answers the AM.
 
-use super::super::{Mail, Stop, rolling};
+use super::super::{Mail, Stop};
 use crate::job::Job;
 use crate::mailbox::Postbox;
 use futures::future::try_join_all;
@@ -9,7 +9,7 @@ use heddle_proto::control::FromWorker;
 use heddle_proto::stream::{CheckpointId, FromStream, TaskSnapshot};
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_state::{Frozen, Written};
-use std::path::PathBuf;
+use heddle_storage::Root;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::task::JoinHandle;
@@ -21,7 +21,7 @@ pub(super) struct Draft {
     pub snapshot: TaskSnapshot,
     pub state: Frozen,
     /// Output files that must be on disk before any snapshot lists them.
-    pub unsynced: Vec<PathBuf>,
+    pub unsynced: Vec<(Root, String)>,
     /// Messages that Kafka must have before any snapshot counts their records as done.
     pub receipts: Vec<Receipt>,
 }
@@ -104,11 +104,11 @@ impl Saver {
     }
 }
 
-async fn sync_all(job: &Job, paths: Vec<PathBuf>) -> Result<(), Failure> {
+async fn sync_all(job: &Job, paths: Vec<(Root, String)>) -> Result<(), Failure> {
     if paths.is_empty() || !job.plan.sync {
         return Ok(());
     }
-    blocking(move || paths.iter().try_for_each(|path| rolling::sync(path))).await
+    blocking(move || paths.iter().try_for_each(|(root, path)| root.sync(path))).await
 }
 
 async fn write(
