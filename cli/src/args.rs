@@ -1,10 +1,12 @@
 //! The command line. The doc comments here are the `--help` text.
 
+mod authoring;
 mod tenant;
 
+pub(crate) use authoring::{BuildArgs, InspectArgs, NewArgs, TestArgs};
 pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Arg, Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
 use heddle_proto::stream::{CheckpointId, Origin, Rescale, check_savepoint_name};
 use heddle_proto::units::{format_size, parse_duration, parse_size};
@@ -41,6 +43,14 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Check a job file and print its plan
     Check(CheckArgs),
+    /// Start a project: a plugin, a job, sample data and tests
+    New(NewArgs),
+    /// Build a plugin's source folder into a component
+    Build(BuildArgs),
+    /// Run a project's test cases in the sandbox
+    Test(TestArgs),
+    /// Show what a component offers, imports and needs
+    Inspect(InspectArgs),
     /// Set up a cluster
     #[command(subcommand)]
     Cluster(ClusterCommand),
@@ -206,7 +216,7 @@ pub(crate) struct Format {
     pub(crate) json: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct JobArgs {
     /// The job file, or a folder with a job.toml
     #[arg(value_name = "JOB.toml")]
@@ -226,7 +236,8 @@ pub(crate) struct CommitArgs {
     pub(crate) no_sync: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
+#[command(mut_arg("file", here_by_default))]
 pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) job: JobArgs,
@@ -235,6 +246,9 @@ pub(crate) struct RunArgs {
     pub(crate) limit: Option<u64>,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
+    /// Run again whenever the job file or a plugin's source is saved
+    #[arg(long, conflicts_with = "state")]
+    pub(crate) watch: bool,
     /// How many workers to start
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=MOST_LOCAL_WORKERS))]
@@ -274,6 +288,7 @@ pub(crate) struct Capacity {
 }
 
 #[derive(Args)]
+#[command(mut_arg("file", here_by_default))]
 pub(crate) struct CheckArgs {
     #[command(flatten)]
     pub(crate) job: JobArgs,
@@ -396,6 +411,10 @@ pub(crate) struct JobRef {
     pub(crate) id: JobId,
     #[command(flatten)]
     pub(crate) client: ClientArgs,
+}
+
+fn here_by_default(job_file: Arg) -> Arg {
+    job_file.required(false).default_value(".")
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

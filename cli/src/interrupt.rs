@@ -4,7 +4,7 @@ use crate::error::{Error, Exit, Result};
 use crate::terminal;
 use heddle_proto::{Code, Failure};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +16,7 @@ pub(crate) struct Interrupt {
     requested: CancellationToken,
     /// By Ctrl-C itself.
     urged: CancellationToken,
-    scratch: Arc<OnceLock<PathBuf>>,
+    scratch: Arc<Mutex<Option<PathBuf>>>,
 }
 
 impl Interrupt {
@@ -36,7 +36,8 @@ impl Interrupt {
                 }
                 requested.cancel();
             }
-            if let Some(Err(error)) = scratch.get().map(std::fs::remove_dir_all) {
+            let folder = scratch.lock().ok().and_then(|mut folder| folder.take());
+            if let Some(Err(error)) = folder.filter(|it| it.exists()).map(std::fs::remove_dir_all) {
                 terminal::note(&format!("warning: cannot remove the scratch folder: {error}"));
             }
             std::process::exit(FORCED_EXIT);
@@ -60,7 +61,22 @@ impl Interrupt {
 
     /// Names the folder to delete if the process has to exit without unwinding.
     pub(crate) fn guard_scratch(&self, folder: PathBuf) {
-        self.scratch.get_or_init(|| folder);
+        if let Ok(mut scratch) = self.scratch.lock() {
+            *scratch = Some(folder);
+        }
+    }
+
+    /// For a part of the work, which can also be asked to stop by itself.
+    pub(crate) fn part(&self) -> Self {
+        Self { requested: self.requested.child_token(), ..self.clone() }
+    }
+
+    pub(crate) fn request(&self) {
+        self.requested.cancel();
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        self.requested.is_cancelled()
     }
 
     pub(crate) async fn requested(&self) {

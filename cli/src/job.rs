@@ -2,7 +2,7 @@
 
 use crate::args::{CommitArgs, JobArgs};
 use crate::error::{Error, Result};
-use crate::terminal;
+use crate::plugin;
 use bytes::Bytes;
 use heddle_jobfile::{JobFile, Offer, Options, Plugin, PluginSource, Resolved};
 use heddle_proto::limits::BLOB_BYTES;
@@ -10,13 +10,10 @@ use heddle_proto::plan::JobPlan;
 use heddle_proto::units::format_size;
 use heddle_proto::{BlobHash, Code, Failure};
 use heddle_sandbox::Sandbox;
-use heddle_toolchain::{BuildOptions, build_plugin};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-
-const STOCK_COMPONENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stock.wasm"));
 
 /// A job with everything that has to go to the AM.
 pub(crate) struct Job {
@@ -69,43 +66,19 @@ impl Job {
     }
 }
 
-type Loaded<T> = std::result::Result<T, Failure>;
+pub(crate) type Loaded<T> = std::result::Result<T, Failure>;
 
 async fn load_plugin(
     name: &str,
     source: &PluginSource,
     sandbox: &Sandbox,
 ) -> Loaded<(Plugin, Bytes)> {
-    let bytes = match source.clone() {
-        PluginSource::Stock => Bytes::from_static(STOCK_COMPONENT),
-        PluginSource::Component(path) => blocking(move || read_component(&path)).await?,
-        PluginSource::Folder(folder) => {
-            let name = name.to_owned();
-            blocking(move || build(&name, &folder)).await?
-        }
-    };
-    let offers = sandbox.describe(&bytes).await.map_err(|failure| Failure {
-        message: format!("cannot use the plugin `{name}`: {}", failure.message),
-        ..failure
-    })?;
+    let bytes = plugin::component(name, source).await?;
+    let offers = sandbox.describe(&bytes).await.map_err(|it| plugin::unusable(name, it))?;
     let offers = (offers.into_iter())
         .map(|offer| Offer { name: offer.name, kind: offer.kind, traits: offer.traits })
         .collect();
     Ok((Plugin { component: BlobHash::of(&bytes), offers }, bytes))
-}
-
-fn build(name: &str, folder: &Path) -> Loaded<Bytes> {
-    let announce = || terminal::note(&format!("Building plugin `{name}` in {}", folder.display()));
-    match build_plugin(folder, &BuildOptions { target_dir: None, on_build: Some(&announce) }) {
-        Ok(built) => Ok(built.component.into()),
-        Err(error) => Err(Failure::new(Code::BAD_PLUGIN, error.to_string())),
-    }
-}
-
-fn read_component(path: &Path) -> Loaded<Bytes> {
-    let mut bytes = Vec::new();
-    open_blob(path)?.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
-    Ok(bytes.into())
 }
 
 fn hash_file(path: &Path) -> Loaded<(BlobHash, u64)> {
@@ -114,7 +87,7 @@ fn hash_file(path: &Path) -> Loaded<(BlobHash, u64)> {
     Ok((BlobHash(hasher.finalize().into()), hasher.count()))
 }
 
-fn open_blob(path: &Path) -> Loaded<impl Read> {
+pub(crate) fn open_blob(path: &Path) -> Loaded<impl Read> {
     let file = File::open(path).map_err(|error| unreadable(path, &error))?;
     let size = file.metadata().map_err(|error| unreadable(path, &error))?.len();
     if size > BLOB_BYTES {
@@ -129,7 +102,7 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::new(Code::INPUT, format!("cannot read `{}`: {error}", path.display()))
 }
 
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Loaded<T> + Send + 'static,
 ) -> Loaded<T> {
     let joined = tokio::task::spawn_blocking(work).await;

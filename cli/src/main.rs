@@ -12,6 +12,7 @@ mod keys;
 mod link;
 mod local;
 mod logging;
+mod plugin;
 mod print;
 mod sandbox;
 mod scratch;
@@ -19,6 +20,7 @@ mod seen;
 mod show;
 mod state_folder;
 mod terminal;
+mod watch;
 
 use args::{Cli, ClusterCommand, Command};
 use clap::Parser;
@@ -59,10 +61,16 @@ fn execute(command: Command) -> Result {
 }
 
 async fn dispatch(command: Command) -> Result {
-    use commands::{check, drain, query, run, serve, stream, submit, tenant};
+    use commands::{
+        check, drain, inspect, project, query, run, serve, stream, submit, tenant, test,
+    };
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Check(args) => check::check(args).await,
+        Command::New(args) => project::new(args),
+        Command::Build(args) => project::build(args).await,
+        Command::Test(args) => test::test(args).await,
+        Command::Inspect(args) => inspect::inspect(args).await,
         Command::Cluster(ClusterCommand::Init { dir, format }) => serve::init(&dir, format),
         Command::Tenant(command) => tenant::tenant(*command).await,
         Command::Usage(args) => query::usage(args).await,

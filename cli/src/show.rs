@@ -1,6 +1,7 @@
 //! Jobs, workers, logs and events as text for people.
 
 mod attempts;
+pub(crate) mod component;
 pub(crate) mod plan;
 mod policy;
 pub(crate) mod progress;

@@ -88,6 +88,11 @@ impl JobFile {
         self.spec.side_files.iter().map(|(name, path)| (name.as_str(), path.value.as_path()))
     }
 
+    /// Where the job's outputs are, other than `-`.
+    pub fn output_folders(&self) -> impl Iterator<Item = &str> {
+        self.spec.outputs.iter().filter_map(|output| output.path.value.as_deref())
+    }
+
     /// Whether an output is `-`, so that [`Resolved::stdout_folder`] is needed.
     pub fn prints(&self) -> bool {
         self.spec.outputs.iter().any(|output| output.path.value.is_none())

@@ -92,8 +92,8 @@ pub(crate) fn build(
     let gangs = plan.gangs();
     for (_, vertex) in (0..).zip(&spec.vertices).filter(|&(id, _)| gangs.of(id).checkpointed) {
         let problem = "cannot be checkpointed, so a failure would lose what it holds";
-        let advice =
-            "in Rust, make it a `StreamProcessor`; or, if it holds no data, set `const STREAMS`";
+        let advice = "make it a `StreamProcessor`; or, if it holds no data, set `const STREAMS` in Rust, \
+             or `streams` in Python and C";
         resolved.check_streams(&vertex.processor, "processor", (problem, advice))?;
     }
     for output in spec.outputs.iter().filter(|_| spec.stream.is_some()) {

@@ -30,6 +30,9 @@ impl Code {
     pub const BROKEN_CONTRACT: Self = Self(206);
     pub const SANDBOX_LIMIT: Self = Self(207);
 
+    pub const NO_TOOLCHAIN: Self = Self(230);
+    pub const BAD_CASE: Self = Self(231);
+
     pub const INPUT: Self = Self(301);
     pub const OUTPUT: Self = Self(302);
     pub const SHUFFLE: Self = Self(303);

@@ -6,6 +6,7 @@
 mod cache;
 mod calls;
 mod compile;
+mod contract;
 mod engine;
 mod imports;
 mod instance;

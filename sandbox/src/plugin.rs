@@ -48,6 +48,7 @@ impl Plugin {
             ))
             .fix(rebuild));
         }
+        crate::contract::check_imports(component)?;
         let linked = linker.instantiate_pre(component);
         linked.map(|pre| Self { pre, offers: Arc::default() }).map_err(|error| {
             let cause = format!("{error:#}");
@@ -91,6 +92,7 @@ impl Plugin {
         if offers.len() > OFFERS {
             return Err(crate::limits::failure("it lists more than 10,000 offers"));
         }
+        crate::contract::check_exports(self.pre.component(), &offers)?;
         Ok(offers)
     }
 }

@@ -1,18 +1,28 @@
-//! Runs cargo on a plugin's folder, unless the last result still stands.
+//! Builds a plugin's folder, unless the last result still stands.
 
+mod c;
 mod cache;
+mod python;
+mod rust;
 mod sources;
 mod workspace;
 
-use crate::{Compiler, MissingCompiler};
+use crate::{Kit, Language, MissingCompiler, kit};
 use cache::Cache;
-use serde_json::Value;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::process::{Command, Output, Stdio};
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
+
+/// Deep enough for any source tree, and an end to a loop of links.
+const FOLDER_DEPTH: usize = 16;
 
 #[derive(Default)]
 pub struct BuildOptions<'a> {
-    /// cargo's target directory for the plugin, used as given.
+    /// cargo's target directory for a Rust plugin, used as given.
     ///
     /// By default, the members of a `plugins/` workspace that sits in a host workspace share
     /// `guests` in the host's target directory. Any other plugin is built in `target/guests` of its
@@ -20,6 +30,8 @@ pub struct BuildOptions<'a> {
     pub target_dir: Option<PathBuf>,
     /// Called once before anything slow starts, and not at all if the plugin is up to date.
     pub on_build: Option<&'a dyn Fn()>,
+    /// Replaces the project's copy of its SDK. Without it, that copy is used as it is.
+    pub kit: Option<Kit>,
 }
 
 pub struct Built {
@@ -32,14 +44,17 @@ pub struct Built {
 #[non_exhaustive]
 pub enum BuildError {
     #[error(
-        "{folder} is not a plugin's source folder: it has no Cargo.toml\n\
-         fix: name the folder that holds the plugin's Cargo.toml, or a built .wasm file"
+        "{folder} is not a plugin's source folder: it has no Cargo.toml, src/plugin.py or \
+         src/plugin.c\n\
+         fix: name the folder that holds one of them, or start one with `heddle new`"
     )]
     NoManifest { folder: PathBuf },
     #[error(transparent)]
     MissingCompiler(#[from] MissingCompiler),
     #[error("the plugin in {folder} does not compile:\n{output}")]
     Compile { folder: PathBuf, output: String },
+    #[error("the dependencies of the plugin in {folder} cannot be installed:\n{output}")]
+    Dependencies { folder: PathBuf, output: String },
     #[error(
         "the package in {folder} builds no .wasm file\n\
          fix: add `crate-type = [\"cdylib\"]` under [lib] in its Cargo.toml"
@@ -51,100 +66,104 @@ pub enum BuildError {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 }
 
-/// Builds the Rust package in `folder` into a component, in release and with SIMD.
+/// Builds the plugin in `folder` into a component, optimised and with SIMD.
 ///
 /// Blocks while another process builds into the same target directory.
 pub fn build_plugin(folder: &Path, options: &BuildOptions) -> Result<Built, BuildError> {
     let folder = &folder.canonicalize().map_err(cannot("open the plugin folder", folder))?;
-    if !folder.join("Cargo.toml").is_file() {
-        return Err(BuildError::NoManifest { folder: folder.clone() });
+    match Language::of(folder) {
+        Some(Language::Rust) => rust::build(folder, options),
+        Some(Language::Python) => python::build(folder, options),
+        Some(Language::C) => c::build(folder, options),
+        None => Err(BuildError::NoManifest { folder: folder.clone() }),
     }
-    let target_dir = options
-        .target_dir
-        .clone()
-        .unwrap_or_else(|| workspace::target_dir(folder, env::var_os("CARGO_TARGET_DIR")));
-    let target_dir = std::path::absolute(&target_dir).map_err(cannot("find", &target_dir))?;
-    let cache = Cache::new(&target_dir, folder);
-    if let Some(built) = cache.load() {
-        return Ok(built);
-    }
-
-    let compiler = Compiler::find(folder)?;
-    if let Some(on_build) = options.on_build {
-        on_build();
-    }
-    let lock = cache.lock().map_err(cannot("write to the target directory", &target_dir))?;
-    // Whoever held the lock may have built this very plugin.
-    if let Some(built) = cache.load() {
-        return Ok(built);
-    }
-
-    let Artifacts { wasm, packages } = compile(&compiler, folder, &target_dir)?;
-    let component = into_component(fs::read(&wasm).map_err(cannot("read", &wasm))?, folder)?;
-    let dep_info = wasm.with_extension("d");
-    let dep_info = fs::read_to_string(&dep_info).map_err(cannot("read", &dep_info))?;
-    let watched = sources::watched(&dep_info, &packages, &target_dir);
-    cache.store(&lock, watched, component).map_err(cannot("write to", &target_dir))
 }
 
-struct Artifacts {
-    wasm: PathBuf,
-    /// The folders of the plugin and of its path dependencies.
-    packages: Vec<PathBuf>,
+/// The files that a person edits to change the plugin in `folder`, even while it does not build.
+pub fn edited_files(folder: &Path) -> Vec<PathBuf> {
+    let target_dir = match Language::of(folder) {
+        Some(Language::Rust) => rust::default_target_dir(folder),
+        _ => build_folder(folder),
+    };
+    let mut files = Cache::new(&target_dir, folder, "").sources().unwrap_or_default();
+    files.extend(files_below(&folder.join("src")));
+    files.extend(["Cargo.toml", python::MANIFEST, c::FLAGS].map(|name| folder.join(name)));
+    let copy = folder.join(kit::FOLDER);
+    files
+        .retain(|file| file.is_file() && !file.ends_with("Cargo.lock") && !file.starts_with(&copy));
+    files
 }
 
-fn compile(compiler: &Compiler, folder: &Path, target_dir: &Path) -> Result<Artifacts, BuildError> {
-    let output = (compiler.cargo("build", folder, target_dir))
-        .args(["--lib", "--quiet", "--color=never", "--message-format=json-render-diagnostics"])
-        .output()
-        .map_err(cannot("start cargo in", folder))?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr).trim_end().to_owned();
-        let output =
-            if said.is_empty() { format!("cargo ended with {}", output.status) } else { said };
-        return Err(BuildError::Compile { folder: folder.into(), output });
+impl BuildOptions<'_> {
+    fn unpack(&self, language: Language, project: &Path) -> Result<(), BuildError> {
+        let unpacked = self.kit.map_or(Ok(()), |kit| kit.unpack(language, project));
+        unpacked.map_err(cannot("write the SDK to", &project.join(kit::FOLDER)))
     }
+}
 
-    let (mut wasm, mut packages) = (None, Vec::new());
-    for line in output.stdout.split(|&byte| byte == b'\n') {
-        let Ok(message) = serde_json::from_slice::<Value>(line) else { continue };
-        let is_local = message["package_id"].as_str().is_some_and(|id| id.starts_with("path+"));
-        let package = message["manifest_path"].as_str().and_then(|path| Path::new(path).parent());
-        let (true, Some(package)) = (is_local, package) else { continue };
-        packages.push(package.to_owned());
-        if package == folder {
-            let files = message["filenames"].as_array().into_iter().flatten();
-            wasm = files
-                .filter_map(Value::as_str)
-                .find(|file| file.ends_with(".wasm"))
-                .map(PathBuf::from)
-                .or(wasm);
+/// Where a plugin is built that cargo has no part in.
+fn build_folder(folder: &Path) -> PathBuf {
+    folder.join(kit::FOLDER).join("build")
+}
+
+/// In name order, without hidden files and what editors and Python leave behind.
+pub(crate) fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let (mut files, mut pending) = (Vec::new(), vec![(folder.to_owned(), 0)]);
+    while let Some((folder, depth)) = pending.pop() {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let (path, name) = (entry.path(), entry.file_name());
+            if let [b'.' | b'#', ..] | [.., b'~'] | b"__pycache__" = name.as_encoded_bytes() {
+                continue;
+            }
+            if path.is_file() {
+                files.push(path);
+            } else if depth < FOLDER_DEPTH {
+                pending.push((path, depth + 1));
+            }
         }
     }
-    let wasm = wasm.ok_or_else(|| BuildError::NoWasm { folder: folder.into() })?;
-    Ok(Artifacts { wasm, packages })
+    files.sort();
+    files
 }
 
-/// Wraps a core module, which is what `wasm32-unknown-unknown` yields. A component passes as it is.
+/// Runs a compiler in `folder`. If it fails, the error has its own words.
+fn run(compiler: &mut Command, folder: &Path) -> Result<Output, BuildError> {
+    let output = compiler.current_dir(folder).stdin(Stdio::null()).output();
+    let program = Path::new(compiler.get_program());
+    let output = output.map_err(cannot("start", program))?;
+    if output.status.success() {
+        return Ok(output);
+    }
+    let mut said = String::from_utf8_lossy(&output.stderr).trim_end().to_owned();
+    if said.is_empty() {
+        said = format!("{} ended with {}", program.display(), output.status);
+    }
+    Err(BuildError::Compile { folder: folder.into(), output: said })
+}
+
+/// Wraps a core module, as clang and `wasm32-unknown-unknown` yield. A component passes as it is.
 fn into_component(wasm: Vec<u8>, folder: &Path) -> Result<Vec<u8>, BuildError> {
-    const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
-    if !wasm.starts_with(CORE_MODULE_HEADER) {
+    if !wasmparser::Parser::is_core_wasm(&wasm) {
         return Ok(wasm);
     }
+    // The adapter is left out unless the module calls WASI 0.1.
+    let (name, adapter) =
+        (WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER);
     (wit_component::ComponentEncoder::default().validate(true).module(&wasm))
-        .and_then(|mut encoder| encoder.encode())
-        .map_err(|cause| BuildError::NotComponent {
-            folder: folder.into(),
-            cause: format!("{cause:#}"),
-        })
+        .and_then(|encoder| encoder.adapter(name, adapter)?.encode())
+        .map_err(|cause| not_component(folder, cause))
 }
 
-fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> BuildError {
-    move |cause| BuildError::Io { action, path: path.into(), cause }
+fn not_component(folder: &Path, cause: impl std::fmt::Display) -> BuildError {
+    BuildError::NotComponent { folder: folder.into(), cause: format!("{cause:#}") }
 }
 
-/// A file name that stands for `path`. It may differ between Rust releases, at the cost of a build.
-fn name_for(path: &Path) -> String {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(path))
+fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> BuildError + use<> {
+    let path = path.to_owned();
+    move |cause| BuildError::Io { action, path, cause }
+}
+
+/// A file name that stands for `value`. It may differ between Rust releases, at the cost of a build.
+fn name_for(value: impl Hash) -> String {
+    format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(value))
 }

@@ -1,9 +1,10 @@
 //! Finds, or installs, a Rust compiler that can build for WebAssembly.
 
+use crate::tools::{MissingCompiler, install_folder, path_from, quoted};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fmt, iter};
+use std::{env, iter};
 
 /// Names a folder whose `bin/cargo` and `bin/rustc` build plugins in place of those on the path.
 pub(crate) const OVERRIDE_VARIABLE: &str = "HEDDLE_WASM_TOOLCHAIN";
@@ -19,13 +20,6 @@ pub struct Compiler {
     /// Absent for the toolchain on the path.
     prefix: Option<PathBuf>,
     target: &'static str,
-}
-
-/// No toolchain can build for WebAssembly. The message gives the command that installs one.
-#[derive(Debug)]
-pub struct MissingCompiler {
-    cause: String,
-    fix: String,
 }
 
 impl Compiler {
@@ -142,20 +136,12 @@ fn describes_host_build(variable: &OsStr) -> bool {
     }
 }
 
-fn path_from(variable: &str) -> Option<PathBuf> {
-    std::path::absolute(env::var_os(variable)?).ok()
-}
-
 pub(crate) fn overridden_prefix() -> Option<PathBuf> {
     path_from(OVERRIDE_VARIABLE)
 }
 
 fn conda_prefix() -> PathBuf {
-    overridden_prefix().unwrap_or_else(|| {
-        let cache = path_from("XDG_CACHE_HOME")
-            .unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".cache"));
-        cache.join(format!("heddle/rust-{CONDA_RUST}"))
-    })
+    overridden_prefix().unwrap_or_else(|| install_folder(&format!("rust-{CONDA_RUST}")))
 }
 
 fn conda_arguments() -> [String; 6] {
@@ -171,9 +157,8 @@ fn conda_arguments() -> [String; 6] {
 
 impl MissingCompiler {
     fn diagnose() -> Self {
-        let quoted = conda_prefix().to_string_lossy().replace('\'', r"'\''");
-        let conda =
-            format!("micromamba create --prefix '{quoted}' {}", conda_arguments().join(" "));
+        let (prefix, arguments) = (quoted(&conda_prefix()), conda_arguments().join(" "));
+        let conda = format!("micromamba create --prefix {prefix} {arguments}");
         if let Some(prefix) = overridden_prefix() {
             return Self {
                 cause: format!(
@@ -194,14 +179,6 @@ impl MissingCompiler {
     }
 }
 
-impl fmt::Display for MissingCompiler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot build plugins from source: {}\nfix: {}", self.cause, self.fix)
-    }
-}
-
-impl std::error::Error for MissingCompiler {}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -220,7 +197,7 @@ mod tests {
     #[test]
     fn the_advised_command_installs_where_the_next_search_looks() {
         let advice = MissingCompiler::diagnose().to_string();
-        let command = format!("micromamba create --prefix '{}'", conda_prefix().display());
+        let command = format!("micromamba create --prefix {}", quoted(&conda_prefix()));
         assert!(advice.contains(&command), "{advice}");
     }
 }

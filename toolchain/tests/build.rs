@@ -52,7 +52,10 @@ impl Plugin {
 
     fn try_build(&self, on_build: &dyn Fn()) -> Result<Built, BuildError> {
         let target_dir = Some(self.scratch.path().join("target"));
-        build_plugin(&self.folder, &BuildOptions { target_dir, on_build: Some(on_build) })
+        build_plugin(
+            &self.folder,
+            &BuildOptions { target_dir, on_build: Some(on_build), kit: None },
+        )
     }
 
     /// Also says whether cargo was needed.

@@ -31,14 +31,16 @@ pub(crate) fn run(project: &Project) -> Result<()> {
 
     let python =
         project.python(&project.target.join("lint-venv"), "xtask/lint-requirements.txt")?;
+    // Every Python plugin is a module named `plugin`, and mypy takes one of a name at a time.
     for tool in [
-        &["ruff", "format", "--check"][..],
-        &["ruff", "check", "--extend-select=ANN,B,I,UP"],
-        &["mypy", "--strict", "--exclude-gitignore"],
+        &["ruff", "format", "--check", "."][..],
+        &["ruff", "check", "--extend-select=ANN,B,I,UP", "."],
+        &["mypy", "--strict", "--exclude-gitignore", "--exclude=plugins/testing-python/", "."],
+        &["mypy", "--strict", "plugins/python", "plugins/testing-python/src"],
     ] {
         let mut command = project.command(&python);
-        command.arg("-m").args(tool).arg(".");
-        checks.push((tool[..2].join(" "), command));
+        command.arg("-m").args(tool);
+        checks.push((tool.join(" "), command));
     }
 
     let mut failed = Vec::new();

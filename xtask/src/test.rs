@@ -4,9 +4,12 @@ use crate::process::CommandExt;
 use crate::project::Project;
 use crate::step;
 use anyhow::Result;
+use heddle_toolchain::{Clang, Componentize};
 
 pub(crate) fn run(project: &Project, test_arguments: &[&str]) -> Result<()> {
     project.guest_compiler()?;
+    Componentize::install()?;
+    Clang::find()?;
     let test = ["test", "--workspace", "--no-fail-fast"];
 
     step("testing the host");

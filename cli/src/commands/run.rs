@@ -9,7 +9,7 @@ use crate::link::Link;
 use crate::local::LocalCluster;
 use crate::scratch::Scratch;
 use crate::state_folder::StateFolder;
-use crate::{follow, print, sandbox, show, terminal};
+use crate::{follow, print, sandbox, show, terminal, watch};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{JobStatus, Level, LogLine, State};
 use heddle_proto::{Code, Failure, JobId};
@@ -34,6 +34,12 @@ struct Run {
 }
 
 pub(crate) async fn run(args: RunArgs) -> Result {
+    let stop = Interrupt::listen()?;
+    stop.include_hangups()?;
+    if args.watch { watch::watch(args, stop).await } else { run_once(args, stop).await }
+}
+
+pub(crate) async fn run_once(args: RunArgs, stop: Interrupt) -> Result {
     let file = job::read_file(args.job, args.commit, args.limit)?;
     let prints = file.prints();
     if prints && args.format.json {
@@ -46,8 +52,6 @@ pub(crate) async fn run(args: RunArgs) -> Result {
             "--state cannot keep track of an output of `-`\n  fix: write to a folder",
         ));
     }
-    let stop = Interrupt::listen()?;
-    stop.include_hangups()?;
     let sandbox = sandbox::open()?;
     let mut job = stop.unless_requested(Job::gather(file, &sandbox)).await?;
 

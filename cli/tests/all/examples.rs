@@ -100,3 +100,43 @@ fn daily_reads_only_the_chosen_days() {
     expected.extend(totals(entries.map(|(loom, metres)| (loom, metres.parse().unwrap()))));
     assert_eq!(outputs("daily"), [expected.clone(), expected]);
 }
+
+#[test]
+fn visits_joins_the_views_in_the_logs_of_two_servers() {
+    let summary = |line: &String| {
+        let visit: serde_json::Value = serde_json::from_str(line).unwrap();
+        ["start", "agent", "seconds", "pages", "exit"].map(|it| visit[it].to_string()).join(" ")
+    };
+    let expected = [
+        r#""2026-03-01T09:00:00Z" "Firefox/140.0" 1200 3 "/looms/table""#,
+        r#""2026-03-01T09:12:00Z" "Safari/19.1" 0 1 "/yarn""#,
+        r#""2026-03-01T09:25:00Z" "Chrome/150.0" 60 2 "/orders""#,
+        r#""2026-03-01T11:00:00Z" "Firefox/140.0" 0 1 "/basket""#,
+    ];
+    for output in outputs("visits") {
+        let mut visits: Vec<_> = output.iter().map(summary).collect();
+        visits.sort();
+        assert_eq!(visits, expected);
+    }
+}
+
+#[test]
+fn tfidf_finds_the_term_that_sets_each_document_apart() {
+    // Each is in one document of four.
+    let best = [("dyeing", "dye", 3, 18), ("looms", "loom", 3, 18), ("spinning", "spin", 2, 16)];
+    for output in outputs("tfidf") {
+        assert_eq!(output.len(), 4 * 3);
+        for (at, (document, term, count, words)) in best.into_iter().enumerate() {
+            let score = f64::from(count) / f64::from(words) * 4_f64.ln();
+            assert_eq!(output[3 * at], format!("{document}\t1\t{term}\t{score:.4}"));
+        }
+    }
+}
+
+#[test]
+fn the_examples_cases_pass() {
+    for example in ["examples/tfidf", "examples/visits"] {
+        let folder = repository(example);
+        Project::new().heddle(&["test", folder.to_str().unwrap()]).succeeds().prints("3 passed");
+    }
+}

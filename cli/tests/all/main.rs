@@ -1,6 +1,7 @@
 //! The `heddle` binary, as users run it.
 
 mod asynchrony;
+mod cases;
 mod check;
 mod cluster;
 mod commit;
@@ -14,9 +15,12 @@ mod history;
 mod http;
 mod kafka;
 mod kafka_faults;
+mod languages;
 mod managers;
+mod manual;
 mod misbehaving;
 mod pipelines;
+mod projects;
 mod quotas;
 mod run;
 mod sandbox;

@@ -1,6 +1,6 @@
 //! Guests that fail, overreach or break the contract.
 
-use crate::support::{Process, Project, Signal, testing_plugin};
+use crate::support::{Process, Project, Signal, renamed, testing_plugin};
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 
@@ -90,16 +90,13 @@ fn a_guest_that_breaks_the_contract_fails_with_the_cause() {
 
 #[test]
 fn a_plugin_for_another_interface_version_is_refused_by_name() {
-    let cases: [(&[u8], &[u8], &str); 3] = [
-        (b"catalog@1.0.0", b"catalog@2.0.0", "built for version 2.0.0"),
-        (b"heddle:plugin/catalog", b"heddle:plugin/unknown", "not a Heddle plugin"),
-        (b"mark-fatal", b"mark-later", "mark-later"),
+    let cases = [
+        ("catalog@1.0.0", "catalog@2.0.0", "built for version 2.0.0"),
+        ("heddle:plugin/catalog", "heddle:plugin/unknown", "not a Heddle plugin"),
+        ("mark-fatal", "mark-later", "mark-later"),
     ];
     for (old, new, cause) in cases {
-        let mut bytes = std::fs::read(testing_plugin()).unwrap();
-        while let Some(at) = bytes.windows(old.len()).position(|window| window == old) {
-            bytes[at..at + old.len()].copy_from_slice(new);
-        }
+        let bytes = renamed(testing_plugin(), old, new);
         let project = Project::with_job(
             "plugins.other = 'other.wasm'\n[vertex.v]\nprocessor = 'other.chatter'\ninput.path = 'in'",
         );

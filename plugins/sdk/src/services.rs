@@ -17,9 +17,11 @@ pub fn config<T: DeserializeOwned>() -> Result<T> {
     CONFIG_READ.set(true);
     let (json, mut unknown) = (host::config(), Vec::new());
     let reader = &mut serde_json::Deserializer::from_str(&json);
-    let read = serde_ignored::deserialize(reader, |key| unknown.push(key.to_string()));
+    let mut note_unknown = |key: serde_ignored::Path<'_>| unknown.push(key.to_string());
+    let reader = serde_ignored::Deserializer::new(reader, &mut note_unknown);
+    let read: Result<T, _> = serde_path_to_error::deserialize(reader);
     if let Some(key) = unknown.first() {
-        let missing = read.err().map(|error| error.to_string());
+        let missing = read.err().map(|error| error.inner().to_string());
         let missing = missing.as_ref().and_then(|error| error.strip_prefix("missing field "));
         let advice = match missing.and_then(|rest| rest.split(" at line").next()) {
             Some(field) => format!("did you mean {field}?"),
@@ -32,15 +34,12 @@ pub fn config<T: DeserializeOwned>() -> Result<T> {
         )));
     }
     read.map_err(|error| {
-        // The position is in JSON that the user never saw, but the text before it holds the key.
+        let (path, error) = (error.path(), error.inner());
+        // The position is in JSON that the user never saw.
         let position = format!(" at line {} column {}", error.line(), error.column());
         let message = error.to_string();
         let message = message.strip_suffix(&position).unwrap_or(&message);
-        let key = json
-            .get(..error.column())
-            .and_then(last_key)
-            .filter(|_| message.starts_with("invalid"));
-        let place = key.map(|key| format!(" at `{key}`")).unwrap_or_default();
+        let place = if path.iter().len() == 0 { String::new() } else { format!(" at `{path}`") };
         Error::fatal(format_args!("the `config` in the job file is wrong{place}: {message}"))
     })
 }
@@ -54,10 +53,6 @@ pub(crate) fn warn_if_config_unread() {
     if !CONFIG_READ.get() && host::config() != "{}" {
         crate::warn!("the job file gives a `config`, but the plugin did not read it");
     }
-}
-
-fn last_key(json: &str) -> Option<&str> {
-    Some(json.rsplit_once("\":")?.0.rsplit_once('"')?.1)
 }
 
 /// The job's id, which no other job has.

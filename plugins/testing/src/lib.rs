@@ -37,6 +37,9 @@
 //! - `typed_keys` emits each line as a key of the type `kind` (required), with no value:
 //!   `u64`, `i64`, `f64`, `text`, or `pair` (a word and an integer).
 //! - `typed_values` emits each line, which is JSON, as a MessagePack value with no key.
+//! - `json_records` emits each line, a JSON pair, as an `ordered` key and a `msgpack` value. For the
+//!   line `scalars` it emits a date as the key, and a decimal, a time and timestamps as the value.
+//! - `hex` emits each record as a line with the encodings and bytes of its key and value.
 //! - `group_sizes` is grouped. It emits each key with its number of values from each sorted input,
 //!   in input order with tabs between. `read` stops after that many values of each.
 //! - `generate` makes the records that the initializer `generate` asks for. The key is eight digits
@@ -104,6 +107,8 @@ heddle::plugin! {
     processor fan_out = shape::FanOut,
     map typed_keys = shape::typed_keys,
     map typed_values = shape::typed_values,
+    map json_records = shape::json_records,
+    map_keyed hex = shape::hex,
     processor group_sizes = observe::GroupSizes,
     map generate = generate::records,
     processor words = shape::Words,

@@ -1,6 +1,7 @@
 //! Processors that give records a chosen type or destination.
 
 use crate::Configured;
+use heddle::row::{Date, Decimal, Time, Timestamp};
 use heddle::{Combiner, Context, Output, Processor, Raw, Record, Result, SideFile, Task};
 use heddle::{bail, text};
 use serde::Deserialize;
@@ -143,6 +144,29 @@ pub(crate) fn typed_keys(
 
 pub(crate) fn typed_values(line: &[u8], out: &mut Output) -> Result {
     out.emit((), serde_json::from_slice::<serde_json::Value>(line)?);
+    Ok(())
+}
+
+pub(crate) fn json_records(line: &[u8], out: &mut Output) -> Result {
+    if line == b"scalars" {
+        let stamps =
+            ["2026-03-01T09:30:00Z", "2026-03-01T09:30:00.123456789", "1969-01-01T00:00:00.5Z"];
+        let value = (
+            Decimal("-12.50".into()),
+            Time("09:30:00".into()),
+            stamps.map(|it| Timestamp(it.into())),
+        );
+        out.emit(Date("2026-03-01".into()), value);
+    } else {
+        let [key, value]: [serde_json::Value; 2] = serde_json::from_slice(line)?;
+        out.emit(Some(key), Some(value));
+    }
+    Ok(())
+}
+
+pub(crate) fn hex(key: Raw, value: Raw, out: &mut Output) -> Result {
+    let shown = |cell: Raw| format!("{} {:02x?}", cell.encoding(), cell.bytes());
+    out.emit(shown(key), shown(value));
     Ok(())
 }
 

@@ -3,11 +3,12 @@
 //! Both are in one file, a line of JSON and then the component. It is replaced by renaming,
 //! so readers need no lock.
 
-use super::{Built, name_for};
-use crate::compiler::overridden_prefix;
+use super::{BuildError, BuildOptions, Built, cannot, name_for};
+use crate::MissingCompiler;
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -22,22 +23,52 @@ pub(super) struct Cache {
 }
 
 /// The sole right to build in a target directory. It lasts until dropped.
-pub(super) struct Lock {
+struct Lock {
     _file: File,
     /// By the file system's clock, which is the one that stamps the sources.
     taken_at: SystemTime,
 }
 
 impl Cache {
-    pub(super) fn new(target_dir: &Path, folder: &Path) -> Self {
+    pub(super) fn new(target_dir: &Path, folder: &Path, recipe: impl Display) -> Self {
         Self {
             file: target_dir.join("components").join(name_for(folder)),
-            recipe: format!("{} {folder:?} {:?}", env!("CARGO_PKG_VERSION"), overridden_prefix()),
+            recipe: format!("{} {folder:?} {recipe}", env!("CARGO_PKG_VERSION")),
         }
     }
 
+    /// `build` gives a component, and the paths whose change or appearance calls for another.
+    pub(super) fn get_or_build<Tool>(
+        &self,
+        options: &BuildOptions,
+        find: impl FnOnce() -> Result<Tool, MissingCompiler>,
+        build: impl FnOnce(Tool) -> Result<(Vec<u8>, BTreeSet<PathBuf>), BuildError>,
+    ) -> Result<Built, BuildError> {
+        if let Some(built) = self.load() {
+            return Ok(built);
+        }
+        let tool = find()?;
+        if let Some(on_build) = options.on_build {
+            on_build();
+        }
+        let lock = self.lock().map_err(cannot("write beside", &self.file))?;
+        // Whoever held the lock may have built this very plugin.
+        if let Some(built) = self.load() {
+            return Ok(built);
+        }
+        let (component, watched) = build(tool)?;
+        self.store(&lock, watched, component).map_err(cannot("write", &self.file))
+    }
+
+    /// What the stored component was made from, whether or not that has changed since.
+    pub(super) fn sources(&self) -> Option<Vec<PathBuf>> {
+        let line = BufReader::new(File::open(&self.file).ok()?).lines().next()?.ok()?;
+        let (_, stamps): Header = serde_json::from_str(&line).ok()?;
+        Some(stamps.into_iter().map(|(path, _)| path).collect())
+    }
+
     /// The stored component, if none of its sources has changed.
-    pub(super) fn load(&self) -> Option<Built> {
+    fn load(&self) -> Option<Built> {
         let mut bytes = fs::read(&self.file).ok()?;
         let header_end = bytes.iter().position(|&byte| byte == b'\n')?;
         let (recipe, stamps): Header = serde_json::from_slice(&bytes[..header_end]).ok()?;
@@ -48,7 +79,7 @@ impl Cache {
         })
     }
 
-    pub(super) fn lock(&self) -> io::Result<Lock> {
+    fn lock(&self) -> io::Result<Lock> {
         let path = self.file.with_file_name("lock");
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = File::options().create(true).write(true).truncate(false).open(path)?;
@@ -57,7 +88,7 @@ impl Cache {
         Ok(Lock { taken_at: file.metadata()?.modified()?, _file: file })
     }
 
-    pub(super) fn store(
+    fn store(
         &self,
         lock: &Lock,
         watched: BTreeSet<PathBuf>,

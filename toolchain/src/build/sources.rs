@@ -15,7 +15,7 @@ pub(super) fn watched(
     target_dir: &Path,
 ) -> BTreeSet<PathBuf> {
     let mut watched = BTreeSet::new();
-    for source in prerequisites(dep_info) {
+    for source in prerequisites(dep_info.lines().next().unwrap_or_default()) {
         // Bindings are made from a whole folder, so a new file there matters too.
         if source.extension().is_some_and(|extension| extension == "wit") {
             watched.extend(source.parent().map(Path::to_owned));
@@ -45,9 +45,9 @@ fn add_tree(path: PathBuf, target_dir: &Path, watched: &mut BTreeSet<PathBuf>) {
     watched.insert(path);
 }
 
-/// Reads cargo's one Makefile rule, `OUTPUT: SOURCE...`, in which only spaces are escaped.
-fn prerequisites(dep_info: &str) -> Vec<PathBuf> {
-    let rule = dep_info.lines().next().unwrap_or_default().replace("\\ ", "\0");
+/// Reads a Makefile rule, `OUTPUT: SOURCE...`, in which only spaces are escaped.
+pub(super) fn prerequisites(rule: &str) -> Vec<PathBuf> {
+    let rule = rule.replace("\\ ", "\0");
     rule.split(' ')
         .skip(1)
         .filter(|path| !path.is_empty())

@@ -27,6 +27,7 @@ mod task;
 
 pub use checkpoint::{Frozen, Restored, RestoredTail};
 pub use kept::Kept;
+pub use show::parse_cell;
 pub use store::Store;
 pub use task::TaskState;
 

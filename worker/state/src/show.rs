@@ -2,6 +2,8 @@
 
 mod cells;
 
+pub use cells::parse as parse_cell;
+
 use crate::{Table, TaskState, key};
 use heddle_proto::limits::STATE_KEY_BYTES;
 use heddle_proto::{Code, Failure};

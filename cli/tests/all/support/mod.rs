@@ -44,6 +44,16 @@ pub(crate) fn raw_plugin() -> &'static Path {
     BUILT.get_or_init(|| build_guest("testing-raw"))
 }
 
+/// A component with one name replaced everywhere by another of the same length.
+pub(crate) fn renamed(component: &Path, old: &str, new: &str) -> Vec<u8> {
+    let (mut bytes, mut from) = (std::fs::read(component).unwrap(), 0);
+    while let Some(at) = bytes[from..].windows(old.len()).position(|it| it == old.as_bytes()) {
+        from += at + old.len();
+        bytes[from - old.len()..from].copy_from_slice(new.as_bytes());
+    }
+    bytes
+}
+
 fn build_guest(name: &str) -> PathBuf {
     let built = build_plugin(&repository("plugins").join(name), &BuildOptions::default())
         .unwrap_or_else(|error| panic!("{error}"));

@@ -129,9 +129,12 @@ impl<'a> Deserializer<'a> for &mut Reader<'a> {
 
     fn deserialize_newtype_struct<V: Visitor<'a>>(
         self,
-        _: &'static str,
+        name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Problem> {
+        if name == rmp_serde::MSGPACK_EXT_STRUCT_NAME {
+            return self.deserialize_str(visitor);
+        }
         visitor.visit_newtype_struct(self)
     }
 

@@ -174,8 +174,15 @@ impl Serializer for &mut Writer<'_> {
         self.begin_variant(index)?.tag(END)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, inner: &T) -> Written {
-        inner.serialize(self)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, inner: &T) -> Written {
+        let start = self.0.len();
+        inner.serialize(&mut *self)?;
+        if name == rmp_serde::MSGPACK_EXT_STRUCT_NAME {
+            // Of a decimal, date or time, a key holds the text, and not the tuple with its type.
+            self.0.pop();
+            self.0.drain(start..self.0.len().min(start + 3));
+        }
+        Ok(())
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(

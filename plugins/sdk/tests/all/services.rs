@@ -54,7 +54,10 @@ fn wrong_config_is_explained_in_the_job_files_terms() {
             r#"{"file":"long","step":"ten"}"#,
             r#"at `step`: invalid type: string "ten", expected i64"#,
         ),
-        (r#"{"file":"long","stpe":1}"#, "wrong: unknown field `stpe`, expected `file` or `step`"),
+        (
+            r#"{"file":"long","stpe":1}"#,
+            "at `stpe`: unknown field `stpe`, expected `file` or `step`",
+        ),
         (r#"{"file":"long"}"#, "wrong: missing field `step`"),
         (r#"{"file":"short","step":1}"#, "list it under `files` in the job file"),
         (r#"{"file":"latin","step":1}"#, "save it as UTF-8"),

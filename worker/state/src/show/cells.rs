@@ -10,7 +10,7 @@ pub(super) const MOST: usize = 256 << 10;
 const DEPTH: usize = 64;
 
 /// The cell that a user means. Where keys have structure, text that is not JSON is a string.
-pub(super) fn parse(encoding: Encoding, text: &str) -> Option<Vec<u8>> {
+pub fn parse(encoding: Encoding, text: &str) -> Option<Vec<u8>> {
     let value = || serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
     Some(match encoding {
         Encoding::Unit => matches!(text, "" | "null").then(Vec::new)?,

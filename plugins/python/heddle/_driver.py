@@ -1,0 +1,104 @@
+"""Feeds batches to a processor, record by record or key by key."""
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
+
+from . import _saved
+from ._cells import cells, show
+from ._errors import Fatal
+from ._functions import RecordFunction
+from ._processor import Group, Processor, Record
+from ._services import warn_if_config_unread
+from ._task import Task
+from ._time import LATEST, times
+from ._timers import Clock
+
+
+class Driver:
+    def __init__(self, make: Callable[[], Processor]) -> None:
+        self.task = Task()
+        self._processor = _saved.restore(make(), self.task)
+        self._processor.open(self.task)
+        self._tools = _saved.unsaved_attributes(self._processor)
+        # The latest watermark that the processor has been told.
+        self._told = times.watermark
+        self.failed_at: str | None = None
+        """What was being handled when an exception passed."""
+
+    def process(self, input: int, batch: Any, event_times: Sequence[int]) -> None:
+        name, encodings = (self.task.inputs[input], (batch.keys.encoding, batch.values.encoding))
+        processor, value = self._processor, b""
+        each_time = event_times or repeat(None)
+        records = zip(cells(batch.keys), cells(batch.values), each_time, strict=False)
+        if isinstance(processor, RecordFunction):
+            handle = processor.for_encodings(*encodings)
+        else:
+
+            def handle(key: bytes, value: bytes) -> None:
+                processor.record(Record(name, encodings, key, value, times.current))
+
+        try:
+            for key, value, times.current in records:
+                handle(key, value)
+        except BaseException:
+            self.failed_at = f"the record {show(encodings[1], value)}"
+            raise
+
+    def process_groups(self, groups: Any) -> None:
+        for index, key in enumerate(cells(groups.keys)):
+            group = Group(self.task.inputs, groups, index, key)
+            try:
+                self._processor.group(group)
+            except BaseException:
+                self.failed_at = f"the key {show(groups.keys.encoding, key)}"
+                raise
+            group._is_current = False
+
+    def end_input(self, input: int) -> None:
+        self._processor.end_input(self.task.inputs[input])
+
+    def advance(self, clock: Clock, time: int) -> bool:
+        """Returns whether to call it again."""
+        if clock is Clock.EVENT:
+            times.watermark = time
+        due = self.task.timers._take_due(clock, time)
+        if due is not None:
+            for timer in due:
+                times.current = timer.time if clock is Clock.EVENT else None
+                try:
+                    self._processor.timer(timer)
+                except BaseException:
+                    self.failed_at = str(timer)
+                    raise
+            return True
+        if clock is Clock.EVENT and self._told < time:
+            self._told, times.current = time, None
+            self._processor.watermark(time)
+        # The host passes the watermark on next, and nothing held back may come behind it.
+        if self.task.is_streaming:
+            self.task._flush()
+        return False
+
+    def snapshot(self) -> bytes:
+        for name, attribute in _saved.unsaved_attributes(self._processor).items():
+            if name not in self._tools or self._tools[name] is not attribute:
+                raise Fatal(
+                    f"`self.{name}` has changed since `open`, and a checkpoint would lose it; "
+                    f"declare it in the class as `{name}: TYPE = DEFAULT` to have it saved, or "
+                    f"name it `_{name}` if it may be lost"
+                )
+        self.task._flush()
+        return _saved.save(self._processor, self.task)
+
+    def close(self) -> None:
+        # A task that is not checkpointed is told no time, so all of it passes now.
+        if not self.task.is_streaming:
+            for clock in Clock:
+                while self.advance(clock, LATEST):
+                    self.task._write_back()
+        times.current = None
+        self._processor.close()
+        self.task._flush()
+        if self.task.index == 0:
+            warn_if_config_unread()
