@@ -3,7 +3,8 @@
 use crate::Subject;
 use crate::ports::{Chunk, Ports};
 use crate::script::Script;
-use heddle_proto::batch::{ColumnBuf, Groups, Side};
+use heddle_data::lines::render;
+use heddle_proto::batch::{Column, ColumnBuf, Groups, Side};
 use heddle_proto::plan::Route;
 use heddle_proto::{Code, Failure, VertexId};
 use heddle_sandbox::{Context, LogSink, Processor, StreamContext};
@@ -177,7 +178,8 @@ impl Running<'_> {
         let sorted: Vec<_> = task.delivered(|how| how == Delivery::Sorted).collect();
         let groups = group(&sorted)?;
         if !groups.keys.is_empty() {
-            self.guest.process_groups(&groups).await?;
+            let outcome = self.guest.process_groups(&groups).await;
+            outcome.map_err(|failure| self.locate(failure, "key", groups.keys.view()))?;
         }
         for input in sorted {
             self.guest.end_input(input.number).await?;
@@ -219,7 +221,7 @@ impl Running<'_> {
 
     async fn feed(&mut self, input: &Input<'_>, chunk: &Chunk) -> Result<(), Failure> {
         let records = chunk.records.view();
-        if self.is_source && input.is_own {
+        let outcome = if self.is_source && input.is_own {
             for (_, payload) in records.records() {
                 self.read_split(payload).await?;
             }
@@ -230,6 +232,19 @@ impl Running<'_> {
             Ok(())
         } else {
             self.guest.process(input.number, records).await
+        };
+        outcome.map_err(|failure| self.locate(failure, "record", records.values()))
+    }
+
+    /// Names the cell that the guest blames, if it blames one.
+    fn locate(&mut self, failure: Failure, kind: &str, cells: Column<'_>) -> Failure {
+        let mut text = Vec::new();
+        let blamed = self.guest.blamed().filter(|&index| index < cells.len());
+        match blamed.map(|index| render(cells.encoding(), cells.cell(index), &mut text)) {
+            Some(Ok(())) => {
+                failure.within(format!("the {kind} {:?}", String::from_utf8_lossy(&text)))
+            }
+            _ => failure,
         }
     }
 

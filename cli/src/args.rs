@@ -5,6 +5,9 @@ mod tenant;
 
 pub(crate) use authoring::{BuildArgs, InspectArgs, NewArgs, TestArgs};
 pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
+mod debugging;
+
+pub(crate) use debugging::{LogFilter, ReplayArgs};
 
 use clap::{Arg, Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
@@ -116,8 +119,12 @@ pub(crate) enum Command {
         #[arg(long, short)]
         follow: bool,
         #[command(flatten)]
+        filter: LogFilter,
+        #[command(flatten)]
         patience: Patience,
     },
+    /// Run a failed attempt again on this machine, from its bundle
+    Replay(ReplayArgs),
     /// Print a job's changes of state, each with its cause
     Events(JobRef),
 }
@@ -264,6 +271,10 @@ pub(crate) struct RunArgs {
     /// Go on without the saved state that no longer fits the job
     #[arg(long, requires = "state")]
     pub(crate) drop_state: bool,
+    /// Write a profile of each vertex's plugin to this folder, as folded stacks
+    #[arg(long, value_name = "DIR", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "profile")]
+    pub(crate) profile: Option<PathBuf>,
     /// Where to make the scratch folder [default: the temporary folder]
     #[arg(long)]
     pub(crate) dir: Option<PathBuf>,

@@ -245,6 +245,18 @@ impl Client {
         }
     }
 
+    pub(crate) async fn bundle(&self, job: JobId, task: String) -> Answer<Vec<u8>> {
+        let mut exchange = self.begin(Request::GetBundle { job, task }).await?;
+        let Response::Blob { size: size @ ..=heddle_proto::limits::BUNDLE_BYTES } =
+            exchange.next().await?
+        else {
+            return Err(unexpected());
+        };
+        let mut file = vec![0; size as usize];
+        exchange.receiver.read_raw(&mut file).await?;
+        Ok(file)
+    }
+
     pub(crate) async fn logs(
         &self,
         job: JobId,

@@ -5,6 +5,7 @@ pub(crate) mod drain;
 pub(crate) mod inspect;
 pub(crate) mod project;
 pub(crate) mod query;
+pub(crate) mod replay;
 pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod stream;

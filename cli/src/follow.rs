@@ -135,7 +135,7 @@ pub(crate) fn conclude(status: &JobStatus, format: Format) -> Result {
 pub(crate) fn verdict(status: &JobStatus) -> Result {
     match (status.state, &status.failure) {
         (State::Succeeded | State::Suspended, _) => Ok(()),
-        (_, Some(failure)) => Err(Error::new(Exit::Failed, show::failure(failure))),
+        (_, Some(failure)) => Err(Error::new(Exit::Failed, show::failure_of(status, failure))),
         (state, None) => Err(Error::new(Exit::Failed, format!("the job is {}", state.name()))),
     }
 }

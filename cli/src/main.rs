@@ -14,6 +14,7 @@ mod local;
 mod logging;
 mod plugin;
 mod print;
+mod profile;
 mod sandbox;
 mod scratch;
 mod seen;
@@ -62,7 +63,7 @@ fn execute(command: Command) -> Result {
 
 async fn dispatch(command: Command) -> Result {
     use commands::{
-        check, drain, inspect, project, query, run, serve, stream, submit, tenant, test,
+        check, drain, inspect, project, query, replay, run, serve, stream, submit, tenant, test,
     };
     match command {
         Command::Run(args) => run::run(args).await,
@@ -92,7 +93,10 @@ async fn dispatch(command: Command) -> Result {
         Command::State(command) => stream::state(command).await,
         Command::Delete { ids, client } => query::delete(&ids, client).await,
         Command::Attempts(args) => query::attempts(args).await,
-        Command::Logs { job, follow, patience } => query::logs(job, follow, patience).await,
+        Command::Logs { job, follow, filter, patience } => {
+            query::logs(job, follow, &filter, patience).await
+        }
+        Command::Replay(args) => replay::replay(args).await,
         Command::Events(args) => query::events(args).await,
     }
 }

@@ -25,7 +25,7 @@ pub(crate) fn code_paths() -> Vec<PathBuf> {
     cache_folder().ok().into_iter().chain(env::current_exe().ok()).collect()
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let users_caches = || {
         (folder("XDG_CACHE_HOME").filter(|path| path.is_absolute()))

@@ -99,7 +99,17 @@ fn cause(cause: &Cause) -> String {
 pub(crate) fn failure(failure: &Failure) -> String {
     let context = failure.context.iter().map(|place| escape(place)).collect();
     let (message, fix) = (hanging(&failure.message), failure.fix.as_deref().map(hanging));
-    Failure { message, context, fix, ..*failure }.to_string()
+    Failure { message, context, fix, ..failure.clone() }.to_string()
+}
+
+/// With the command that replays it, if it has a bundle.
+pub(crate) fn failure_of(job: &JobStatus, of_job: &Failure) -> String {
+    let bundle = of_job.evidence.as_ref().and_then(|evidence| evidence.bundle.as_deref());
+    let replay = bundle.map(|bundle| match escape(bundle) {
+        file if file.ends_with(".bundle") => format!("\n  replay: heddle replay {file}"),
+        task => format!("\n  replay: heddle replay {} --task {task}", job.id),
+    });
+    failure(of_job) + &replay.unwrap_or_default()
 }
 
 fn vertex_row(vertex: &VertexStatus) -> [String; 8] {
@@ -120,7 +130,8 @@ fn vertex_row(vertex: &VertexStatus) -> [String; 8] {
 fn counter_rows(vertex: &VertexStatus) -> impl Iterator<Item = [String; 3]> {
     let metrics = &vertex.metrics;
     let own = [
-        ("(failed attempts)", vertex.failed_attempts.into(), words::count as fn(u64) -> String),
+        ("(dead letters)", metrics.dead_letters, words::count as fn(u64) -> String),
+        ("(failed attempts)", vertex.failed_attempts.into(), words::count),
         ("(killed attempts)", vertex.killed_attempts.into(), words::count),
         ("(speculative attempts)", vertex.speculative_attempts.into(), words::count),
         ("(from other workers)", metrics.remote_bytes, format_size),

@@ -57,7 +57,7 @@ pub(crate) fn input(
 }
 
 pub(crate) fn output(beside: &Table, node: &Node, name: String) -> Result<KafkaSink, Problem> {
-    refuse_others(beside, &["kafka"])?;
+    refuse_others(beside, &["kafka", "max_records"])?;
     let table = node.table(OUTPUT_KEYS, EXAMPLE)?;
     let topic = table.required("topic", "events")?.text()?;
     check_topic(&topic).map_err(|problem| table.blame(&problem))?;

@@ -6,6 +6,7 @@
 
 mod access;
 mod asynchrony;
+mod dead_letter;
 mod error;
 mod graph;
 mod kafka;

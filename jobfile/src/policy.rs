@@ -4,7 +4,9 @@
 
 use crate::error::{Problem, quoted};
 use crate::node::{Node, Table};
-use heddle_proto::plan::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
+use heddle_proto::plan::{
+    Blacklist, Failover, JobPolicy, Recording, Restart, SlowStart, VertexPolicy,
+};
 use heddle_proto::units::parse_size;
 
 const DEFAULT_RESTARTS: u32 = 3;
@@ -47,6 +49,9 @@ pub(crate) fn of_job(root: &Table) -> Result<JobPolicy, Problem> {
     Ok(policy)
 }
 
+const RECORDINGS: [(&str, Recording); 3] =
+    [("retries", Recording::Retries), ("always", Recording::Always), ("never", Recording::Never)];
+
 /// `speculation` is the job's setting, which a vertex's own replaces.
 pub(crate) fn of_vertex(table: &Table, speculation: bool) -> Result<VertexPolicy, Problem> {
     let default = VertexPolicy::default();
@@ -57,6 +62,8 @@ pub(crate) fn of_vertex(table: &Table, speculation: bool) -> Result<VertexPolicy
         task_bytes: table.optional("task_bytes", size)?,
         stall_timeout_ms: stall_timeout_ms.unwrap_or(default.stall_timeout_ms),
         standbys: table.optional("standbys", whole_number)?.unwrap_or(default.standbys),
+        max_dead_letters: crate::dead_letter::budget(table)?,
+        record: table.optional("record", |it| it.choice(&RECORDINGS))?.unwrap_or(default.record),
     };
     policy.check().map_err(|problem| table.blame(problem))?;
     Ok(policy)

@@ -3,7 +3,7 @@
 use crate::error::{At, Problem, Span, quoted};
 use crate::node::{Node, Table, check_name};
 use crate::paths::Bases;
-use crate::{STOCK, asynchrony, kafka, policy, stream};
+use crate::{STOCK, asynchrony, dead_letter, kafka, policy, stream};
 use heddle_proto::limits::{PORTS, TASKS_PER_VERTEX, VERTICES};
 use heddle_proto::plan::{
     AsyncPolicy, Format, GuestLimits, InputPath, KafkaInput, KafkaSink, OutputId, Rolling, Route,
@@ -29,6 +29,8 @@ const VERTEX_KEYS: &[&str] = &[
     "standbys",
     "manager",
     "async",
+    "dead_letter",
+    "record",
 ];
 const INPUT_KEYS: &[&str] = &[
     "path",
@@ -158,9 +160,14 @@ impl<'a> VertexReader<'a> {
         let edges = table.entries_of("from", "from.VERTEX = { route = \"hash\" }")?;
         let named_outputs = table.entries_of("outputs", "outputs.NAME = { path = \"out\" }")?;
         let (mut sinks, mut topics) = (Vec::new(), Vec::new());
-        for node in table.get("output").into_iter().chain(&named_outputs) {
+        let outputs = table.get("output").into_iter().chain(&named_outputs).map(|node| {
             let example = if node.key == "output" { "output" } else { "outputs.NAME" };
-            let table = node.table(OUTPUT_KEYS, &format!("{example} = {{ path = \"out\" }}"))?;
+            (node, node.table(OUTPUT_KEYS, &format!("{example} = {{ path = \"out\" }}")))
+        });
+        let dead_letters = (table.get("dead_letter"))
+            .map(|node| (node, node.table(dead_letter::KEYS, dead_letter::EXAMPLE)));
+        for (node, table) in outputs.chain(dead_letters) {
+            let table = table?;
             match (node.name()?, table.get("kafka")) {
                 (At { value, span }, Some(topic)) => {
                     topics.push(At { value: kafka::output(&table, topic, value)?, span });

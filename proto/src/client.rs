@@ -53,6 +53,18 @@ pub enum Request {
     /// Fails the job over globally: all its tasks run again. Answered by `Done`.
     Restart(JobId),
     Stream(StreamRequest),
+    /// Workers only. Followed by `size` raw bytes, and answered by `Done`. It takes the place of any
+    /// earlier bundle of the `VERTEX/TASK`.
+    PutBundle {
+        job: JobId,
+        task: String,
+        size: u64,
+    },
+    /// Answered by `Blob`, which the bundle's raw bytes follow.
+    GetBundle {
+        job: JobId,
+        task: String,
+    },
     /// Answered by `Done` once the worker has been told. `Workers` shows how it gets on.
     Drain {
         worker: WorkerId,

@@ -6,6 +6,7 @@
 //! worker as lost. The worker stops its attempts and calls without a report, keeps the edge data of
 //! those that had succeeded, and joins again under a new id.
 
+use crate::evidence::Leads;
 use crate::plan::{EdgeId, JobPlan, OutputId};
 use crate::status::{Duty, LogLine, Metrics};
 use crate::stream::{Deployment, FromStream, Holding, Restore, StreamCall, TaskSnapshot, ToStream};
@@ -166,6 +167,13 @@ pub enum Outcome {
     /// A pipelined edge to or from another worker broke, and no `Kill` came to explain it.
     /// The region must start again, though this attempt is not at fault.
     PeerLost(Failure),
+    /// Like `Failed`, where the processor is to blame.
+    PluginFailed {
+        failure: Failure,
+        leads: Arc<Leads>,
+        /// It has come nearer to setting a record aside, so the task starts again at no cost.
+        is_excused: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -235,6 +243,8 @@ pub struct Launch {
     pub deployment: Option<Arc<Deployment>>,
     /// Present if the vertex is checkpointed. Its splits are then in here, and not in `splits`.
     pub restore: Option<Restore>,
+    /// Present if the task's processor has failed before.
+    pub leads: Option<Arc<Leads>>,
 }
 
 /// Keys from `start` up to but not including `end`, in byte order.

@@ -1,5 +1,6 @@
 //! Errors as users see them: a stable code, the cause and the fix.
 
+use crate::evidence::Evidence;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -29,6 +30,8 @@ impl Code {
     pub const TIMED_OUT: Self = Self(205);
     pub const BROKEN_CONTRACT: Self = Self(206);
     pub const SANDBOX_LIMIT: Self = Self(207);
+    pub const DEAD_LETTERS: Self = Self(208);
+    pub const BAD_BUNDLE: Self = Self(209);
 
     pub const NO_TOOLCHAIN: Self = Self(230);
     pub const BAD_CASE: Self = Self(231);
@@ -51,6 +54,11 @@ impl Code {
     pub const NOT_LEADER: Self = Self(406);
 
     pub const INTERNAL: Self = Self(901);
+
+    /// Whether a plugin's code, as it ran, is to blame.
+    pub fn is_of_plugin(self) -> bool {
+        (Self::PLUGIN_FAILED..=Self::SANDBOX_LIMIT).contains(&self)
+    }
 }
 
 impl fmt::Display for Code {
@@ -90,11 +98,29 @@ pub struct Failure {
     pub fix: Option<String>,
     /// Trying again cannot help.
     pub fatal: bool,
+    pub evidence: Option<Box<Evidence>>,
 }
 
 impl Failure {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), context: Vec::new(), fix: None, fatal: false }
+        let message = message.into();
+        Self { code, message, context: Vec::new(), fix: None, fatal: false, evidence: None }
+    }
+
+    /// `last` is why the record that passed the budget failed.
+    pub fn over_dead_letter_budget(budget: u64, last: Option<&Self>) -> Self {
+        let cause = last.map(|last| format!("; the last with {}: {}", last.code, last.message));
+        let message = format!("more than {budget} records failed{}", cause.unwrap_or_default());
+        let evidence = last.and_then(|last| last.evidence.clone());
+        Self { evidence, ..Self::new(Code::DEAD_LETTERS, message) }
+            .fix("mend the plugin or the data, or raise `dead_letter.max_records`")
+            .fatal()
+    }
+
+    /// All of its text, any of which may come from a plugin.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let own = [&mut self.message].into_iter().chain(&mut self.context).chain(&mut self.fix);
+        own.chain(self.evidence.iter_mut().flat_map(|evidence| evidence.texts_mut()))
     }
 
     #[must_use]
@@ -120,6 +146,7 @@ impl fmt::Display for Failure {
         for place in &self.context {
             write!(f, "\n  at: {place}")?;
         }
+        self.evidence.iter().try_for_each(|evidence| evidence.fmt(f))?;
         match &self.fix {
             Some(fix) => write!(f, "\n  fix: {fix}"),
             None => Ok(()),

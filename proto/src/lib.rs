@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod client;
 pub mod control;
+pub mod evidence;
 mod failure;
 mod ids;
 pub mod limits;

@@ -51,3 +51,5 @@ pub const STATE_KEY_BYTES: usize = 60 << 10;
 pub const STATE_TABLES: usize = 256;
 /// The body of an HTTP request or response.
 pub const BODY_BYTES: usize = 256 << 20;
+/// A failed attempt's bundle, packed or not.
+pub const BUNDLE_BYTES: u64 = 256 << 20;

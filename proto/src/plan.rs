@@ -17,7 +17,9 @@ pub use kafka::{
     KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
 };
 pub use owner::{Owner, TENANT_KAFKA_OPTIONS, is_below, without_dots};
-pub use policy::{Blacklist, Failover, JobPolicy, Restart, SlowStart, VertexPolicy};
+pub use policy::{
+    Blacklist, DEAD_LETTER, Failover, JobPolicy, Recording, Restart, SlowStart, VertexPolicy,
+};
 pub use s3::{S3Access, S3Keys, is_url, split_url};
 pub use stream::{Rolling, SourcePolicy, StreamPolicy};
 

@@ -139,6 +139,8 @@ pub struct Metrics {
     pub blocked_ms: u64,
     /// A checkpointed task's watermark, once it has one. For a vertex, the least of its tasks'.
     pub watermark: Option<i64>,
+    /// The records that went to the vertex's dead-letter output.
+    pub dead_letters: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -270,6 +272,7 @@ impl Metrics {
             (&mut self.remote_bytes, other.remote_bytes),
             (&mut self.spilled_bytes, other.spilled_bytes),
             (&mut self.blocked_ms, other.blocked_ms),
+            (&mut self.dead_letters, other.dead_letters),
             (&mut self.mails, other.mails),
             (&mut self.mail_wait_us, other.mail_wait_us),
         ] {

@@ -1,10 +1,12 @@
 //! Compiles in a child process, whose time and memory are capped.
 
 mod child;
+mod lines;
 
 pub use child::compile_main;
 
 use crate::limits;
+use heddle_proto::evidence::Frame;
 use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
@@ -29,6 +31,9 @@ const WALL_TIME: Duration = Duration::from_secs(1_800);
 const LANE_WIDTH: usize = 2;
 /// A child leaves the quick lane after this long.
 const QUICK_TIME: Duration = Duration::from_secs(5);
+/// For finding source lines.
+const LINES_CPU_SECONDS: u64 = 10;
+const LINES_BYTES: u64 = 64 << 20;
 /// A busy task gets about nine times its share of a core.
 const NICENESS: i32 = 10;
 
@@ -80,7 +85,8 @@ impl Compiler {
         let cpu_seconds = self.cpu_time.map_or(by_size.min(MOST_CPU_SECONDS), |time| {
             time.as_secs_f64().ceil().max(1.0) as u64
         });
-        let running = async { converse(self.start(cpu_seconds)?, component).await };
+        let running =
+            async { converse(self.start(cpu_seconds)?, [&[], component], CODE_BYTES + 1).await };
         let Ok(output) = tokio::time::timeout(WALL_TIME, running).await else {
             return Err(Failure::new(Code::SANDBOX_LIMIT, "compiling it took over 30 minutes"));
         };
@@ -88,6 +94,20 @@ impl Compiler {
             Failure::new(Code::INTERNAL, format!("cannot run the plugin compiler: {error}"))
         })?;
         judge(output, cpu_seconds)
+    }
+
+    /// For each offset in the component, the functions that are inlined there.
+    pub(crate) async fn find_lines(
+        &self,
+        component: &[u8],
+        offsets: &[u32],
+    ) -> Option<Vec<Vec<Frame>>> {
+        let request = postcard::to_extend(offsets, vec![lines::TAG]).ok()?;
+        let child = self.start(LINES_CPU_SECONDS).ok()?;
+        postcard::from_bytes(
+            &converse(child, [&request, component], LINES_BYTES).await.ok()?.stdout,
+        )
+        .ok()
     }
 
     /// The child waits for its input, so it does nothing before it is limited.
@@ -122,7 +142,7 @@ impl Compiler {
     }
 }
 
-async fn converse(mut child: Child, component: &[u8]) -> io::Result<Output> {
+async fn converse(mut child: Child, input: [&[u8]; 2], most: u64) -> io::Result<Output> {
     async fn read(pipe: Option<impl AsyncRead + Unpin>, most: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         pipe.ok_or(io::ErrorKind::BrokenPipe)?.take(most).read_to_end(&mut bytes).await?;
@@ -130,13 +150,14 @@ async fn converse(mut child: Child, component: &[u8]) -> io::Result<Output> {
     }
     let mut stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let feed = async move {
-        // A child that stops reading has failed, and its exit status says so.
-        let _ = stdin.write_all(component).await;
+        for part in input {
+            // A child that stops reading has failed, and its exit status says so.
+            let _ = stdin.write_all(part).await;
+        }
         Ok(())
     };
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-    let ((), stdout, stderr) =
-        tokio::try_join!(feed, read(stdout, CODE_BYTES + 1), read(stderr, 64 << 10))?;
+    let ((), stdout, stderr) = tokio::try_join!(feed, read(stdout, most), read(stderr, 64 << 10))?;
     Ok(Output { status: child.wait().await?, stdout, stderr })
 }
 

@@ -2,11 +2,13 @@
 
 use crate::limits;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use wasmtime::{Config, Engine, WasmFeatures};
+use wasmtime::{Config, Engine, WasmBacktraceDetails, WasmFeatures};
 
 /// How long a guest runs before it yields its thread.
-const TICK: Duration = Duration::from_millis(20);
+const TICK_MS: u64 = 20;
 
 /// What Rust, clang and componentize-py emit. Anything that wasmtime adds later stays off.
 const FEATURES: WasmFeatures = WasmFeatures::WASM2
@@ -23,16 +25,20 @@ pub(crate) fn new() -> wasmtime::Result<Engine> {
         .max_wasm_stack(limits::STACK_BYTES)
         // Emitting sorts and spills on the guest's stack, so the host needs room there too.
         .async_stack_size(4 << 20)
-        .wasm_backtrace_max_frames(NonZeroUsize::new(16));
+        // A plugin's DWARF is read only in the child.
+        .wasm_backtrace_details(WasmBacktraceDetails::Disable)
+        .wasm_backtrace_max_frames(NonZeroUsize::new(128));
     Engine::new(&config)
 }
 
-pub(crate) fn start_ticking(engine: &Engine) -> wasmtime::Result<()> {
-    let engine = engine.weak();
+/// Returns the period in milliseconds, which may be changed.
+pub(crate) fn start_ticking(engine: &Engine) -> wasmtime::Result<Arc<AtomicU64>> {
+    let (engine, tick_ms) = (engine.weak(), Arc::new(AtomicU64::new(TICK_MS)));
+    let period_ms = tick_ms.clone();
     std::thread::Builder::new().name("heddle-epoch".into()).spawn(move || {
         while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-            std::thread::sleep(TICK);
+            std::thread::sleep(Duration::from_millis(period_ms.load(Relaxed)));
         }
     })?;
-    Ok(())
+    Ok(tick_ms)
 }

@@ -1,6 +1,7 @@
 //! Everything that a guest can call.
 
 pub(crate) mod events;
+pub(crate) mod failures;
 mod host;
 mod keyed;
 pub(crate) mod pending;
@@ -35,6 +36,7 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     tickets::define_tickets(linker.instance(&interface("tickets"))?)?;
     tickets::define_http(linker.instance(&interface("http"))?)?;
     pending::define(linker.instance(&interface("pending"))?)?;
+    failures::define(linker.instance(&interface("failures"))?)?;
     Ok(linker)
 }
 

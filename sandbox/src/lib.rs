@@ -3,11 +3,13 @@
 //! A [`Sandbox`] loads a [`Plugin`] once. Each attempt or call then gets a fresh instance of it.
 //! Dropping the future of a call stops the guest.
 
+mod bundle;
 mod cache;
 mod calls;
 mod compile;
 mod contract;
 mod engine;
+mod explain;
 mod imports;
 mod instance;
 mod limits;
@@ -15,12 +17,17 @@ mod log;
 mod meter;
 mod plugin;
 mod processor;
+mod profile;
 mod secrets;
+mod sources;
 mod state;
+mod tape;
 mod wire;
 
+pub use bundle::{Bundle, Setting};
 pub use calls::CommitStep;
 pub use compile::{Compiler, compile_main};
+pub use imports::failures::Rejection;
 pub use imports::pending::Tries;
 pub use imports::storage::Storage;
 pub use imports::streams::{SavedStates, StreamContext, processing_time};
@@ -29,9 +36,11 @@ pub use imports::tickets::{Bell, Charge, Web};
 pub use log::LogSink;
 pub use meter::Meter;
 pub use plugin::Plugin;
-pub use processor::Processor;
+pub use processor::{Given, Processor, Replayed};
+pub use profile::Profile;
 pub use secrets::Secrets;
 pub use state::{Context, SideFiles};
+pub use tape::Tape;
 pub use wire::{
     Entry, Event, Header, HttpFailure, HttpRequest, HttpResponse, Offer, Port, Reading, Source,
     StagedFile, TaskCounts,
@@ -40,9 +49,10 @@ pub use wire::{
 use cache::Cache;
 use heddle_proto::{BlobHash, Code, Failure};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use tokio::sync::OnceCell;
 use wasmtime::component::Linker;
 
@@ -62,6 +72,9 @@ struct Shared {
     lanes: compile::Lanes,
     /// The most recently used is last.
     loaded: Mutex<VecDeque<(BlobHash, Slot)>>,
+    tick_ms: Arc<AtomicU64>,
+    /// Present while profiling.
+    profiles: Mutex<Option<BTreeMap<String, Arc<Profile>>>>,
 }
 
 impl Sandbox {
@@ -71,8 +84,9 @@ impl Sandbox {
             Failure::new(Code::INTERNAL, format!("cannot start the sandbox: {error:#}"))
         };
         let engine = engine::new().map_err(internal)?;
-        engine::start_ticking(&engine).map_err(internal)?;
         Ok(Self(Arc::new(Shared {
+            tick_ms: engine::start_ticking(&engine).map_err(internal)?,
+            profiles: Mutex::default(),
             linker: imports::linker(&engine).map_err(internal)?,
             cache: Cache::new(cache_dir, engine),
             compiler,
@@ -90,13 +104,13 @@ impl Sandbox {
         let Shared { linker, cache, compiler, lanes, .. } = &*self.0;
         let link = || async {
             if let Some(component) = cache.get(hash) {
-                return Ok(Plugin::link(linker, &component));
+                return Ok(Plugin::link(linker, &component, hash));
             }
             let fetched = fetch.await?;
             let bytes = fetched.as_ref();
             compile::check(bytes)?;
             match lanes.run(|| compiler.run(bytes)).await {
-                Ok(code) => Ok(Plugin::link(linker, &cache.put(hash, &code)?)),
+                Ok(code) => Ok(Plugin::link(linker, &cache.put(hash, &code)?, hash)),
                 Err(refusal) if refusal.fatal => Ok(Err(refusal)),
                 Err(setback) => Err(setback),
             }

@@ -19,6 +19,8 @@ pub(crate) const BATCH_RECORDS: usize = 1 << 24;
 pub(crate) const STATE_CALL_ENTRIES: usize = 1 << 20;
 /// Set and not yet taken, during one call into the guest.
 pub(crate) const TIMERS_PER_CALL: usize = 1 << 22;
+/// The messages of the records that one call into the guest rejects.
+pub(crate) const REJECTION_BYTES: usize = 64 << 20;
 /// The waits for the disk, in one call into the guest, that its timeout does not count.
 pub(crate) const FREE_SYNCS: u32 = 16;
 

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use heddle_proto::limits::LOG_LINE_BYTES;
 use heddle_proto::status::Level;
 use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,12 +18,18 @@ const ALLOWANCE_BYTES: usize = 1 << 20;
 /// Charged for each line, so that empty ones are not free.
 const LINE_COST_BYTES: usize = 32;
 
+/// What a failure's report shows of the log.
+const LAST_LINES: usize = 10;
+const LAST_LINE_BYTES: usize = 512;
+
 /// Receives a guest's log lines. It must not block.
 pub type LogSink = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
 pub(crate) struct Log {
     sink: LogSink,
     spent: AtomicUsize,
+    /// Kept even when the allowance is spent.
+    last: Mutex<VecDeque<String>>,
 }
 
 /// Stdout or stderr, cut into lines.
@@ -42,11 +49,20 @@ pub(crate) fn clip(text: &str) -> &str {
 
 impl Log {
     pub(crate) fn new(sink: LogSink) -> Arc<Self> {
-        Arc::new(Self { sink, spent: AtomicUsize::new(0) })
+        Arc::new(Self { sink, spent: AtomicUsize::new(0), last: Mutex::default() })
+    }
+
+    pub(crate) fn last_lines(&self) -> Vec<String> {
+        self.last.lock().clone().into()
     }
 
     pub(crate) fn line(&self, level: Level, message: &str) {
         let message = clip(message);
+        let mut last = self.last.lock();
+        if last.len() == LAST_LINES {
+            last.pop_front();
+        }
+        last.push_back(message[..message.floor_char_boundary(LAST_LINE_BYTES)].into());
         let cost = message.len() + LINE_COST_BYTES;
         let before = self.spent.fetch_add(cost, Relaxed);
         if before + cost <= ALLOWANCE_BYTES {

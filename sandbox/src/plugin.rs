@@ -5,8 +5,8 @@ use crate::instance::{Export, Instance};
 use crate::log::clip;
 use crate::state::{Context, State};
 use crate::wire::Offer;
-use heddle_proto::Failure;
 use heddle_proto::plan::GuestLimits;
+use heddle_proto::{BlobHash, Failure};
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 use wasmtime::component::{Component, InstancePre, Linker};
@@ -20,6 +20,7 @@ const DESCRIBE_TIMEOUT_MS: u64 = 30_000;
 
 #[derive(Clone)]
 pub struct Plugin {
+    pub(crate) hash: BlobHash,
     pre: InstancePre<State>,
     offers: Arc<OnceCell<Vec<Offer>>>,
 }
@@ -30,7 +31,11 @@ pub(crate) fn interface(name: &str) -> String {
 }
 
 impl Plugin {
-    pub(crate) fn link(linker: &Linker<State>, component: &Component) -> Result<Self, Failure> {
+    pub(crate) fn link(
+        linker: &Linker<State>,
+        component: &Component,
+        hash: BlobHash,
+    ) -> Result<Self, Failure> {
         let shape = component.component_type();
         let catalog = format!("{PACKAGE}catalog@");
         let built_for = shape.exports(linker.engine()).find_map(|(name, _)| {
@@ -50,7 +55,7 @@ impl Plugin {
         }
         crate::contract::check_imports(component)?;
         let linked = linker.instantiate_pre(component);
-        linked.map(|pre| Self { pre, offers: Arc::default() }).map_err(|error| {
+        linked.map(|pre| Self { hash, pre, offers: Arc::default() }).map_err(|error| {
             let cause = format!("{error:#}");
             bad_plugin(format!(
                 "it needs something that version {VERSION} of the plugin interface lacks \

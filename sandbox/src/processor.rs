@@ -1,12 +1,16 @@
 //! Drives the `processor` interface.
 
 mod concurrent;
+mod replay;
 mod streaming;
+
+pub use replay::{Given, Replayed};
 
 use crate::instance::{Export, Instance};
 use crate::state::{Context, State};
+use crate::tape::Call;
 use crate::wire::{LentBatch, LentGroups, LentSide};
-use crate::{Plugin, TaskHost};
+use crate::{Plugin, Rejection, TaskHost};
 use heddle_proto::Failure;
 use heddle_proto::batch::{Batch, Groups};
 use heddle_proto::status::{Level, Metrics};
@@ -38,6 +42,7 @@ impl<H: TaskHost> Processor<H> {
         host: H,
     ) -> Result<Self, Failure> {
         let export = |name| plugin.export("processor", name);
+        context.tape.begin(|| Call::Open);
         let mut state = State::new(context);
         state.task = Some(Box::new(host));
         let mut processor = Self {
@@ -78,8 +83,36 @@ impl<H: TaskHost> Processor<H> {
         std::mem::take(&mut self.instance.state().sent.payloads)
     }
 
+    /// The records of the last call that the guest has passed over, in order.
+    pub fn take_rejections(&mut self) -> Vec<Rejection> {
+        std::mem::take(&mut self.instance.state().testimony.rejected)
+    }
+
+    /// The index, unchecked, of the record on which the guest says that its last call failed.
+    pub fn blamed(&mut self) -> Option<usize> {
+        self.instance.state().testimony.blamed
+    }
+
+    fn record(&mut self, call: impl FnOnce() -> Call) {
+        self.instance.state().context.tape.begin(call);
+    }
+
+    /// Before a call that gives records, of which so many may be rejected.
+    fn record_giving(&mut self, rejectable: usize, call: impl FnOnce() -> Call) {
+        self.instance.state().next_rejectable = rejectable;
+        self.record(call);
+    }
+
+    fn salvage(&mut self, call: impl FnOnce() -> Call) {
+        self.instance.state().context.tape.salvage(call);
+    }
+
     pub async fn process(&mut self, input: u32, records: Batch<'_>) -> Result<(), Failure> {
-        self.instance.try_call(&self.process, (input, LentBatch::from(records))).await
+        let call = || Call::Process { input, records: records.into(), times: Vec::new() };
+        self.record_giving(records.len(), call);
+        let outcome =
+            self.instance.try_call(&self.process, (input, LentBatch::from(records))).await;
+        outcome.inspect_err(|_| self.salvage(call))
     }
 
     pub async fn process_groups(&mut self, groups: &Groups) -> Result<(), Failure> {
@@ -89,15 +122,23 @@ impl<H: TaskHost> Processor<H> {
             ends: &side.ends,
             unfinished: side.unfinished,
         });
-        let groups = LentGroups { keys: groups.keys.view().into(), sides: sides.collect() };
-        self.instance.try_call(&self.process_groups, (groups,)).await
+        let lent = LentGroups { keys: groups.keys.view().into(), sides: sides.collect() };
+        // The values of an unfinished key may be gone by the time that it is rejected.
+        let is_unfinished = groups.sides.iter().any(|side| side.unfinished);
+        self.record_giving(groups.keys.len().saturating_sub(is_unfinished.into()), || {
+            groups.into()
+        });
+        let outcome = self.instance.try_call(&self.process_groups, (lent,)).await;
+        outcome.inspect_err(|_| self.salvage(|| groups.into()))
     }
 
     pub async fn end_input(&mut self, input: u32) -> Result<(), Failure> {
+        self.record(|| Call::EndInput(input));
         self.instance.try_call(&self.end_input, (input,)).await
     }
 
     pub async fn close(&mut self) -> Result<(), Failure> {
+        self.record(|| Call::Close);
         self.instance.try_call(&self.close, ()).await
     }
 }

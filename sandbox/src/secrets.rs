@@ -88,8 +88,40 @@ impl Secrets {
     }
 
     pub fn blank_failure(&self, failure: &mut Failure) {
-        let texts = [&mut failure.message].into_iter().chain(&mut failure.context);
-        texts.chain(&mut failure.fix).for_each(|text| *text = self.blank(text).into_owned());
+        failure.texts_mut().for_each(|text| *text = self.blank(text).into_owned());
+    }
+
+    /// Puts stars in the place of each whole secret, so that the data keeps its layout.
+    pub(crate) fn mask<'a>(&self, pieces: impl IntoIterator<Item = &'a mut Vec<u8>>) {
+        let mut all: Vec<_> = self.0.values().flat_map(|secret| guises(&secret.value)).collect();
+        all.sort_unstable_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
+        all.dedup();
+        let finders = all.iter().filter(|guise| !guise.is_empty()).map(memchr::memmem::Finder::new);
+        let finders: Vec<_> = finders.collect();
+        for bytes in pieces {
+            for finder in &finders {
+                for start in Vec::from_iter(finder.find_iter(bytes)) {
+                    bytes[start..][..finder.needle().len()].fill(b'*');
+                }
+            }
+        }
+    }
+
+    pub(crate) fn masked(&self, text: &str) -> String {
+        let mut bytes = Vec::from(text);
+        self.mask([&mut bytes]);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Of those that plugins may read.
+    pub(crate) fn lengths(&self) -> Vec<(String, u16)> {
+        let readable = self.0.iter().filter(|(_, secret)| secret.is_for_plugins);
+        let length = |secret: &Secret| secret.value.len().try_into().unwrap_or(u16::MAX);
+        readable.map(|(name, secret)| (name.clone(), length(secret))).collect()
+    }
+
+    pub(crate) fn is_any_told(&self) -> bool {
+        self.0.values().any(|secret| secret.is_told.load(Relaxed))
     }
 
     /// For what a plugin gives that the AM stores. `place` names it.

@@ -1,12 +1,14 @@
 //! What the host keeps for one instance.
 
 use crate::imports::events::Sent;
+use crate::imports::failures::Testimony;
 use crate::imports::splits::Tasks;
 use crate::imports::tickets::Tickets;
 use crate::imports::vertex::Managed;
+use crate::instance::Timer;
 use crate::log::{Log, LogSink, Printed};
 use crate::meter::Share;
-use crate::{Bell, Event, Meter, Secrets, Storage, TaskHost, Web, limits};
+use crate::{Bell, Event, Meter, Profile, Secrets, Storage, Tape, TaskHost, Web, limits};
 use heddle_proto::plan::GuestLimits;
 use heddle_proto::status::{Accumulator, Level};
 use heddle_proto::units::format_size;
@@ -36,6 +38,10 @@ pub struct Context {
     /// Present for an async processor.
     pub bell: Option<Bell>,
     pub meter: Arc<Meter>,
+    /// Whether a processor may reject records.
+    pub has_dead_letters: bool,
+    pub tape: Arc<Tape>,
+    pub profile: Option<Arc<Profile>>,
 }
 
 /// Grants nothing.
@@ -51,6 +57,9 @@ impl Default for Context {
             web: None,
             bell: None,
             meter: Arc::default(),
+            has_dead_letters: false,
+            tape: Arc::default(),
+            profile: None,
         }
     }
 }
@@ -75,6 +84,12 @@ pub(crate) struct State {
     /// Time that the guest had to wait through no fault of its own, which no timeout counts.
     pub excused_us: Arc<AtomicU64>,
     pub spent: Spent,
+    pub timer: Option<Timer>,
+    pub testimony: Testimony,
+    /// How many records of the next call may be rejected.
+    pub next_rejectable: usize,
+    /// The names of the open tables of keyed state, whose numbers may differ in a replay.
+    pub tables: BTreeMap<u32, String>,
     /// The most that the guest may give the host at once, however its lists overlap.
     pub call_bytes: u64,
     /// Each of these is present only for the kinds of plugin that may use it.
@@ -90,7 +105,11 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(context: Context) -> Self {
         let log = Log::new(context.log.clone());
-        let wasi = WasiCtx::builder()
+        let mut wasi = WasiCtx::builder();
+        if context.tape.is_running() {
+            crate::tape::tap(&mut wasi, &context.tape);
+        }
+        let wasi = wasi
             .stdout(Printed::new(&log, Level::Info))
             .stderr(Printed::new(&log, Level::Warning))
             .allow_tcp(false)
@@ -104,6 +123,10 @@ impl State {
             call_bytes: context.limits.memory_bytes.min(limits::CALL_BYTES),
             memory: Share::of(context.meter.clone()),
             spent: Spent::default(),
+            timer: None,
+            testimony: Testimony::default(),
+            next_rejectable: 0,
+            tables: BTreeMap::new(),
             context,
             log,
             counters: BTreeMap::new(),

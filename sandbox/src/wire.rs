@@ -4,6 +4,7 @@
 
 use crate::state::State;
 use heddle_proto::batch::{Batch, Column, Encoding, Malformed};
+use serde::{Deserialize, Serialize};
 use wasmtime::StoreContextMut;
 use wasmtime::component::{ComponentType, Lift, Lower, WasmList};
 
@@ -17,7 +18,7 @@ pub struct Offer {
 }
 
 /// One input or output of a vertex.
-#[derive(Clone, Debug, ComponentType, Lower)]
+#[derive(Clone, Debug, ComponentType, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub struct Port {
     pub name: String,
@@ -88,7 +89,7 @@ pub struct Reading {
     pub wait_ms: u32,
 }
 
-#[derive(ComponentType, Lift, Lower)]
+#[derive(ComponentType, Lift, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub struct Header {
     pub name: String,
@@ -106,7 +107,7 @@ pub struct HttpRequest {
     pub timeout_ms: u32,
 }
 
-#[derive(ComponentType, Lower)]
+#[derive(ComponentType, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub struct HttpResponse {
     pub status: u16,
@@ -114,7 +115,7 @@ pub struct HttpResponse {
     pub body: Vec<u8>,
 }
 
-#[derive(Clone, Debug, ComponentType, Lower)]
+#[derive(Clone, Debug, ComponentType, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub struct HttpFailure {
     pub kind: String,
@@ -128,6 +129,18 @@ impl Header {
     }
 }
 
+impl HttpResponse {
+    /// They may be credentials.
+    pub(crate) fn without_cookies(&self) -> Self {
+        let header = |Header { name, value }: &Header| Header {
+            name: name.clone(),
+            value: if name == "set-cookie" { Vec::new() } else { value.clone() },
+        };
+        let headers = self.headers.iter().map(header).collect();
+        Self { status: self.status, headers, body: self.body.clone() }
+    }
+}
+
 impl HttpRequest {
     pub(crate) fn size(&self) -> usize {
         let headers = self.headers.iter().map(Header::size).sum::<usize>();
@@ -135,7 +148,7 @@ impl HttpRequest {
     }
 }
 
-#[derive(ComponentType, Lower)]
+#[derive(ComponentType, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub(crate) struct Entries {
     subkeys: OwnedColumn,
@@ -144,7 +157,7 @@ pub(crate) struct Entries {
     expires_at: Vec<i64>,
 }
 
-#[derive(ComponentType, Lower)]
+#[derive(ComponentType, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub(crate) struct Due {
     keys: OwnedColumn,
@@ -152,7 +165,7 @@ pub(crate) struct Due {
     times: Vec<i64>,
 }
 
-#[derive(ComponentType, Lower)]
+#[derive(ComponentType, Lower, Serialize, Deserialize)]
 #[component(record)]
 pub(crate) struct HostColumn<Data, Ends> {
     encoding: u8,

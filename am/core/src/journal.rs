@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// Stored with every run of facts. It must rise when the encoding of a [`Fact`], or of anything
 /// inside one, changes.
-pub const JOURNAL_VERSION: u32 = 3;
+pub const JOURNAL_VERSION: u32 = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {

@@ -11,6 +11,7 @@
 mod attempt;
 mod calls;
 mod context;
+mod dead_letters;
 mod dealing;
 mod job;
 mod layout;

@@ -15,6 +15,7 @@ use heddle_proto::{Code, Failure, TaskId};
 /// Leaves room for the host's words around a plugin's longest message.
 const FAILURE_TEXT_BYTES: usize = 2 * LOG_LINE_BYTES;
 const FAILURE_PLACES: usize = 32;
+const FAILURE_FRAMES: usize = 48;
 
 pub(crate) fn shorten(text: &mut String, most_bytes: usize) {
     if text.len() > most_bytes {
@@ -26,8 +27,11 @@ pub(crate) fn shorten(text: &mut String, most_bytes: usize) {
 
 pub(crate) fn failure(mut failure: Failure) -> Failure {
     failure.context.truncate(FAILURE_PLACES);
-    let texts = [&mut failure.message].into_iter().chain(&mut failure.context);
-    texts.chain(&mut failure.fix).for_each(|text| shorten(text, FAILURE_TEXT_BYTES));
+    if let Some(evidence) = &mut failure.evidence {
+        evidence.backtrace.truncate(FAILURE_FRAMES);
+        evidence.log.truncate(FAILURE_PLACES);
+    }
+    failure.texts_mut().for_each(|text| shorten(text, FAILURE_TEXT_BYTES));
     failure
 }
 

@@ -64,6 +64,10 @@ impl Rule {
             Request::Restart(job) => Self::act("restart").on(job),
             Request::Delete(job) => Self::act("delete").on(job),
             Request::Stream(request) => Self::of_stream(request),
+            Request::PutBundle { job, .. } => {
+                Self::new("store bundle", Worker, Trace::Nothing).on(job)
+            }
+            Request::GetBundle { job, task } => Self::act("replay").on(job).about(task),
             Request::Jobs => look("jobs").heavy(),
             Request::Workers => look("workers"),
             Request::Usage => look("usage"),

@@ -7,6 +7,7 @@ mod access;
 mod am;
 mod audit;
 mod blobs;
+mod bundles;
 mod connections;
 mod engine;
 mod gate;

@@ -5,7 +5,7 @@ use crate::gate::patiently;
 use crate::journal::History;
 use crate::shell::Shell;
 use crate::throttle::Pass;
-use crate::{streams, submission, workers};
+use crate::{bundles, streams, submission, workers};
 use heddle_am_core::{Core, Input, RequestId};
 use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
@@ -81,6 +81,18 @@ impl Exchange<'_> {
             Request::Delete(job) => self.order(|request| Input::Delete { request, job }).await?,
             Request::Logs { job, follow } => return self.logs(job, follow).await.map(|()| None),
             Request::Stream(request) => streams::answer(shell, caller, self.pass, request).await?,
+            Request::PutBundle { job, task, size } => {
+                self.status(job)?;
+                bundles::receive(&shell.store, (job, &task), size, (self.peer, self.receiver))
+                    .await?;
+                Response::Done
+            }
+            Request::GetBundle { job, task } => {
+                self.status(job)?;
+                return bundles::send(&shell.store, (job, &task), (self.peer, self.sender))
+                    .await
+                    .map(|()| None);
+            }
             Request::Drain { worker, undo } => {
                 shell.workers.drain(worker, !undo).map(|()| Response::Done)?
             }

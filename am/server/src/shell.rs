@@ -196,6 +196,7 @@ impl Shell {
                 self.jobs.forget(job);
                 self.write(Write::Forget(job));
                 self.vault.tidy(move |files| files.remove_job(job));
+                self.runtime.spawn(crate::bundles::remove(self.store.clone(), job));
             }
             Effect::Warn(warning) => tracing::warn!("{warning}"),
         }

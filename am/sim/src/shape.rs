@@ -168,7 +168,7 @@ fn vertex_policy(rng: &mut Rng) -> VertexPolicy {
         slow_start: SlowStart { min, max },
         task_bytes: None,
         stall_timeout_ms: pick(rng, &[STALL_TIMEOUT_MS, usual.stall_timeout_ms]),
-        standbys: 0,
+        ..usual
     }
 }
 

@@ -114,7 +114,9 @@ pub(crate) fn from_worker(message: &FromWorker) -> String {
             let sums: Vec<_> = produced.edges.iter().map(|edge| edge.checksum as u16).collect();
             format!("{attempt} succeeded with checksums {sums:x?}")
         }
-        Outcome::Failed(failure) => format!("{attempt} failed, fatal {}", failure.fatal),
+        Outcome::Failed(failure) | Outcome::PluginFailed { failure, .. } => {
+            format!("{attempt} failed, fatal {}", failure.fatal)
+        }
         Outcome::InputLost { producer, certain, .. } => {
             format!("{attempt} could not read {producer}, certain {certain}")
         }

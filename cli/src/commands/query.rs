@@ -1,6 +1,6 @@
 //! The commands that ask a cluster about its jobs and workers.
 
-use crate::args::{AuditArgs, ClientArgs, Format, JobRef, Patience};
+use crate::args::{AuditArgs, ClientArgs, Format, JobRef, LogFilter, Patience};
 use crate::error::{Error, Exit, Result, means_no_leader};
 use crate::link::{with_client, with_link};
 use crate::{follow, show, terminal};
@@ -38,7 +38,9 @@ pub(crate) async fn audit(AuditArgs { tenant, last, client: args }: AuditArgs) -
 pub(crate) async fn status(JobRef { id, client: args }: JobRef) -> Result {
     with_client(&args, async |client| {
         print(&client.status(id).await?, args.format, |status| match &status.failure {
-            Some(failure) => format!("{}\n\n{}", show::job(status), show::failure(failure)),
+            Some(failure) => {
+                format!("{}\n\n{}", show::job(status), show::failure_of(status, failure))
+            }
             None => show::job(status),
         })
     })
@@ -104,10 +106,15 @@ pub(crate) async fn attempts(JobRef { id, client: args }: JobRef) -> Result {
 pub(crate) async fn logs(
     JobRef { id, client: args }: JobRef,
     follow: bool,
+    filter: &LogFilter,
     patience: Patience,
 ) -> Result {
     with_link(&args, patience.reconnect_timeout, async |link| {
-        follow::logs(link, id, follow, |lines| print_each(lines, args.format, show::log_line)).await
+        follow::logs(link, id, follow, |lines| {
+            let lines: Vec<_> = lines.iter().filter(|line| filter.admits(line)).cloned().collect();
+            print_each(&lines, args.format, show::log_line)
+        })
+        .await
     })
     .await
 }

@@ -9,7 +9,7 @@ use crate::link::Link;
 use crate::local::LocalCluster;
 use crate::scratch::Scratch;
 use crate::state_folder::StateFolder;
-use crate::{follow, print, sandbox, show, terminal, watch};
+use crate::{follow, print, profile, sandbox, show, terminal, watch};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{JobStatus, Level, LogLine, State};
 use heddle_proto::{Code, Failure, JobId};
@@ -72,12 +72,16 @@ pub(crate) async fn run_once(args: RunArgs, stop: Interrupt) -> Result {
 
     let streamed = (prints && plan.stream.is_some()).then(|| stdout_folder.clone().into());
     let run = Run { job, plan, state, stop, secrets: args.secrets, streamed };
+    args.profile.iter().try_for_each(|folder| profile::start(folder, &sandbox))?;
     let store = run.state.as_ref().map(StateFolder::path);
     let mut cluster = LocalCluster::start(store, scratch.path()).await?;
     let ended = run.on(&mut cluster, args.workers, capacity, scratch.path(), &sandbox).await;
     cluster.stop().await;
     drop(claim);
     let mut status = ended?;
+    if let Some(folder) = &args.profile {
+        profile::write(folder, &run.job, &run.plan, &sandbox).await?;
+    }
 
     if !prints {
         return follow::conclude(&status, args.format);
@@ -117,10 +121,13 @@ impl Run {
             )
         };
         let (link, ()) = self.stop.unless_requested(starting).await?;
-        let ended = tokio::select! {
+        let mut ended = tokio::select! {
             ended = self.with(&link) => ended,
             failure = cluster.failed() => Err(Error::new(Exit::Failed, failure)),
         };
+        if let Ok(status) = &mut ended {
+            super::replay::keep(&link, status).await;
+        }
         // The last offsets are still to be committed to Kafka.
         if self.plan.stream.is_some() && ended.as_ref().is_ok_and(|it| it.state.has_ended()) {
             cluster.settle().await;

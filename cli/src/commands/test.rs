@@ -6,7 +6,9 @@ use crate::interrupt::Interrupt;
 use crate::job::{self, Blob, Job};
 use crate::terminal::{escape, hanging};
 use crate::{sandbox, show, terminal};
+use bytes::Bytes;
 use heddle_cases::{Case, CaseFile, Problem, Report, Subject};
+use heddle_proto::BlobHash;
 use heddle_proto::status::LogLine;
 use heddle_sandbox::Sandbox;
 use serde_json::json;
@@ -29,19 +31,27 @@ async fn run_cases(TestArgs { path, case: filter, format }: TestArgs) -> Result 
         files.push((CaseFile::read(&path).map_err(Error::usage)?, path));
     }
     let (sandbox, mut subjects) = (sandbox::open()?, BTreeMap::new());
-    let (mut results, mut failed) = (Vec::new(), 0);
+    let (mut results, mut failed, mut components) = (Vec::new(), 0, BTreeMap::new());
     for (file, path) in &files {
         let path = path.strip_prefix(".").unwrap_or(path).to_string_lossy();
         let is_chosen = |case: &&Case| filter.as_ref().is_none_or(|text| case.name.contains(text));
         for case in file.cases.iter().filter(is_chosen) {
             let subject = match subjects.entry((&file.job, case.params())) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(load(&file.job, case, &sandbox).await?),
+                Entry::Vacant(new) => {
+                    new.insert(load(&file.job, case, &sandbox, &mut components).await?)
+                }
             };
-            let report = subject.run(case).await.map_err(|mut failure| {
+            let mut report = subject.run(case).await.map_err(|mut failure| {
                 failure.message.insert_str(0, &format!("the case {:?} is faulty: ", case.name));
                 Error::usage(failure.within(&*path))
             })?;
+            for problem in &mut report.problems {
+                if let Problem::Failed(failure) = problem {
+                    let fetch = |hash| std::future::ready(Ok(&components[&hash]));
+                    sandbox.add_source_lines(failure, fetch).await;
+                }
+            }
             let (passed, details) = (report.problems.is_empty(), details(report));
             failed += usize::from(!passed);
             if !format.json {
@@ -90,7 +100,12 @@ fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-async fn load(job: &Path, case: &Case, sandbox: &Sandbox) -> Result<Subject> {
+async fn load(
+    job: &Path,
+    case: &Case,
+    sandbox: &Sandbox,
+    components: &mut BTreeMap<BlobHash, Bytes>,
+) -> Result<Subject> {
     let args = JobArgs { file: job.into(), set: case.params() };
     let file = job::read_file(args, CommitArgs::default(), None)?;
     let side_files = file.side_files().map(|(name, path)| (name.into(), path.into())).collect();
@@ -98,6 +113,7 @@ async fn load(job: &Path, case: &Case, sandbox: &Sandbox) -> Result<Subject> {
     let mut plugins = BTreeMap::new();
     for (&hash, blob) in &job.blobs {
         if let Blob::Plugin(bytes) = blob {
+            components.insert(hash, bytes.clone());
             plugins.insert(hash, sandbox.load(hash, async { Ok(bytes) }).await?);
         }
     }

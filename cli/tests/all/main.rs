@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod commit;
 mod data_path;
+mod debugging;
 mod draining;
 mod event_time;
 mod examples;

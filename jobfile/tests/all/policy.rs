@@ -38,7 +38,7 @@ fn the_keys_reach_the_plan_and_a_vertex_overrides_speculation() {
         slow_start: SlowStart { min: 0.0, max: 0.5 },
         task_bytes: Some(1 << 20),
         stall_timeout_ms: 1_500,
-        standbys: 0,
+        ..VertexPolicy::default()
     };
     assert_eq!((plan.policy, plan.vertices[1].policy), (job, vertex));
     assert!(plan.vertices[0].policy.speculation);

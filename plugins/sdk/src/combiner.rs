@@ -34,6 +34,7 @@ impl<V: Encode + Copy, M: Merge<V>> Combiner<V, M> {
     /// Merges `value` into what is held for `key`.
     #[inline(always)]
     pub fn add(&mut self, key: impl Encode, value: V) {
+        crate::culprit::note_effect();
         let State { totals, scratch } = &mut *self.0.borrow_mut();
         if !matches!(key.encode(Role::Key, scratch, &mut Adding { totals, value }), Ok(true)) {
             totals.add_unusual(key, value);

@@ -6,7 +6,7 @@ use crate::host::{self, Batch, Groups};
 use crate::services::warn_if_config_unread;
 use crate::stream::unexpected_timer;
 use crate::{
-    Clock, Error, Group, Input, Processor, Raw, Record, Result, Task, Timer, time, timers,
+    Clock, Error, Group, Input, Processor, Record, Result, Task, Timer, culprit, time, timers,
 };
 
 /// An open processor of any type. The loops are compiled for each type, so that there is one
@@ -108,6 +108,7 @@ impl<P: Handle> Drive for Driver<P> {
                 if index == foreseen {
                     foreseen = self.task.foresee(keys, index);
                 }
+                culprit::begin(index);
                 let time = times.get(index).copied();
                 if time.is_some() {
                     time::set_current(time);
@@ -116,7 +117,7 @@ impl<P: Handle> Drive for Driver<P> {
                 if let Err(error) =
                     self.processor.record(Record { input: Input(input), key, value, time })
                 {
-                    return Err(locate(error, "record", values.cell(index)));
+                    culprit::fail(error, "record", values.cell(index))?;
                 }
             }
             Ok(())
@@ -126,9 +127,10 @@ impl<P: Handle> Drive for Driver<P> {
     fn process_groups(&mut self, Groups { keys, sides }: &Groups) -> Result {
         with_readable(&keys.data, || {
             for index in 0..keys.len as usize {
+                culprit::begin(index);
                 if let Err(error) = self.processor.group(Group::new(keys.cell(index), index, sides))
                 {
-                    return Err(locate(error, "key", keys.cell(index)));
+                    culprit::fail(error, "key", keys.cell(index))?;
                 }
             }
             Ok(())
@@ -195,9 +197,4 @@ impl<P: Handle> Drive for Driver<P> {
     fn task(&self) -> &Task {
         &self.task
     }
-}
-
-#[cold]
-pub(crate) fn locate(error: Error, kind: &str, cell: Raw<'_>) -> Error {
-    error.at(format_args!("at the {kind} {cell}"))
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::panic::Location;
 
 /// What plugin code returns.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -9,25 +10,29 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 /// A message for the person running the job. `?` makes one from any standard error.
 ///
 /// Returning it fails the attempt, and the task is tried again unless the error is
-/// [fatal](Self::fatal).
+/// [fatal](Self::fatal). In a vertex with a `dead_letter`, the record goes there instead.
 pub struct Error(Box<Details>);
 
 struct Details {
     message: String,
     fatal: bool,
+    origin: &'static Location<'static>,
 }
 
 impl Error {
     /// An error that another attempt might not meet.
     #[cold]
+    #[track_caller]
     pub fn new(message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { message: message.to_string(), fatal: false }))
+        let origin = Location::caller();
+        Self(Box::new(Details { message: message.to_string(), fatal: false, origin }))
     }
 
     /// An error that trying again cannot cure, so the job fails at once.
     #[cold]
+    #[track_caller]
     pub fn fatal(message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { message: message.to_string(), fatal: true }))
+        Self::new(message).into_fatal()
     }
 
     /// Whether the task will not be tried again.
@@ -38,6 +43,15 @@ impl Error {
     pub(crate) fn into_fatal(mut self) -> Self {
         self.0.fatal = true;
         self
+    }
+
+    /// Tells the host where it was made, unless that is in the SDK or the standard library.
+    #[cold]
+    pub(crate) fn tell_origin(&self) {
+        let (origin, sdk) = (self.0.origin, file!().trim_end_matches("error.rs"));
+        if !origin.file().starts_with(sdk) && !origin.file().starts_with("/rustc/") {
+            crate::host::failures::traceback(&format!("at {origin}"));
+        }
     }
 
     /// Names the record or key that was being handled.
@@ -62,6 +76,7 @@ impl fmt::Debug for Error {
 
 impl<E: std::error::Error> From<E> for Error {
     #[cold]
+    #[track_caller]
     fn from(error: E) -> Self {
         let causes = std::iter::successors(error.source(), |cause| cause.source());
         Self::new(causes.fold(error.to_string(), |message, cause| format!("{message}: {cause}")))
@@ -76,9 +91,12 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     #[inline]
+    #[track_caller]
     fn context(self, message: impl fmt::Display) -> Result<T> {
+        let origin = Location::caller();
         self.map_err(|error| {
             let mut error = error.into();
+            error.0.origin = origin;
             error.0.message = format!("{message}: {error}");
             error
         })
@@ -87,8 +105,11 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
 
 impl<T> Context<T> for Option<T> {
     #[inline]
+    #[track_caller]
     fn context(self, message: impl fmt::Display) -> Result<T> {
-        self.ok_or_else(|| Error::new(message))
+        // A closure would be taken for the caller.
+        let Some(value) = self else { return Err(Error::new(message)) };
+        Ok(value)
     }
 }
 
@@ -109,6 +130,10 @@ thread_local! {
 #[cold]
 pub(crate) fn defer(error: Error) {
     DEFERRED.set(DEFERRED.take().or(Some(error)));
+}
+
+pub(crate) fn has_deferred() -> bool {
+    DEFERRED.take().map(defer).is_some()
 }
 
 /// Puts a deferred error ahead of `result`, whose own error may be only a consequence of it.

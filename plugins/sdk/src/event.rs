@@ -34,6 +34,7 @@ use std::any::type_name;
 ///
 /// If `value` cannot be serialized.
 pub fn send_event(value: impl Serialize) -> Result {
+    crate::culprit::note_effect();
     encode(&value).map(|payload| host::events::send(&payload))
 }
 

@@ -8,7 +8,7 @@ use crate::host::bindings::exports::heddle::plugin::{
 };
 use crate::host::{self, Batch, Groups, StagedFile};
 use crate::plugin::Kind;
-use crate::{Clock, Error, Plugin, Result, Task, counter, time};
+use crate::{Clock, Error, Plugin, Result, Task, counter, culprit, time};
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
@@ -39,7 +39,9 @@ pub(crate) fn step<T>(
     work: impl FnOnce(&mut dyn Drive) -> Result<T>,
 ) -> Result<T> {
     settle(|| {
-        let result = work(processor)?;
+        let result = work(processor);
+        culprit::end();
+        let result = result?;
         processor.task().send_timers();
         // What was left would be taken for the output of the next record to go on.
         processor.concurrent().into_iter().for_each(|(_, task)| task.flush());
@@ -54,6 +56,7 @@ fn call<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
         if error.is_fatal() {
             host::mark_fatal();
         }
+        error.tell_origin();
         error.to_string()
     })
 }
@@ -63,6 +66,7 @@ fn report_panic(panic: &std::panic::PanicHookInfo<'_>) {
     let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
     // An error that cut an iterator short is the likelier cause.
     let earlier = or_deferred(Ok(())).err().map(|error| format!(", after: {error}"));
+    culprit::blame();
     host::panicked(&format!("{message}{place}{}", earlier.unwrap_or_default()));
 }
 

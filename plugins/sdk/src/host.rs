@@ -28,8 +28,8 @@ pub(crate) use contract::vertex::{Progress, Source as Edge};
 pub(crate) use crate::testing::imports::*;
 #[cfg(target_family = "wasm")]
 pub(crate) use contract::{
-    events, host::*, http, pending, splits::add_task, state, storage, streams, task, tickets,
-    timers, vertex,
+    events, failures, host::*, http, pending, splits::add_task, state, storage, streams, task,
+    tickets, timers, vertex,
 };
 
 #[cfg(target_family = "wasm")]

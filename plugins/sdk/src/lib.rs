@@ -33,6 +33,7 @@ mod column;
 mod combiner;
 mod committer;
 mod counter;
+mod culprit;
 mod driver;
 mod encoding;
 mod error;

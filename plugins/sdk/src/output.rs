@@ -83,6 +83,7 @@ impl Buffer {
         key: impl Encode,
         value: impl Encode,
     ) {
+        crate::culprit::note_effect();
         if time.is_some() != self.is_timed {
             self.send();
             self.is_timed = time.is_some();

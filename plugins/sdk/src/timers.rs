@@ -117,6 +117,7 @@ impl Queue {
 
     #[inline(always)]
     fn add(&mut self, kind: (Clock, bool), key: &impl Encode, time: i64, tag: &[u8]) -> Result {
+        crate::culprit::note_effect();
         if self.is_over && kind == (Clock::Processing, false) {
             return Ok(());
         }

@@ -24,7 +24,7 @@ pub(crate) const FLOODS: &[Offence] = &[
 ];
 
 fn repeat<T>(given: T, act: impl Fn(&T, u64)) {
-    (0..).for_each(|number| act(&given, number));
+    (0..u64::MAX).for_each(|number| act(&given, number));
 }
 
 fn no_tags(count: usize) -> Column {

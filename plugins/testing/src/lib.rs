@@ -49,6 +49,7 @@
 //!   counts its words through a combiner of `memory` bytes.
 //!
 //! `stream.rs` describes the processors for streaming jobs, and the initializer `numbers`.
+//! `poison.rs` describes those that fail on certain records.
 //! `service.rs` describes the guests that are async, or deal with HTTP, secrets or Kafka.
 //!
 //! # Initializers
@@ -90,6 +91,7 @@ mod generate;
 mod manage;
 mod misbehave;
 mod observe;
+mod poison;
 mod service;
 mod shape;
 mod stream;
@@ -121,6 +123,10 @@ heddle::plugin! {
     windows windows = stream::Counts,
     stream latency = stream::Latency,
     stream ballast = stream::Ballast,
+    processor picky = poison::Picky,
+    reduce picky_count = poison::count,
+    async picky_async = poison::PickyAsync,
+    processor moody = poison::Moody,
     async steps = service::Steps,
     map first_word = service::first_word,
     map describe = service::describe,

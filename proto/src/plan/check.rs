@@ -87,6 +87,12 @@ impl JobPlan {
             "hash and range edges send equal keys to different tasks; use one route for both"
         );
         vertex.policy.check()?;
+        require!(
+            vertex.policy.max_dead_letters.is_none()
+                || vertex.sinks.iter().any(|sink| sink.name == super::DEAD_LETTER)
+                || vertex.topics.iter().any(|sink| sink.name == super::DEAD_LETTER),
+            "it has a budget of dead letters, but no output for them"
+        );
         if let Some(asynchrony) = &vertex.asynchrony {
             asynchrony.check()?;
             require!(

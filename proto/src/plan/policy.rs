@@ -66,6 +66,20 @@ pub struct VertexPolicy {
     pub stall_timeout_ms: u64,
     /// How many other workers keep a copy of each task's keyed state.
     pub standbys: u32,
+    /// Present if records that fail go to the vertex's output named [`DEAD_LETTER`].
+    pub max_dead_letters: Option<u64>,
+    pub record: Recording,
+}
+
+/// The name of a vertex's dead-letter output, which its processor does not see.
+pub const DEAD_LETTER: &str = "dead_letter";
+
+/// Which of a vertex's attempts leave a bundle if they fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recording {
+    Retries,
+    Always,
+    Never,
 }
 
 /// Tasks are released as the share of their producers that have succeeded goes from `min` to `max`.
@@ -89,6 +103,8 @@ impl Default for VertexPolicy {
             task_bytes: None,
             stall_timeout_ms: 600_000,
             standbys: 0,
+            max_dead_letters: None,
+            record: Recording::Retries,
         }
     }
 }

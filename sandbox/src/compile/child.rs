@@ -20,6 +20,9 @@ pub fn compile_main() -> ExitCode {
 fn compile_stdin() -> wasmtime::Result<ExitCode> {
     let mut component = Vec::new();
     std::io::stdin().read_to_end(&mut component)?;
+    if let [super::lines::TAG, request @ ..] = &component[..] {
+        return print(&super::lines::answer(request)?);
+    }
     let code = crate::engine::new()?.precompile_component(&component)?;
     if instance_entries(&component)? > INSTANCE_ENTRIES {
         eprintln!(
@@ -27,8 +30,12 @@ fn compile_stdin() -> wasmtime::Result<ExitCode> {
         );
         return Ok(OVER_LIMIT.into());
     }
+    print(&code)
+}
+
+fn print(bytes: &[u8]) -> wasmtime::Result<ExitCode> {
     let mut stdout = std::io::stdout().lock();
-    stdout.write_all(&code)?;
+    stdout.write_all(bytes)?;
     stdout.flush()?;
     Ok(ExitCode::SUCCESS)
 }

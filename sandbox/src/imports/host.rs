@@ -3,7 +3,8 @@
 use super::READ_BYTES;
 use crate::limits::passed;
 use crate::log::clip;
-use crate::state::State;
+use crate::state::{Context, State};
+use crate::tape::Raw;
 use heddle_proto::limits;
 use heddle_proto::status::Level;
 use std::fs::File;
@@ -49,16 +50,27 @@ pub(super) fn define(mut host: LinkerInstance<'_, State>) -> wasmtime::Result<()
         Ok(())
     })?;
     host.func_wrap("side-file-size", |store, (name,): (String,)| {
-        let path = store.data().context.side_files.get(&name);
-        Ok((path.map(|path| path.metadata()).transpose()?.map(|metadata| metadata.len()),))
+        let Context { side_files, tape, .. } = &store.data().context;
+        tape.ask(("side-file-size", &name), || {
+            let metadata = side_files.get(&name).map(|path| path.metadata()).transpose()?;
+            Ok((metadata.map(|metadata| metadata.len()),))
+        })
     })?;
     host.func_wrap("read-side-file", |store, (name, offset, length): (String, u64, u32)| {
-        let shown = clip(&name);
-        Ok((match store.data().context.side_files.get(&name) {
-            Some(path) => read(path, offset, length)
-                .map_err(|error| format!("cannot read the side file `{shown}`: {error}")),
-            None => Err(format!("the job file lists no side file named `{shown}` under `files`")),
-        },))
+        let (Context { side_files, tape, .. }, shown) = (&store.data().context, clip(&name));
+        let bytes =
+            tape.ask(("read-side-file", &name, offset, length), || match side_files.get(&name) {
+                Some(path) => read(path, offset, length)
+                    .map(Raw)
+                    .map_err(|error| format!("cannot read the side file `{shown}`: {error}")),
+                None if tape.is_playing() => {
+                    Err(format!("the bundle lacks this part of `{shown}`"))
+                }
+                None => {
+                    Err(format!("the job file lists no side file named `{shown}` under `files`"))
+                }
+            });
+        Ok((bytes.map(|Raw(bytes)| bytes),))
     })?;
     host.func_wrap("secret", |store, (name,): (String,)| {
         Ok((store.data().context.secrets.tell(&name),))

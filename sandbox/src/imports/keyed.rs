@@ -2,13 +2,15 @@
 
 use super::invalid;
 use super::streams::processing_time;
-use super::task::serve;
+use super::task::{serve, serve_taped};
 use crate::limits::{STATE_CALL_ENTRIES, TIMERS_PER_CALL, passed};
 use crate::state::State;
 use crate::wire::{Due, Entries, GuestColumn};
 use heddle_proto::Failure;
 use heddle_proto::batch::{Column, Encoding, Malformed};
 use heddle_state::{Clock, Table, TaskState};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wasmtime::StoreContextMut;
 use wasmtime::component::{LinkerInstance, WasmList};
 
@@ -17,25 +19,33 @@ type Timers = (u8, GuestColumn, GuestColumn, WasmList<i64>);
 
 pub(super) fn define_state(mut state: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
     type Shape = (String, String, u8, u8, u8);
-    state.func_wrap("open", |store, (name, kind, keys, subkeys, values): Shape| {
+    state.func_wrap("open", |mut store, (name, kind, keys, subkeys, values): Shape| {
         let encoding = |code| Encoding::from_code(code).map_err(malformed);
         let (keys, subkeys, values) = (encoding(keys)?, encoding(subkeys)?, encoding(values)?);
-        with(store, |state, _| Ok((state.open(Table { name, kind, keys, subkeys, values })?,)))
+        let table = Table { name: name.clone(), kind, keys, subkeys, values };
+        let opened = serve(&mut store, |host, _| Ok(host.stream().state.open(table)?))?;
+        store.data_mut().tables.extend(opened.as_ref().map(|&number| (number, name)));
+        Ok((opened,))
     })?;
     state.func_wrap("is-empty", |store, (table,): (u32,)| {
-        with(store, |state, _| Ok((state.is_empty(table)?,)))
+        with(store, |state, store| ask(store, table, "is-empty", || Ok((state.is_empty(table)?,))))
     })?;
     state.func_wrap("get", |store, (table, keys, subkeys): (u32, GuestColumn, GuestColumn)| {
         with(store, |state, store| {
             let (keys, subkeys) = (column(&keys, store)?, column(&subkeys, store)?);
-            Ok((Entries::from(state.get(table, keys, subkeys, processing_time())?),))
+            let question = ("get", keys.data(), keys.ends(), subkeys.data(), subkeys.ends());
+            ask(store, table, question, || {
+                Ok((Entries::from(state.get(table, keys, subkeys, processing_time())?),))
+            })
         })
     })?;
     type Scan = (u32, WasmList<u8>, WasmList<u8>, u32);
     state.func_wrap("scan", |store, (table, key, start, limit): Scan| {
         with(store, |state, store| {
             let (key, start) = (key.as_le_slice(store), start.as_le_slice(store));
-            Ok((Entries::from(state.scan(table, key, start, limit, processing_time())?),))
+            ask(store, table, ("scan", key, start, limit), || {
+                Ok((Entries::from(state.scan(table, key, start, limit, processing_time())?),))
+            })
         })
     })?;
     type Put = (u32, GuestColumn, GuestColumn, GuestColumn, WasmList<i64>);
@@ -62,12 +72,14 @@ pub(super) fn define_timers(mut timers: LinkerInstance<'_, State>) -> wasmtime::
     })?;
     timers.func_wrap("cancel", |store, given| change(store, given, TaskState::cancel_timers))?;
     timers.func_wrap("take-due", |mut store, (clock, until, limit): (u8, i64, u32)| {
-        let (clock, limit) = (Clock::from_code(clock)?, limit.min(STATE_CALL_ENTRIES as u32));
-        let due =
-            serve(&mut store, |host, _| Ok(host.stream().state.take_due(clock, until, limit)?))?;
+        let (question, limit) = (("take-due", clock), limit.min(STATE_CALL_ENTRIES as u32));
+        let (count, due) = serve_taped(&mut store, question, |host| {
+            let due = host.stream().state.take_due(Clock::from_code(clock)?, until, limit)?;
+            Ok((due.times.len(), Due::from(due)))
+        })?;
         let set = &mut store.data_mut().spent.timers;
-        *set = set.saturating_sub(due.times.len());
-        Ok((Due::from(due),))
+        *set = set.saturating_sub(count);
+        Ok((due,))
     })
 }
 
@@ -80,6 +92,16 @@ fn change(
         let (keys, tags) = (column(&keys, store)?, column(&tags, store)?);
         Ok(change(state, Clock::from_code(clock)?, keys, tags, times.as_le_slice(store))?)
     })
+}
+
+fn ask<T: Serialize + DeserializeOwned>(
+    store: &Store<'_>,
+    table: u32,
+    question: impl Serialize,
+    live: impl FnOnce() -> wasmtime::Result<T>,
+) -> wasmtime::Result<T> {
+    let State { context, tables, .. } = store.data();
+    context.tape.ask((tables.get(&table), question), live)
 }
 
 fn with<T>(

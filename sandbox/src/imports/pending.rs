@@ -3,8 +3,8 @@
 use super::invalid;
 use super::task::serve;
 use crate::state::State;
+use heddle_proto::Failure;
 use heddle_proto::stream::Wish;
-use heddle_proto::{Code, Failure};
 use wasmtime::StoreContextMut;
 use wasmtime::component::LinkerInstance;
 
@@ -31,11 +31,8 @@ fn with_tries(
 
 pub(super) fn define(mut pending: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
     pending.func_wrap("enter", |store, (id,): (u64,)| with_tries(store, |it| it.enter(id)))?;
-    pending.func_wrap("complete", |store, (id, outcome): (u64, Result<(), String>)| {
-        let outcome = outcome.map_err(|message| Failure {
-            fatal: store.data().fatal,
-            ..Failure::new(Code::PLUGIN_FAILED, crate::log::clip(&message))
-        });
+    pending.func_wrap("complete", |mut store, (id, outcome): (u64, Result<(), String>)| {
+        let outcome = outcome.map_err(|text| crate::explain::returned(store.data_mut(), &text));
         with_tries(store, |tries| tries.complete(id, outcome))
     })?;
     pending.func_wrap("ask", |store, (wish,): (String,)| {

@@ -1,6 +1,6 @@
 //! The `streams` interface.
 
-use super::task::{emit, serve};
+use super::task::{emit, serve, serve_taped};
 use crate::state::State;
 use crate::wire::GuestBatch;
 use heddle_proto::Failure;
@@ -49,13 +49,15 @@ pub(super) fn define(mut streams: LinkerInstance<'_, State>) -> wasmtime::Result
         })
     })?;
     streams.func_wrap("watermark", |mut store, ()| {
-        serve(&mut store, |host, _| Ok((host.stream().watermark.unwrap_or(i64::MIN),)))
+        serve_taped(&mut store, "watermark", |host| {
+            Ok((host.stream().watermark.unwrap_or(i64::MIN),))
+        })
     })?;
     streams.func_wrap("restored-tasks", |mut store, ()| {
-        serve(&mut store, |host, _| Ok((host.stream().restored_tasks,)))
+        serve_taped(&mut store, "restored-tasks", |host| Ok((host.stream().restored_tasks,)))
     })?;
     streams.func_wrap("restored-state", |mut store, (task,): (u32,)| {
-        serve(&mut store, |host, _| {
+        serve_taped(&mut store, ("restored-state", task), |host| {
             Ok((host.stream().saved_states.as_ref().map_or(Ok(None), |saved| saved(task))?,))
         })
     })

@@ -8,6 +8,8 @@ use crate::state::State;
 use crate::wire::{GuestBatch, OwnedColumn, Port};
 use heddle_proto::batch::{Batch, Column};
 use heddle_proto::{Failure, limits};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::any::Any;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -53,7 +55,7 @@ pub(super) fn define(mut task: LinkerInstance<'_, State>) -> wasmtime::Result<()
     })?;
     task.func_wrap("more-values", |mut store, (input,): (u32,)| {
         let start = Instant::now();
-        let (is_empty, values) = serve(&mut store, |host, _| {
+        let (is_empty, values) = serve_taped(&mut store, ("more-values", input), |host| {
             let values = host.more_values(input)?;
             Ok((values.is_empty(), OwnedColumn::from(values)))
         })?;
@@ -103,6 +105,15 @@ pub(super) async fn emit(
         .await;
     }
     Ok(())
+}
+
+/// Like [`serve`], for an answer that a replay needs.
+pub(super) fn serve_taped<T: Serialize + DeserializeOwned>(
+    store: &mut Store<'_>,
+    question: impl Serialize,
+    work: impl FnOnce(&mut dyn TaskHost) -> wasmtime::Result<T>,
+) -> wasmtime::Result<T> {
+    serve(store, |host, store| store.data().context.tape.ask(question, || work(host)))
 }
 
 /// Takes the host out of the store for a while, so that it can read guest memory in place.

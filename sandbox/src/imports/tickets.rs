@@ -2,7 +2,7 @@
 
 use super::invalid;
 use crate::limits::passed;
-use crate::state::State;
+use crate::state::{Context, State};
 use crate::wire::{HttpFailure, HttpRequest, HttpResponse};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -115,6 +115,58 @@ impl State {
         self.context.web.clone().ok_or_else(|| invalid("`describe` can take no tickets"))
     }
 
+    /// A replay holds no tickets. It gives the recorded numbers, or else ones that have no answers.
+    fn issue_taped(
+        &mut self,
+        question: impl serde::Serialize,
+        issue: impl FnOnce(&mut Self) -> wasmtime::Result<(u64,)>,
+    ) -> wasmtime::Result<(u64,)> {
+        let tape = self.context.tape.clone();
+        tape.ask(question, || {
+            if !tape.is_playing() {
+                return issue(self);
+            }
+            self.tickets.issued += 1;
+            Ok((u64::MAX - self.tickets.issued,))
+        })
+    }
+
+    fn send(&mut self, request: HttpRequest) -> wasmtime::Result<(u64,)> {
+        let (held, limit) = (self.tickets.held_bytes.clone(), self.context.limits.memory_bytes);
+        let (web, mut charge) = (self.web()?, Charge { held, limit, own: 0 });
+        // One that is refused is freed at once, however long the runtime takes to get to it.
+        let accepted = charge.add(request.size()).map(|()| (request, charge));
+        self.issue(async move {
+            Some(match accepted {
+                Ok((request, mut charge)) => {
+                    web.fetch(request, &mut charge).await.map(|response| (response, charge))
+                }
+                Err(refusal) => Err(refusal),
+            })
+        })
+    }
+
+    async fn receive(
+        &mut self,
+        ticket: u64,
+    ) -> wasmtime::Result<Result<HttpResponse, HttpFailure>> {
+        let (tape, question) = (&self.context.tape, ("receive", ticket));
+        if tape.is_playing() {
+            let message = "the bundle has no answer to this request".into();
+            return Ok(tape
+                .recall(&question)
+                .unwrap_or(Err(HttpFailure { kind: "connect".into(), message })));
+        }
+        let answer = self.tickets.wait(ticket).await?.take();
+        let answer = answer.ok_or_else(|| invalid("the plugin took a sleep for a request"))?;
+        self.tickets.release(ticket)?;
+        let answer = answer.map(|(response, _)| response);
+        if tape.is_running() {
+            tape.note(&question, &answer.as_ref().map(HttpResponse::without_cookies));
+        }
+        Ok(answer)
+    }
+
     fn issue(
         &mut self,
         work: impl Future<Output = Option<Answer>> + Send + 'static,
@@ -149,42 +201,32 @@ impl State {
 
 pub(super) fn define_tickets(mut tickets: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
     tickets.func_wrap("sleep", |mut store, (ms,): (u32,)| {
-        store.data_mut().issue(async move {
+        let sleep = async move {
             tokio::time::sleep(Duration::from_millis(ms.into())).await;
             None
-        })
+        };
+        store.data_mut().issue_taped("sleep", |state| state.issue(sleep))
     })?;
     tickets.func_wrap_async("wait", |mut store, (ticket,): (u64,)| {
-        Box::new(async move { store.data_mut().tickets.wait(ticket).await.map(drop) })
+        Box::new(async move {
+            let State { context, tickets, .. } = store.data_mut();
+            if context.tape.is_playing() { Ok(()) } else { tickets.wait(ticket).await.map(drop) }
+        })
     })?;
     tickets.func_wrap("release", |mut store, (ticket,): (u64,)| {
-        store.data_mut().tickets.release(ticket)
+        let State { context, tickets, .. } = store.data_mut();
+        if context.tape.is_playing() { Ok(()) } else { tickets.release(ticket) }
     })
 }
 
 pub(super) fn define_http(mut http: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
     http.func_wrap("send", |mut store, (request,): (HttpRequest,)| {
-        let state = store.data_mut();
-        let (held, limit) = (state.tickets.held_bytes.clone(), state.context.limits.memory_bytes);
-        let (web, mut charge) = (state.web()?, Charge { held, limit, own: 0 });
-        // One that is refused is freed at once, however long the runtime takes to get to it.
-        let accepted = charge.add(request.size()).map(|()| (request, charge));
-        state.issue(async move {
-            Some(match accepted {
-                Ok((request, mut charge)) => {
-                    web.fetch(request, &mut charge).await.map(|response| (response, charge))
-                }
-                Err(refusal) => Err(refusal),
-            })
-        })
+        let Context { tape, secrets, .. } = &store.data().context;
+        // A replay has no secrets, so its URLs may differ.
+        let url = (tape.is_running() && !secrets.is_any_told()).then(|| request.url.clone());
+        store.data_mut().issue_taped(("send", url), |state| state.send(request))
     })?;
     http.func_wrap_async("receive", |mut store, (ticket,): (u64,)| {
-        Box::new(async move {
-            let tickets = &mut store.data_mut().tickets;
-            let answer = tickets.wait(ticket).await?.take();
-            let answer = answer.ok_or_else(|| invalid("the plugin took a sleep for a request"))?;
-            tickets.release(ticket)?;
-            Ok((answer.map(|(response, _)| response),))
-        })
+        Box::new(async move { Ok((store.data_mut().receive(ticket).await?,)) })
     })
 }

@@ -2,6 +2,7 @@
 
 use super::{Processor, needed};
 use crate::instance::Export;
+use crate::tape::Call;
 use crate::wire::LentBatch;
 use crate::{Plugin, TaskHost};
 use heddle_proto::Failure;
@@ -31,6 +32,12 @@ impl<H: TaskHost> Processor<H> {
         records: Batch<'_>,
         times: &[i64],
     ) -> Result<(), Failure> {
+        self.record(|| Call::Start {
+            input,
+            tries: tries.into(),
+            records: records.into(),
+            times: times.into(),
+        });
         let params = (input, tries, LentBatch::from(records), times);
         self.instance.try_call(needed(&self.concurrent.start)?, params).await
     }
@@ -41,14 +48,21 @@ impl<H: TaskHost> Processor<H> {
         if ready.is_empty() {
             return Ok(());
         }
+        self.resume_with(&ready).await
+    }
+
+    pub(super) async fn resume_with(&mut self, ready: &[u64]) -> Result<(), Failure> {
+        self.record(|| Call::Resume(ready.into()));
         self.instance.try_call(needed(&self.concurrent.resume)?, (ready,)).await
     }
 
     pub async fn abandon(&mut self, tries: &[u64]) -> Result<(), Failure> {
+        self.record(|| Call::Abandon(tries.into()));
         self.instance.try_call(needed(&self.concurrent.abandon)?, (tries,)).await
     }
 
     pub async fn window(&mut self) -> Result<(), Failure> {
+        self.record(|| Call::Window);
         self.instance.try_call(needed(&self.concurrent.window)?, ()).await
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Processor, needed};
 use crate::instance::Export;
+use crate::tape::{Call, Raw};
 use crate::wire::{LentBatch, Reading};
 use crate::{Plugin, TaskHost};
 use heddle_proto::batch::Batch;
@@ -37,20 +38,26 @@ impl<H: TaskHost> Processor<H> {
         records: Batch<'_>,
         times: &[i64],
     ) -> Result<(), Failure> {
+        let call = || Call::Process { input, records: records.into(), times: times.into() };
+        self.record_giving(records.len(), call);
         let params = (input, LentBatch::from(records), times);
-        self.instance.try_call(needed(&self.streaming.process_at)?, params).await
+        let outcome = self.instance.try_call(needed(&self.streaming.process_at)?, params).await;
+        outcome.inspect_err(|_| self.salvage(call))
     }
 
     /// Returns whether to call it again.
     pub async fn advance(&mut self, clock: Clock, time: i64) -> Result<bool, Failure> {
+        self.record(|| Call::Advance { clock: clock as u8, time });
         self.instance.try_call(needed(&self.streaming.advance)?, (clock as u8, time)).await
     }
 
     pub async fn flush(&mut self, state: bool) -> Result<(), Failure> {
+        self.record(|| Call::Flush(state));
         self.instance.try_call(needed(&self.streaming.flush)?, (state,)).await
     }
 
     pub async fn snapshot(&mut self) -> Result<Vec<u8>, Failure> {
+        self.record(|| Call::Snapshot);
         let saved: Vec<u8> = self.instance.try_call(needed(&self.streaming.snapshot)?, ()).await?;
         if saved.len() > limits::TASK_STATE_BYTES {
             return Err(Failure::new(Code::LIMIT, "the task's own state is over 256 MiB")
@@ -66,6 +73,11 @@ impl<H: TaskHost> Processor<H> {
         payload: &[u8],
         position: Option<&[u8]>,
     ) -> Result<Reading, Failure> {
+        self.record(|| Call::ReadSplit {
+            label: label.into(),
+            payload: Raw(payload.into()),
+            position: position.map(|position| Raw(position.into())),
+        });
         let (export, params) = (needed(&self.streaming.read_split)?, (label, payload, position));
         let reading: Reading = self.instance.try_call(export, params).await?;
         if reading.position.len() > limits::POSITION_BYTES {

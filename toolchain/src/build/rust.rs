@@ -46,6 +46,8 @@ struct Artifacts {
 fn compile(compiler: &Compiler, folder: &Path, target_dir: &Path) -> Result<Artifacts, BuildError> {
     let mut cargo = compiler.cargo("build", folder, target_dir);
     cargo.args(["--lib", "--quiet", "--color=never", "--message-format=json-render-diagnostics"]);
+    // For the source lines of backtraces.
+    cargo.env("CARGO_PROFILE_RELEASE_DEBUG", "line-tables-only");
     let output = run(&mut cargo, folder)?;
 
     let (mut wasm, mut packages) = (None, Vec::new());

@@ -1,6 +1,7 @@
 //! The `lines` format.
 
 mod growing;
+mod places;
 mod reader;
 mod render;
 mod writer;

@@ -50,9 +50,16 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
 }
 
 async fn answer(job: &Arc<Job>, id: CallId, call: &Call, cancelled: &CancellationToken) {
-    let running = job.meter.time(crate::without_panic(run(job, call, cancelled)));
-    let result = cancelled.run_until_cancelled(running).await;
-    end(job, id, result.map_or_else(|| Err(cancellation()), Result::flatten));
+    let running = job.meter.time(crate::without_panic(Box::pin(run(job, call, cancelled))));
+    let explaining = async {
+        let mut result = running.await.flatten();
+        if let Err(failure) = &mut result {
+            job.add_source_lines(failure).await;
+        }
+        result
+    };
+    let result = cancelled.run_until_cancelled(explaining).await;
+    end(job, id, result.unwrap_or_else(|| Err(cancellation())));
 }
 
 fn end(job: &Job, id: CallId, result: Result<CallOutput, Failure>) {

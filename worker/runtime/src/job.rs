@@ -132,6 +132,11 @@ impl Job {
         format!("_staging-{}", self.id)
     }
 
+    pub(crate) async fn add_source_lines(&self, failure: &mut Failure) {
+        let Session { node, am, .. } = &*self.session;
+        node.config.sandbox.add_source_lines(failure, |hash| blobs::fetch(am, hash)).await;
+    }
+
     /// Gets a plugin ready to run. `source` marks its lines in the job's log.
     pub(crate) async fn load(
         self: &Arc<Self>,
@@ -173,7 +178,7 @@ fn blank(message: &mut FromWorker, secrets: &Secrets) {
         }
         FromWorker::Report(report) => {
             for (_, outcome) in &mut report.ended {
-                if let Outcome::Failed(failure) = outcome {
+                if let Outcome::Failed(failure) | Outcome::PluginFailed { failure, .. } = outcome {
                     secrets.blank_failure(failure);
                 }
             }

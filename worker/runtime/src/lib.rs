@@ -14,6 +14,7 @@ pub mod mailbox;
 mod meter;
 mod outbox;
 mod pipe;
+mod replay;
 mod restraint;
 mod scratch;
 mod secrets;
@@ -22,6 +23,8 @@ mod shuffle;
 mod task;
 mod topics;
 mod web;
+
+pub use replay::{Replay, replay};
 
 use heddle_data::shuffle::Buffers;
 use heddle_net::{Endpoint, Identity, Role};

@@ -1,10 +1,13 @@
 //! One attempt: a mailbox, a guest, and the inputs and outputs between which it runs.
 
+mod delivery;
 mod edge;
 mod feed;
 mod finished;
 mod flow;
 mod gate;
+mod inquest;
+pub(crate) mod letters;
 mod outlet;
 mod outputs;
 mod pool;
@@ -12,6 +15,7 @@ mod ports;
 mod pump;
 mod reporter;
 mod rolling;
+mod sieve;
 mod sorted;
 mod source;
 
@@ -28,7 +32,9 @@ use heddle_proto::status::Metrics;
 use heddle_proto::stream::{FromStream, ToStream};
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Context, Plugin, Processor, TaskHost, processing_time};
+use inquest::Inquest;
 use outputs::FinishedEdges;
+pub(crate) use outputs::no_such_output;
 use ports::Ports;
 use pump::Pump;
 use std::sync::Arc;
@@ -76,6 +82,7 @@ struct Attempt {
     flow: Option<Box<Flow>>,
     /// Present for an async processor.
     pump: Option<Pump>,
+    inquest: Inquest,
     stage: Stage,
     answer: Option<CommitAnswer>,
 }
@@ -207,10 +214,23 @@ async fn run(
         let bell = context.bell.insert(pump::bell(mailbox.postbox().clone()));
         Pump::new(job.clone(), id, policy, bell.clone())
     });
-    let mut guest = Processor::open(&plugin, &vertex.processor.offer, context, ports).await?;
+    context.profile = job.node().config.sandbox.profile(&vertex.name);
+    let inquest = Inquest::new(job, &launch, &mut context, &ports);
+    let mut guest = match Processor::open(&plugin, &vertex.processor.offer, context, ports).await {
+        Ok(guest) => guest,
+        Err(failure) => {
+            let leads = launch.leads.as_deref().cloned().unwrap_or_default();
+            return Err(inquest.hold(failure.into(), Err(leads)).await);
+        }
+    };
     guest.host().forget_saved_states();
     let (job, stage) = (job.clone(), Stage::Feeding);
-    Attempt { job, id, handle, guest, feeds, flow, pump, stage, answer: None }.run(mailbox).await
+    let mut attempt =
+        Attempt { job, id, handle, guest, feeds, flow, pump, inquest, stage, answer: None };
+    match attempt.run(mailbox).await {
+        Err(stop) => Err(attempt.inquest.hold(stop, Ok(attempt.guest.host())).await),
+        produced => produced,
+    }
 }
 
 /// Returns whether the processor reads its own splits.
@@ -254,15 +274,15 @@ async fn conclude(
 }
 
 impl Attempt {
-    async fn run(mut self, mut mailbox: Mailbox) -> Result<Produced, Stop> {
-        mailbox.run(&mut self).await?;
+    async fn run(&mut self, mut mailbox: Mailbox) -> Result<Produced, Stop> {
+        mailbox.run(self).await?;
         self.stage = Stage::Closed;
         self.guest.close().await?;
         let edges = self.guest.host().finish(self.job.plan.sync).await?;
         if self.flow.is_none() && !self.job.plan.vertex(self.id.task.vertex).sinks.is_empty() {
             self.win_commit(&mut mailbox).await?;
         }
-        mailbox.drain(&mut self).await?;
+        mailbox.drain(self).await?;
         let (metrics, events) = (self.metrics(&mailbox), self.guest.take_events());
         let concluding = conclude(
             &self.job,
@@ -374,6 +394,9 @@ impl mailbox::Task for Attempt {
             Mail::Stream(message) => {
                 if let (ToStream::Aborted(_), Some(pump)) = (&message, &mut self.pump) {
                     pump.has_asked_commit = false;
+                }
+                if let ToStream::Completed(_) = message {
+                    self.inquest.count_checkpoint(self.guest.host());
                 }
                 if let Some(flow) = &mut self.flow {
                     flow.hear(message, self.guest.host())?;

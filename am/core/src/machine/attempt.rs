@@ -293,7 +293,11 @@ impl Attempt {
             }
         }
         let launch = vertices[vertex as usize].launch(id, cx.links.fence(), vertices, cx.layout);
-        cx.send(worker, ToWorker::Launch(Box::new(Launch { deployment, restore, ..launch })));
+        let leads = cx.links.leads.get(&id.task).cloned();
+        cx.send(
+            worker,
+            ToWorker::Launch(Box::new(Launch { deployment, restore, leads, ..launch })),
+        );
         self.tell_stream(|_, _| StreamEvent::Launched(id, worker), cx);
         let started = Step::Started { task: index, attempt: id.number, at_ms: cx.now_ms };
         cx.journal_step(vertex, started);
@@ -319,6 +323,15 @@ impl Attempt {
         match outcome {
             Outcome::Succeeded(produced) => self.succeed(worker, *produced, cx),
             Outcome::Failed(failure) => self.fail(worker, vet::failure(failure), cx),
+            Outcome::PluginFailed { failure, leads, is_excused } => {
+                cx.links.leads.insert(self.id.task, leads);
+                let failure = vet::failure(failure);
+                if !is_excused {
+                    return self.fail(worker, failure, cx);
+                }
+                self.explain(format!("to set a record aside: {}", brief(&failure)).into(), cx);
+                self.end(AttemptState::Killed, TaskEvent::AttemptKilled(self.id.number), cx);
+            }
             // Nobody asked for these, and a task that keeps meeting them must end.
             Outcome::Killed => self.lose("its worker stopped it".into(), cx),
             Outcome::PeerLost(failure) => self.lose(brief(&vet::failure(failure)).into(), cx),
@@ -355,6 +368,7 @@ impl Attempt {
         if let Some(last) = produced.last.take() {
             self.tell_stream(|vertex, task| StreamEvent::Finished(vertex, task, last), cx);
         }
+        cx.links.leads.remove(&self.id.task);
         let winner = Winner {
             task: self.id.task.index,
             attempt: self.id.number,

@@ -9,8 +9,9 @@ use crate::scheduler::Contact;
 use crate::{Effect, limits};
 use directory::Directory;
 use heddle_proto::control::{Location, ToWorker};
+use heddle_proto::evidence::Leads;
 use heddle_proto::plan::{JobPlan, Route};
-use heddle_proto::{AttemptId, Fence, JobId, VertexId, WorkerId};
+use heddle_proto::{AttemptId, Fence, JobId, TaskId, VertexId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub(crate) struct Links {
     pub(super) first_attempt: u32,
     /// Higher than the number of every attempt that has been launched.
     next_attempt: u32,
+    /// For each task whose processor has failed, until it succeeds. A later AM finds them afresh.
+    pub(super) leads: BTreeMap<TaskId, Arc<Leads>>,
 }
 
 impl Links {
@@ -42,7 +45,16 @@ impl Links {
         };
         let directories = (0..plan.vertices.len() as u32).map(directory).collect();
         let (fence, open) = (Fence { epoch, version: 0 }, BTreeMap::new());
-        Self { job, fence, plan, open, directories, first_attempt: 0, next_attempt: 0 }
+        Self {
+            job,
+            fence,
+            plan,
+            open,
+            directories,
+            first_attempt: 0,
+            next_attempt: 0,
+            leads: BTreeMap::new(),
+        }
     }
 
     /// Closes the job on its workers, which are given the new plan when they are next needed.

@@ -456,6 +456,7 @@ impl Coordinator {
             vertices,
             outputs: BTreeSet::from_iter(written).into_iter().cloned().collect(),
         });
+        super::dead_letters::check_all(&checkpoint, cx);
         let taken =
             Box::new(Taken { checkpoint, decisions: Vec::new(), last, totals: self.past.totals });
         let calls = files.len();

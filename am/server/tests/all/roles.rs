@@ -29,11 +29,11 @@ fn answers(request: &Request) -> &'static str {
     use {Request::*, StreamRequest::*};
     match request {
         Probe => "yyyyyyyyy--",
-        Join(_) | GetBlob(_) => "-yy--------",
+        Join(_) | GetBlob(_) | PutBundle { .. } => "-yy--------",
         FindBlobs(_) | PutBlob { .. } | Submit { .. } => "---yy-y----",
         Jobs | Workers | Usage | Tenants | Stream(Savepoints) => "---yyyyyy--",
         Status(_) | Watch(_) | Logs { .. } | Events(_) | Attempts(_) => "---yyy??y--",
-        Cancel(_) | Restart(_) | Delete(_) => "---yy-?----",
+        Cancel(_) | Restart(_) | Delete(_) | GetBundle { .. } => "---yy-?----",
         Stream(Suspend(_) | Resume { plan: None, .. } | Save { .. } | ReadState { .. }) => {
             "---yy-?----"
         }
@@ -69,6 +69,8 @@ fn requests(job: JobId) -> Vec<Request> {
         Cancel(job),
         Restart(job),
         Delete(job),
+        PutBundle { job, task: "map/0".into(), size: 0 },
+        GetBundle { job, task: "map/0".into() },
         Stream(Savepoints),
         Stream(Suspend(job)),
         Stream(Resume { job, plan: None, rescale: Vec::new(), drop_state }),

@@ -1,7 +1,8 @@
 //! Polls the futures of pending records, as `wit/async.wit` describes.
 
 use super::{AsyncProcessor, AsyncRecord};
-use crate::driver::{self, Drive, Handle, locate};
+use crate::culprit::locate;
+use crate::driver::{self, Drive, Handle};
 use crate::error::or_deferred;
 use crate::host::{self, Batch};
 use crate::{Context as _, Error, Group, Input, Output, Record, Result, Task, Timer, ticket, time};
@@ -88,7 +89,7 @@ impl<P: AsyncProcessor> Executor<P> {
             if result.as_ref().is_err_and(Error::is_fatal) {
                 host::mark_fatal();
             }
-            let message = result.err().map(|error| error.to_string());
+            let message = result.err().inspect(Error::tell_origin).map(|error| error.to_string());
             host::pending::complete(id, message.as_deref().map_or(Ok(()), Err));
         }
     }

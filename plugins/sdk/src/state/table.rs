@@ -189,6 +189,7 @@ impl<V: Saved> Table<V> {
         reads: bool,
         change: impl FnOnce(&mut Option<V>) -> R,
     ) -> Result<R> {
+        crate::culprit::note_effect();
         let expires_at = self.lifetime_ms.map_or(NEVER, |ms| time::now().saturating_add(ms));
         self.changes = self.changes.wrapping_add(1);
         let is_sampled =

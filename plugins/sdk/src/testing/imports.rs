@@ -89,6 +89,17 @@ pub(crate) fn panicked(message: &str) {
     log(3, message);
 }
 
+/// A harness has no dead-letter output, and returns the first error.
+pub(crate) mod failures {
+    pub(crate) fn blame(_index: u32) {}
+
+    pub(crate) fn traceback(_text: &str) {}
+
+    pub(crate) fn reject(_index: u32, _message: &str) -> bool {
+        false
+    }
+}
+
 /// A harness returns the error itself, which says whether it is fatal.
 pub(crate) fn mark_fatal() {}
 

@@ -1,8 +1,10 @@
 //! Reads the lines that start within a range of a file's bytes.
 
 use super::Fingerprint;
+use super::places::{self, Places};
 use crate::BATCH_BYTES;
 use heddle_proto::batch::{Batch, Column, ColumnBuf, Encoding};
+use heddle_proto::evidence::Place;
 use heddle_proto::{Code, Failure, limits};
 use heddle_storage::Source;
 use std::ops::Range;
@@ -23,6 +25,7 @@ pub struct LineReader {
     /// Present if the file may still grow, so that a last line without its end must wait.
     growing: Option<Fingerprint>,
     lines: ColumnBuf,
+    places: Places,
 }
 
 impl LineReader {
@@ -61,6 +64,7 @@ impl LineReader {
             at_file_end: false,
             end: if range.is_empty() { 0 } else { range.end },
             lines: ColumnBuf::new(Encoding::Bytes),
+            places: Places::new(range.start == 0),
         };
         if range.start > 0 {
             reader.skip_line()?;
@@ -77,6 +81,7 @@ impl LineReader {
 
     /// Returns the next lines as values, at most `most` of them, or nothing at the end.
     pub fn next(&mut self, most: usize) -> Result<Option<Batch<'_>>, Failure> {
+        self.places.pass(self.lines.len());
         self.lines.clear();
         while self.lines.is_empty() {
             let exhausted = self.at_file_end && self.taken == self.filled;
@@ -86,6 +91,7 @@ impl LineReader {
                 }
                 return Ok(None);
             }
+            self.places.begin(self.taken);
             self.take_lines(most);
             if self.lines.is_empty() && self.at_file_end {
                 return Ok(None);
@@ -98,6 +104,16 @@ impl LineReader {
         }
         let batch = Batch::new(Column::unit(self.lines.len()), self.lines.view());
         batch.map(Some).map_err(|_| self.too_long())
+    }
+
+    /// Of a line of the last batch, in the file at `path`. Its number is known if the reader began at
+    /// the start, or with `reads_back`, which reads the file up to it.
+    pub fn place(&mut self, path: &str, index: usize, reads_back: bool) -> Place {
+        let place = self.places.find(index, &self.buffer[..self.taken], self.offset);
+        let read =
+            |part: &mut [u8], at| self.file.read_at(part, at).is_ok_and(|it| it == part.len());
+        let line = place.line.or_else(|| places::count(place.offset.filter(|_| reads_back)?, read));
+        Place { file: path.into(), line, ..place }
     }
 
     fn take_lines(&mut self, most: usize) {

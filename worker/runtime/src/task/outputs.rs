@@ -7,8 +7,9 @@ use crate::meter::Meter;
 use heddle_data::lines::LineWriter;
 use heddle_data::shuffle::{EdgeOutput, EdgeSettings, EdgeWriter, Spool};
 use heddle_kafka::{Receipt, TopicWriter};
+use heddle_proto::batch::{BatchBuf, Encoding};
 use heddle_proto::control::{EdgeSummary, Launch, StagedFile};
-use heddle_proto::plan::{EdgeId, EdgePlan, Format, OutputId, Route, SinkPlan};
+use heddle_proto::plan::{DEAD_LETTER, EdgeId, EdgePlan, Format, OutputId, Route, SinkPlan};
 use heddle_proto::shuffle::Signal;
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure};
@@ -25,6 +26,8 @@ pub(super) struct Outputs {
     ports: Vec<Port>,
     /// One for each port.
     targets: Vec<Target>,
+    /// It has no port.
+    dead_letters: Option<Target>,
     stored: Vec<(EdgeId, EdgeWriter)>,
     outlets: Vec<(EdgeId, Outlet)>,
     sinks: Vec<Sink>,
@@ -67,6 +70,11 @@ fn sink_port(name: &str) -> Port {
     Port { name: name.into(), route: "sink".into(), sorted: false, partitions: 1 }
 }
 
+pub(crate) fn no_such_output(port: usize, count: usize) -> Failure {
+    let message = format!("the plugin emitted to output {port}; the vertex has {count}");
+    Failure::new(Code::BROKEN_CONTRACT, message).fatal()
+}
+
 impl Outputs {
     pub(super) fn new(job: &Arc<Job>, launch: &Launch) -> Result<Self, Failure> {
         let (plan, vertex) = (&job.plan, launch.attempt.task.vertex);
@@ -99,7 +107,10 @@ impl Outputs {
             ports.push(sink_port(&sink.name));
             targets.push(Target::Topic(append(&mut topics, writer)));
         }
+        let has_budget = plan.vertex(vertex).policy.max_dead_letters.is_some();
+        let hidden = ports.iter().position(|port| has_budget && port.name == DEAD_LETTER);
         Ok(Self {
+            dead_letters: hidden.inspect(|&at| _ = ports.remove(at)).map(|at| targets.remove(at)),
             topics,
             ports,
             targets,
@@ -133,13 +144,31 @@ impl Outputs {
     }
 
     pub(super) fn write(&mut self, port: usize, emitted: Emitted<'_>) -> Result<(), Failure> {
+        let target =
+            self.targets.get(port).ok_or_else(|| no_such_output(port, self.ports.len()))?;
+        self.records += emitted.records.len() as u64;
+        self.bytes += emitted.records.bytes() as u64;
+        let written = self.write_to(*target, emitted);
+        written.map_err(|failure| failure.within(format!("output `{}`", self.ports[port].name)))
+    }
+
+    pub(super) fn write_dead_letter(&mut self, line: &str) -> Result<(), Failure> {
+        let target = self.dead_letters.expect("a plan with a budget has the output");
+        let mut letter = BatchBuf::new((Encoding::Unit, Encoding::Bytes));
+        letter.push(&[], line.as_bytes());
+        let emitted = Emitted { records: letter.view(), partitions: None, times: None };
+        self.write_to(target, emitted).map_err(|failure| failure.within("the dead-letter output"))
+    }
+
+    fn write_to(&mut self, target: Target, emitted: Emitted<'_>) -> Result<(), Failure> {
         let invalid = |message: String| Err(Failure::new(Code::BROKEN_CONTRACT, message).fatal());
-        let Some(Port { name, .. }) = self.ports.get(port) else {
-            let count = self.ports.len();
-            return invalid(format!("the plugin emitted to output {port}; the vertex has {count}"));
-        };
         let Emitted { records, partitions, .. } = emitted;
-        let written = match self.targets[port] {
+        self.meter.bytes_out.add(records.bytes());
+        if !matches!(target, Target::Stored(_) | Target::Outlet(_)) {
+            // Even an empty record takes a byte to end it.
+            self.meter.output_bytes.add(records.bytes() + records.len());
+        }
+        match target {
             Target::Stored(at) => self.stored[at].1.write(records, partitions, &mut self.spool),
             Target::Outlet(at) => self.outlets[at].1.write(emitted),
             _ if partitions.is_some() => {
@@ -148,15 +177,7 @@ impl Outputs {
             Target::Sink(at) => self.sinks[at].writer.write(records),
             Target::Rolling(at) => self.rolling[at].write(records),
             Target::Topic(at) => self.topics[at].write(records, emitted.times),
-        };
-        self.records += records.len() as u64;
-        self.bytes += records.bytes() as u64;
-        self.meter.bytes_out.add(records.bytes());
-        if !matches!(self.targets[port], Target::Stored(_) | Target::Outlet(_)) {
-            // Even an empty record takes a byte to end it.
-            self.meter.output_bytes.add(records.bytes() + records.len());
         }
-        written.map_err(|failure| failure.within(format!("output `{name}`")))
     }
 
     pub(super) fn outlets(&mut self) -> impl Iterator<Item = &mut Outlet> {

@@ -5,6 +5,7 @@
 #[cfg(test)]
 mod tests;
 
+use super::sieve::Mark;
 use heddle_proto::batch::{Batch, BatchBuf, Encoding};
 use heddle_proto::plan::AsyncPolicy;
 use heddle_proto::stream::Wish;
@@ -60,12 +61,33 @@ pub(super) struct Pool {
     pub seen_times: Vec<(usize, i64)>,
     /// Why records are being tried again.
     pub setbacks: Vec<Failure>,
+    /// A record that has had all its tries goes to `rejected`, and does not fail the attempt.
+    pub may_reject: bool,
+    pub rejected: Vec<(Arrived, Failure)>,
+    /// The record that has failed the attempt.
+    failed: Option<Place>,
+}
+
+/// One record of an arrival.
+pub(super) struct Arrived(Arc<Arrival>, usize);
+
+impl Arrived {
+    /// Its port, its batch and its index there.
+    pub(super) fn parts(&self) -> (u32, Batch<'_>, usize) {
+        (self.0.port, self.0.records.view(), self.1)
+    }
+
+    pub(super) fn mark(&self) -> Option<Mark> {
+        self.0.mark
+    }
 }
 
 struct Arrival {
     port: u32,
     /// The split that it was read from, in a checkpointed task.
     origin: Option<usize>,
+    /// Present for a suspect, which arrives alone.
+    mark: Option<Mark>,
     records: BatchBuf,
     times: Vec<i64>,
 }
@@ -166,6 +188,9 @@ impl Pool {
             released: Vec::new(),
             seen_times: Vec::new(),
             setbacks: Vec::new(),
+            may_reject: false,
+            rejected: Vec::new(),
+            failed: None,
         }
     }
 
@@ -188,14 +213,15 @@ impl Pool {
     pub(super) fn receive(
         &mut self,
         port: u32,
-        origin: Option<usize>,
+        (origin, mark): (Option<usize>, Option<Mark>),
         records: Batch<'_>,
         times: &[i64],
     ) {
         let is_dropped = self.is_shut_down && self.drops_rest;
         if !records.is_empty() && !is_dropped {
             self.received += records.len() as u64;
-            let arrival = Arrival { port, origin, records: records.into(), times: times.into() };
+            let arrival =
+                Arrival { port, origin, mark, records: records.into(), times: times.into() };
             self.backlog.push_back((Arc::new(arrival), 0));
         }
     }
@@ -321,6 +347,12 @@ impl Pool {
         Ok(abandoned)
     }
 
+    /// After a failure: the record that has failed, or that the guest was working on.
+    pub(super) fn culprit(&self) -> Option<Arrived> {
+        let record = self.records.get(&self.failed.or(self.entered)?)?;
+        Some(Arrived(record.arrival.clone(), record.index))
+    }
+
     /// The guest's call has returned.
     pub(super) fn leave(&mut self) {
         self.entered = None;
@@ -372,17 +404,22 @@ impl Pool {
         };
         record.stage = Stage::Resting;
         self.held_bytes -= std::mem::take(&mut record.effects).bytes;
-        // Its slot stays taken, and its place unfinished, so nothing can be committed past it.
-        match record.failures {
-            _ if failure.fatal => return Err(failure),
-            0 if self.policy.retries == 0 => return Err(failure),
-            failures if failures == self.policy.retries => {
-                return Err(
-                    failure.within(format!("the last of {} tries", u64::from(failures) + 1))
-                );
-            }
-            _ => self.setbacks.push(failure),
+        let is_last = failure.fatal || record.failures == self.policy.retries;
+        if is_last && self.may_reject {
+            record.stage = Stage::Done;
+            self.rejected.push((Arrived(record.arrival.clone(), record.index), failure));
+            self.succeed(place);
+            return Ok(());
         }
+        // Its slot stays taken, and its place unfinished, so nothing can be committed past it.
+        if is_last {
+            self.failed = Some(place);
+            return Err(match u64::from(record.failures) + 1 {
+                tries if failure.fatal || tries == 1 => failure,
+                tries => failure.within(format!("the last of {tries} tries")),
+            });
+        }
+        self.setbacks.push(failure);
         let longest = self.policy.backoff_ms.saturating_mul(1 << record.failures.min(32));
         let longest = Duration::from_millis(longest.min(self.policy.max_backoff_ms));
         // Spread over the later half, so that those that failed together do not return together.

@@ -1,6 +1,7 @@
 //! An attempt's inputs and outputs as its guest sees them.
 
 use super::Mailbox;
+use super::delivery::Triage;
 use super::outputs::{FinishedEdges, Outputs};
 use super::pool::Pool;
 use super::reporter::Reporter;
@@ -10,7 +11,7 @@ use crate::job::Job;
 use crate::meter::Meter;
 use heddle_data::shuffle::{Cogroup, Parcel};
 use heddle_kafka::Registry;
-use heddle_proto::batch::{Batch, Column};
+use heddle_proto::batch::Column;
 use heddle_proto::control::Launch;
 use heddle_proto::plan::InputPlan;
 use heddle_proto::status::Metrics;
@@ -33,6 +34,7 @@ pub(super) struct Ports {
     /// What concerns input, and all that a restored task had counted before.
     pub read: Metrics,
     pub reporter: Reporter,
+    pub triage: Triage,
     /// Set while the edge being fetched waits for a producer to finish.
     pub unlocated: Arc<AtomicBool>,
     /// Present for an async processor.
@@ -82,7 +84,12 @@ impl Ports {
             (planned.kafka_input().is_some(), planned.asynchrony.is_some());
         let uses_service = reads_kafka || is_async || !planned.topics.is_empty();
         Ok(Self {
-            pool: planned.asynchrony.map(|policy| Pool::new(policy, launch.restore.is_none())),
+            pool: planned.asynchrony.map(|policy| {
+                let mut pool = Pool::new(policy, launch.restore.is_none());
+                pool.may_reject = planned.policy.max_dead_letters.is_some();
+                pool
+            }),
+            triage: Triage::new(job, launch)?,
             origin: None,
             files: planned
                 .input
@@ -159,23 +166,6 @@ impl Ports {
         if !self.pool.as_ref().is_some_and(Pool::can_go_on) {
             mailbox.suspend_input();
         }
-    }
-
-    /// `times` is empty, or has one for each record. An async processor gets them later.
-    pub(super) async fn process(
-        guest: &mut Processor<Self>,
-        port: u32,
-        records: Batch<'_>,
-        times: &[i64],
-    ) -> Result<(), Failure> {
-        let ports = guest.host();
-        ports.count_input(records.len(), records.bytes());
-        match &mut ports.pool {
-            Some(pool) => pool.receive(port, ports.origin, records, times),
-            None if times.is_empty() => guest.process(port, records).await?,
-            None => guest.process_at(port, records, times).await?,
-        }
-        Ok(())
     }
 
     pub(super) async fn end_input(guest: &mut Processor<Self>, port: u32) -> Result<(), Failure> {

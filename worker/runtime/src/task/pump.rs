@@ -120,6 +120,7 @@ impl Pump {
         for held in std::mem::take(&mut pool(guest).released) {
             guest.host().outputs.write(held.port as usize, held.emitted())?;
         }
+        guest.host().send_rejected()?;
         for failure in std::mem::take(&mut pool(guest).setbacks) {
             *guest.host().read.counters.entry(RETRIES.into()).or_default() += 1;
             self.retries += 1;

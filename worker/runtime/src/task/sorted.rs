@@ -140,7 +140,7 @@ impl SortedEdges {
         for side in &groups.sides {
             ports.count_input(side.values.len(), side.values.view().data().len());
         }
-        match (guest.process_groups(groups).await, guest.host().lost) {
+        match (Ports::process_groups(guest, groups).await, guest.host().lost) {
             (Ok(()), _) => Ok(Continue(())),
             (Err(failure), Some(producer)) => Err(Stop::lost(producer, failure)),
             (Err(failure), None) => Err(failure.into()),

@@ -92,7 +92,10 @@ impl Source {
                 };
                 let Some(records) = reader.next(self.records_left)? else { return Ok(false) };
                 self.records_left -= records.len();
-                Ports::process(guest, 0, records, &[]).await.map(|()| true)
+                let outcome = Ports::deliver(guest, 0, records, &[]).await;
+                let has_failed = outcome.is_err();
+                guest.host().settle(outcome, |at| Some(reader.place(path, at, has_failed)))?;
+                Ok(true)
             }
             Split::Opaque { label, bytes } if self.is_source => {
                 let reading = guest.read_split(label, bytes, self.position.as_deref()).await?;

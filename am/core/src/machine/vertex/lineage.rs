@@ -32,6 +32,7 @@ impl Vertex {
             self.disown(changed, &[task], cx);
         }
         self.refresh([task], others, cx);
+        crate::machine::dead_letters::check(self.id, self.results.dead_letters(), cx);
         Ok(())
     }
 

@@ -85,6 +85,10 @@ impl Results {
         self.located as usize == self.tasks.len()
     }
 
+    pub(super) fn dead_letters(&self) -> u64 {
+        self.metrics.dead_letters
+    }
+
     pub(super) fn metrics(&self) -> Metrics {
         if !self.metrics_are_stale {
             return self.metrics.clone();

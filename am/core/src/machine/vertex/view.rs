@@ -78,6 +78,7 @@ impl Vertex {
             keys: self.bounds.as_ref().map(|bounds| bounds.keys(task)).unwrap_or_default(),
             deployment: None,
             restore: None,
+            leads: None,
         }
     }
 

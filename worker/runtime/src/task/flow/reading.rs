@@ -196,7 +196,10 @@ impl Cursor {
             self.reader = None;
             return Ok(if manner.followed { Yield::Dry(None) } else { Yield::Done });
         };
-        Ports::process(guest, 0, records, &[]).await?;
+        let outcome = Ports::deliver(guest, 0, records, &[]).await;
+        let Split::File { path, .. } = &self.saved.split else { return Ok(Yield::Done) };
+        let has_failed = outcome.is_err();
+        guest.host().settle(outcome, |at| Some(reader.place(path, at, has_failed)))?;
         self.file.offset = reader.position();
         self.file.read = reader.fingerprint().unwrap_or_default();
         Ok(Yield::Records)

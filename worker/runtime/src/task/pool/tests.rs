@@ -22,7 +22,7 @@ impl Pool {
     /// With so many records received, each its own key.
     fn with(policy: AsyncPolicy, records: u64) -> Self {
         let mut pool = Self::new(policy, false);
-        pool.receive(0, None, numbers((0..records).map(|it| (it, it))).view(), &[]);
+        pool.receive(0, (None, None), numbers((0..records).map(|it| (it, it))).view(), &[]);
         pool
     }
 
@@ -62,7 +62,7 @@ fn run_at_random(seed: u64) {
             let end = keys.len().min(received + random.usize(1..30));
             pool.receive(
                 0,
-                None,
+                (None, None),
                 numbers((received..end).map(|it| (keys[it], it as u64))).view(),
                 &[],
             );
