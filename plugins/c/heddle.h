@@ -214,6 +214,11 @@ char *heddle_fact(const char *name);
 // All of a file listed under `files` in the job file, with a zero after it. The caller frees it.
 char *heddle_side_file(const char *name, size_t *size);
 
+// Sends the record, or key, that is being handled to the vertex's `dead_letter`, and returns. The
+// callback must then return too. With no `dead_letter`, or once the record has emitted anything, it
+// is `heddle_fail`, after which the task has to start again without the record.
+HEDDLE_FORMAT(1) void heddle_reject(const char *format, ...);
+
 // Fails the attempt. The task is tried again, up to the vertex's `max_attempts`.
 HEDDLE_FORMAT(1) _Noreturn void heddle_fail(const char *format, ...);
 // Fails the job, when trying again cannot help.

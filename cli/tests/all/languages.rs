@@ -151,14 +151,38 @@ fn printing_reaches_the_log_and_each_task_draws_its_own_numbers() {
 fn a_python_exception_shows_its_traceback_and_its_record() {
     let project = one_vertex("python", "inverse", "");
     let run = project.file("in", "2\n000\n").run(&[]).exits(1);
-    let run = run.says("ZeroDivisionError: division by zero").says("000");
+    let run = run.says("ZeroDivisionError: division by zero").says("record: \"000\"");
     let run = run.says("File \"src/plugin.py\", line").says("return 1 / int(text)");
     assert!(!run.stderr.contains("_driver.py"), "{}", run.stderr);
 }
 
 #[test]
-fn a_failure_in_c_shows_its_message() {
-    one_vertex("c", "inverse", "").file("in", "0\n").run(&[]).exits(1).says("cannot invert 0");
+fn a_failure_in_c_shows_its_message_record_and_source_line() {
+    let run = one_vertex("c", "inverse", "").file("in", "1\n00\n").run(&[]).exits(1);
+    run.says("cannot invert 0").says("record: \"00\"").says("src/plugin.c:");
+}
+
+#[test]
+fn records_that_fail_are_set_aside_and_leave_nothing_behind() {
+    for (language, passed) in [("python", &["a", "b", "a+b"][..]), ("c", &["a", "b"])] {
+        let project = one_vertex(language, "fussy", "dead_letter.path = 'failed'");
+        project.file("in", "a\nearly\nlate\nchanging\nb\n").run(&[]).succeeds();
+        assert_eq!(project.output("out"), passed);
+        let letters = project.output("failed").into_iter();
+        let letters: Vec<Value> = letters.map(|it| serde_json::from_str(&it).unwrap()).collect();
+        let values: Vec<_> = letters.iter().map(|letter| &letter["value"]).collect();
+        assert_eq!(values, ["early", "late", "changing"], "{language}");
+        assert!(letters[0]["error"].to_string().contains("too early"), "{}", letters[0]);
+
+        let run = project.file("in", "a\nearly\n").run(&["--overwrite", "--json"]).succeeds();
+        assert_eq!(run.vertex("work")["killed_attempts"], 0, "{language}");
+    }
+}
+
+#[test]
+fn a_wrong_config_is_not_put_down_to_the_records() {
+    let project = one_vertex("python", "inverse", "config.limts = 1\ndead_letter.path = 'failed'");
+    project.file("in", "1\n").run(&[]).exits(1).says("`limts`");
 }
 
 #[test]

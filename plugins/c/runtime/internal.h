@@ -97,6 +97,12 @@ uint32_t heddle__find_port(abi_list ports, const char *kind, const char *name);
 void heddle__check_config(void);
 
 // services.c
+typedef struct {
+    bool is_any, has_emitted;
+    // In the present call.
+    uint32_t index;
+} handled_record;
+extern handled_record heddle__handled;
 void heddle__report_counters(void);
 
 #endif

@@ -50,6 +50,8 @@ void heddle__open_outputs(void) {
 uint32_t heddle__find_port(abi_list among, const char *kind, const char *name) {
     for (uint32_t at = 0; at < among.size; at++)
         if (is_named(((const abi_port *)among.data)[at].name, name)) return at;
+    // The job file is at fault, and no record.
+    heddle__handled.is_any = false;
     heddle_fatal("the processor needs an %s named `%s`; add it in the job file, or give an edge "
                  "that `name`",
                  kind, name);
@@ -106,6 +108,7 @@ static void add(uint32_t output, const uint32_t *task, heddle_value key, heddle_
     if (keys != batch->keys.encoding || values != batch->values.encoding ||
         has_time != (batch->times.size > 0))
         send(output);
+    heddle__handled.has_emitted = true;
     push(&batch->keys, keys, key);
     push(&batch->values, values, value);
     if (has_time) heddle__append(&batch->times, &current_time, 8);

@@ -37,6 +37,7 @@ static abi_list inputs;
 // Ends a call. All zeros is `ok`, with `false` or an empty list where there is a value.
 static const abi_variant *succeed(void) {
     static const abi_variant ok;
+    heddle__handled.is_any = false;
     heddle__report_time();
     heddle__report_counters();
     fflush(stdout);
@@ -81,10 +82,12 @@ EXPORT("processor", "open") const abi_variant *heddle__open(char *name, size_t s
 uint32_t heddle_input(const char *name) { return heddle__find_port(inputs, "input", name); }
 
 static void deliver(const heddle_record *record) {
-    if (!processor->record)
+    if (!processor->record) {
+        heddle__handled.is_any = false;
         heddle_fatal("the processor `%s` has no `record` function, so it takes only sorted input; "
                      "feed it by an edge with `route = \"hash\"`",
                      processor->name);
+    }
     heddle__pass_time(record->has_time ? &record->time : NULL);
     processor->record(record);
 }
@@ -93,6 +96,7 @@ static const abi_variant *process(uint32_t input, abi_column keys, abi_column va
                                   abi_list times) {
     arena *memory = NULL;
     for (uint32_t at = 0; at < keys.count; at++) {
+        heddle__handled = (handled_record){.is_any = true, .index = at};
         deliver(&(heddle_record){heddle__decode(&keys, at, &memory),
                                  heddle__decode(&values, at, &memory), input, times.size > 0,
                                  times.size ? ((int64_t *)times.data)[at] : 0});
@@ -142,8 +146,11 @@ bool heddle_next_from(heddle_group *group, uint32_t input, heddle_value *value) 
 
 static void deliver_each(heddle_value key, heddle_group *group) {
     for (cursor *from = group->cursors; from < group->cursors + group->count; from++)
-        for (heddle_record it = {.key = key, .input = from->side->input}; step(from, &it.value);)
+        for (heddle_record it = {.key = key, .input = from->side->input}; step(from, &it.value);) {
+            // Rejecting sets aside all the key's values, so it cannot be left to one of them.
+            heddle__handled.has_emitted = true;
             deliver(&it);
+        }
 }
 
 EXPORT("processor", "process-groups")
@@ -159,6 +166,7 @@ const abi_variant *heddle__process_groups(COLUMN_PARAMETERS(k), abi_side *sides,
         }
         arena *memory = NULL;
         heddle__pass_time(NULL);
+        heddle__handled = (handled_record){.is_any = true, .index = key};
         (processor->group ? processor->group : deliver_each)(heddle__decode(&keys, key, &memory),
                                                              &group);
         heddle__free(&memory);

@@ -21,6 +21,10 @@ IMPORT("host", "read-side-file")
 void heddle__host_read_side_file(const char *, size_t, uint64_t offset, uint32_t, abi_variant *);
 IMPORT("host", "panicked") void heddle__host_panicked(const char *, size_t);
 IMPORT("host", "mark-fatal") void heddle__host_mark_fatal(void);
+IMPORT("failures", "blame") void heddle__host_blame(uint32_t index);
+IMPORT("failures", "reject") uint32_t heddle__host_reject(uint32_t index, const char *, size_t);
+
+handled_record heddle__handled;
 
 static char message[MESSAGE_BYTES];
 
@@ -70,17 +74,27 @@ void heddle_warn(const char *format, ...) {
     heddle__host_log(WARNING, message, size);
 }
 
-void heddle_fail(const char *format, ...) {
-    COMPOSE(format);
+static _Noreturn void stop(size_t size) {
+    if (heddle__handled.is_any) heddle__host_blame(heddle__handled.index);
     heddle__host_panicked(message, size);
     __builtin_trap();
+}
+
+void heddle_reject(const char *format, ...) {
+    COMPOSE(format);
+    handled_record it = heddle__handled;
+    if (!it.is_any || it.has_emitted || !heddle__host_reject(it.index, message, size)) stop(size);
+}
+
+void heddle_fail(const char *format, ...) {
+    COMPOSE(format);
+    stop(size);
 }
 
 void heddle_fatal(const char *format, ...) {
     COMPOSE(format);
     heddle__host_mark_fatal();
-    heddle__host_panicked(message, size);
-    __builtin_trap();
+    stop(size);
 }
 
 void heddle_count(const char *name, int64_t amount) {

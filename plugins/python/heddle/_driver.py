@@ -5,7 +5,8 @@ from itertools import repeat
 from typing import Any
 
 from . import _saved
-from ._cells import cells, show
+from ._cells import cells
+from ._culprit import handled, set_aside
 from ._errors import Fatal
 from ._functions import RecordFunction
 from ._processor import Group, Processor, Record
@@ -23,12 +24,10 @@ class Driver:
         self._tools = _saved.unsaved_attributes(self._processor)
         # The latest watermark that the processor has been told.
         self._told = times.watermark
-        self.failed_at: str | None = None
-        """What was being handled when an exception passed."""
 
     def process(self, input: int, batch: Any, event_times: Sequence[int]) -> None:
         name, encodings = (self.task.inputs[input], (batch.keys.encoding, batch.values.encoding))
-        processor, value = self._processor, b""
+        processor = self._processor
         each_time = event_times or repeat(None)
         records = zip(cells(batch.keys), cells(batch.values), each_time, strict=False)
         if isinstance(processor, RecordFunction):
@@ -38,21 +37,23 @@ class Driver:
             def handle(key: bytes, value: bytes) -> None:
                 processor.record(Record(name, encodings, key, value, times.current))
 
-        try:
-            for key, value, times.current in records:
+        for index, (key, value, times.current) in enumerate(records):
+            handled.has_effects = False
+            try:
                 handle(key, value)
-        except BaseException:
-            self.failed_at = f"the record {show(encodings[1], value)}"
-            raise
+            except BaseException as error:
+                if not set_aside(index, error):
+                    raise
 
     def process_groups(self, groups: Any) -> None:
         for index, key in enumerate(cells(groups.keys)):
             group = Group(self.task.inputs, groups, index, key)
+            handled.has_effects = False
             try:
                 self._processor.group(group)
-            except BaseException:
-                self.failed_at = f"the key {show(groups.keys.encoding, key)}"
-                raise
+            except BaseException as error:
+                if not set_aside(index, error):
+                    raise
             group._is_current = False
 
     def end_input(self, input: int) -> None:
@@ -68,8 +69,8 @@ class Driver:
                 times.current = timer.time if clock is Clock.EVENT else None
                 try:
                     self._processor.timer(timer)
-                except BaseException:
-                    self.failed_at = str(timer)
+                except BaseException as error:
+                    error.add_note(f"while handling {timer}")
                     raise
             return True
         if clock is Clock.EVENT and self._told < time:

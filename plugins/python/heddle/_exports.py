@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from . import _host, _report, _services, _time
+from . import _culprit, _host, _services, _time
 from ._cells import MSGPACK, packed, reader
 from ._committer import Destination, StagedFile
 from ._driver import Driver
@@ -52,9 +52,7 @@ def _start() -> None:
 def _explain(error: BaseException) -> str:
     if isinstance(error, Fatal):
         _host.host().mark_fatal()
-    place = f" (at {_driver.failed_at})" if _driver and _driver.failed_at else ""
-    parts = [_report.summary(error) + place, _report.trace(error)]
-    return _services.sendable("\n".join(filter(None, parts)))
+    return _culprit.describe(error)
 
 
 def _make(kind: str, name: str) -> Any:

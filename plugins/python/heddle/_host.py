@@ -20,6 +20,7 @@ def _bindings(module: str) -> Any:
 
 data = _bindings("wit_world.imports.data")
 events = _bindings("wit_world.imports.events")
+failures = _bindings("wit_world.imports.failures")
 splits = _bindings("wit_world.imports.splits")
 state = _bindings("wit_world.imports.state")
 storage = _bindings("wit_world.imports.storage")

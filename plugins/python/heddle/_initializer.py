@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from . import _host
 from ._cells import MSGPACK, packed, reader
+from ._culprit import handled
 from ._storage import Entry, Storage
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Event:
 def send_event(value: object) -> None:
     """From a processor, tells the initializers whose input lists its vertex under `after`."""
     _host.events.send(packed(value))
+    handled.has_effects = True
 
 
 class Source:

@@ -5,8 +5,9 @@ from typing import Any, Generic, TypeVar
 
 from . import _host
 from ._cells import BYTES, Raw, column, encode_key, encode_value, encoding_name
+from ._culprit import handled
 from ._errors import Fatal
-from ._time import saw_time, times
+from ._time import checked, saw_time, times
 
 V = TypeVar("V")
 
@@ -43,8 +44,8 @@ class Output:
 
         If the vertex reads an input, the latest such time sets the split's watermark.
         """
+        self._add(key, value, checked(time))
         saw_time(time)
-        self._add(key, value, time)
 
     def emit_to(self, partition: int, key: object, value: object) -> None:
         """Sends a record to the task numbered `partition`, along a `plugin` edge."""
@@ -64,6 +65,7 @@ class Output:
     ) -> None:
         key_encoding, key_cell = encode_key(key)
         value_encoding, value_cell = encode_value(value)
+        handled.has_effects = True
         kind = (key_encoding, value_encoding, time is None)
         if kind != self._kind:
             self._change(kind)
@@ -124,7 +126,7 @@ class Combiner(Generic[V]):
             # Python takes 1, 1.0 and True for one key, and the encodings do not.
             encoding, cell = encode_key(key)
             key = cell if encoding == BYTES else (encoding, cell)
-        totals = self._totals
+        totals, handled.has_effects = self._totals, True
         if key in totals:
             totals[key] = self._merge(totals[key], value)
             return

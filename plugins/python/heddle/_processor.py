@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from . import _host
 from ._cells import Raw, read_span, reader
-from ._errors import Fatal
+from ._errors import Fatal, Misconfigured
 from ._rows import Row
 from ._task import Task, find
 from ._timers import Timer
@@ -117,7 +117,7 @@ class Processor:
 
     def record(self, record: Record) -> None:
         """Handles a record."""
-        raise Fatal(
+        raise Misconfigured(
             f"the input `{record.input}` is not sorted, and the processor takes only groups; "
             'feed it by an edge with `route = "hash"`, or give it a `record` method'
         )

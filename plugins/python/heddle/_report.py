@@ -43,5 +43,5 @@ def trace(error: BaseException) -> str:
         is_empty &= not frames
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or [])])
     text = "" if is_empty else "".join(report.format()).rstrip()
-    text = text.replace("heddle._errors.Fatal", "heddle.Fatal")
+    text = re.sub(r"heddle\._errors\.\w+", "heddle.Fatal", text)
     return _FOLDER.sub(lambda folder: _SHOWN_AS[folder[0]], text)

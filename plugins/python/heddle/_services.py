@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _host
-from ._errors import Fatal
+from ._errors import Fatal, Misconfigured
 from ._shapes import Converters, Mismatch
 from ._time import EARLIEST, LATEST
 
@@ -32,7 +32,7 @@ def config(shape: type[T]) -> T:
             _configs[shape] = convert(json.loads(_host.host().config()))
         except Mismatch as mismatch:
             joint = " " if mismatch.path else ": "
-            raise Fatal(f"the `config` in the job file is wrong{joint}{mismatch}") from None
+            raise Misconfigured(f"the `config` in the job file is wrong{joint}{mismatch}") from None
     found: T = _configs[shape]
     return found
 
@@ -81,7 +81,7 @@ def secret(name: str) -> str:
     """The value of a secret that the job file lists."""
     value: str | None = _host.host().secret(name)
     if value is None:
-        raise Fatal(f"the job has no secret named `{name}`; list it under `secrets`")
+        raise Misconfigured(f"the job has no secret named `{name}`; list it under `secrets`")
     return value
 
 
@@ -89,7 +89,7 @@ def side_file(name: str) -> bytes:
     """All of a file that is listed under `files` in the job file."""
     size = _host.host().side_file_size(name)
     if size is None:
-        raise Fatal(
+        raise Misconfigured(
             f"the job has no side file named `{name}`; list it under `files` in the job file"
         )
     return read_range(functools.partial(_host.host().read_side_file, name), 0, size)

@@ -21,6 +21,7 @@ from ._cells import (
     packed,
     reader,
 )
+from ._culprit import handled
 from ._errors import Fatal
 from ._time import LATEST, now
 
@@ -31,7 +32,15 @@ D = TypeVar("D")
 _ABSENT: Any = object()
 # Stands for the stored bytes of an entry that was assigned to. No value packs to it.
 _ASSIGNED = b""
+_UNCHANGING = {object, type(None), bool, int, float, str, bytes}
 _FIRST_PAGE, _LARGEST_PAGE = 16, 4096
+
+
+def _lend(value: V) -> V:
+    """Whoever gets a value may change it in place."""
+    if type(value) not in _UNCHANGING:
+        handled.has_effects = True
+    return value
 
 
 class _Cached:
@@ -84,18 +93,19 @@ class Table:
             wanted = column(self._keys, [key]), column(self._subkeys, [subkey])
             found = _host.state.get(self._number, *wanted)
             self._keep(cached, subkey, found.values.data if found.expires_at[0] else None)
-        return cached.values[subkey]
+        return _lend(cached.values[subkey])
 
     def _keep(self, cached: _Cached, subkey: bytes, stored: bytes | None) -> None:
         cached.values[subkey] = _ABSENT if stored is None else self._read(stored)
         cached.stored[subkey] = stored
 
     def put(self, key: bytes, subkey: bytes, value: object) -> None:
-        cached = self._cached(key)
+        cached, handled.has_effects = self._cached(key), True
         cached.values[subkey], cached.stored[subkey] = value, _ASSIGNED
         cached.unsent.add(subkey)
 
     def clear(self, key: bytes) -> None:
+        handled.has_effects = True
         self._cache.pop(key, None)
         _host.state.clear(self._number, column(self._keys, [key]))
 
@@ -116,7 +126,7 @@ class Table:
                     self._keep(cached, subkey, stored)
                 start = subkey + b"\0"
                 if cached.values[subkey] is not _ABSENT:
-                    yield subkey, cached.values[subkey]
+                    yield subkey, _lend(cached.values[subkey])
             limit = min(4 * limit, _LARGEST_PAGE)
 
     def write_back(self) -> None:

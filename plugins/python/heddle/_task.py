@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from . import _host
-from ._errors import Fatal
+from ._errors import Fatal, Misconfigured
 from ._output import Combiner, Output
 from ._state import ListState, MapState, Table, ValueState
 from ._timers import Timers
@@ -97,7 +97,7 @@ class Task:
 def find(ports: list[str], kind: str, name: str) -> int:
     if name not in ports:
         listed = ", ".join(f"`{port}`" for port in ports) or "none"
-        raise Fatal(
+        raise Misconfigured(
             f"the processor needs an {kind} named `{name}`, but the vertex has {listed}; "
             "add it in the job file, or give an edge that `name`"
         )

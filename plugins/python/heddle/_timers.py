@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from . import _host
 from ._cells import BYTES, cells, column, encode_key, reader, show
+from ._culprit import handled
 from ._time import LATEST, checked
 
 K = TypeVar("K")
@@ -65,6 +66,7 @@ class Timers:
         if not isinstance(tag, bytes) or not isinstance(clock, Clock):
             raise TypeError("a timer's tag is `bytes`, and its clock a `heddle.Clock`")
         encoding, cell = encode_key(key)
+        handled.has_effects = True
         if (clock, cancels, encoding) != self._kind or len(self._changes) == _BATCH:
             self._send()
             self._kind = (clock, cancels, encoding)

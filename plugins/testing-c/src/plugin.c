@@ -42,6 +42,17 @@ static void inverse(const heddle_record *line) {
     heddle_emit(line->value, heddle_float(1.0 / number));
 }
 
+static void fussy(const heddle_record *line) {
+    if (heddle_equals(line->value, "early")) {
+        heddle_reject("too early");
+    } else if (heddle_equals(line->value, "changing")) {
+        __builtin_trap();
+    } else {
+        heddle_emit(heddle_none(), line->value);
+        if (heddle_equals(line->value, "late")) heddle_reject("too late");
+    }
+}
+
 static void show_config(void) { heddle_emit(heddle_none(), heddle_config("any")); }
 
 static char mark;
@@ -88,6 +99,7 @@ HEDDLE_PLUGIN({.name = "echo", .record = echo, .streams = true},
               {.name = "orders", .record = orders},
               {.name = "rows", .record = echo},
               {.name = "inverse", .open = open_inverse, .record = inverse},
+              {.name = "fussy", .record = fussy},
               {.name = "show_config", .open = show_config, .record = echo},
               {.name = "join", .open = open_join, .group = join},
               {.name = "stamp", .record = stamp, .streams = true},

@@ -70,6 +70,27 @@ def inverse(line: str, out: heddle.Output) -> None:
 
 
 @heddle.processor
+class Fussy(heddle.Processor):
+    """Passes each line on, and keeps it in a list that it reads at `close`."""
+
+    def open(self, task: heddle.Task) -> None:
+        self.kept, self.out = task.value_state("kept", list[str]), task.output()
+
+    def record(self, record: heddle.Record) -> None:
+        line = record.value(str)
+        if line == "early":
+            raise ValueError("too early")
+        if line != "changing":
+            self.out.emit(None, line)
+        self.kept.setdefault(0, []).append(line)
+        if line in ("late", "changing"):
+            raise ValueError("too late")
+
+    def close(self) -> None:
+        self.out.emit(None, "+".join(self.kept[0]))
+
+
+@heddle.processor
 class Join(heddle.Processor):
     def open(self, task: heddle.Task) -> None:
         self.joined, self.alone = task.output("output"), task.output("alone")
