@@ -315,8 +315,8 @@ pub(crate) struct AmArgs {
     /// The UDP address to serve on, such as 0.0.0.0:7700; port 0 picks a free one
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub(crate) listen: SocketAddr,
-    /// The folder that keeps the jobs, their plugins and their checkpoints
-    #[arg(long, value_name = "DIR", value_parser = store_folder)]
+    /// The folder or s3:// URL that keeps the jobs, their plugins and their checkpoints
+    #[arg(long, value_name = "DIR|URL", value_parser = store_folder)]
     pub(crate) store: PathBuf,
     /// How many threads handle jobs' events
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -493,6 +493,7 @@ fn store_folder(text: &str) -> Result<PathBuf, &'static str> {
         None if text.is_empty() => Err("name a folder"),
         None => Ok(text.into()),
         Some(("file", path)) if path.starts_with('/') => Ok(path.into()),
-        Some(_) => Err("the store must be a folder, or a file:/// URL"),
+        Some(("s3", _)) => Ok(text.into()),
+        Some(_) => Err("the store must be a folder, or a file:/// or s3:// URL"),
     }
 }

@@ -1,16 +1,18 @@
-//! `[http]` and `secrets`: what plugins may reach outside the sandbox.
+//! `[http]`, `[s3]` and `secrets`: what a job may reach outside the sandbox.
 
 use crate::error::{Problem, quoted};
 use crate::node::{Node, Table};
 use crate::paths::Bases;
 use crate::policy::size;
-use heddle_proto::plan::{HttpPolicy, Site, check_secret_name};
+use heddle_proto::plan::{HttpPolicy, S3Access, S3Keys, Site, check_secret_name};
 use std::collections::BTreeSet;
 use std::io::Read;
 use url::Url;
 
 const KEYS: &[&str] = &["hosts", "timeout", "max_response", "ca"];
 const HAS_PASSWORD: &str = "a user name or password in a URL would be stored with the job";
+const S3_KEYS: &[&str] =
+    &["endpoint", "region", "access_key", "secret_key", "session_token", "anonymous"];
 const EXAMPLE: &str = "http.hosts = [\"https://api.example.com\"]";
 
 pub(crate) fn http(node: &Node, bases: &Bases) -> Result<HttpPolicy, Problem> {
@@ -76,6 +78,26 @@ fn certificates(node: &Node, bases: &Bases) -> Result<String, Problem> {
             .help(format!("save them as PEM, which starts with `{BEGIN}`, in at most 1 MiB")));
     }
     Ok(found)
+}
+
+pub(crate) fn s3(node: &Node) -> Result<S3Access, Problem> {
+    let table = node.table(S3_KEYS, "s3 = { access_key = \"S3_ID\", secret_key = \"S3_KEY\" }")?;
+    let secret = |key| table.optional(key, secret_name);
+    let is_anonymous = table.optional("anonymous", Node::flag)? == Some(true);
+    let keys = match (secret("access_key")?, secret("secret_key")?, secret("session_token")?) {
+        (None, None, None) if is_anonymous => S3Keys::Anonymous,
+        (None, None, None) => S3Keys::Inherited,
+        _ if is_anonymous => return Err(table.blame("`anonymous` goes with no keys")),
+        (Some(access_key), Some(secret_key), session_token) => {
+            S3Keys::Secrets { access_key, secret_key, session_token }
+        }
+        _ => return Err(table.blame("both `access_key` and `secret_key` must name a secret")),
+    };
+    let (endpoint, region) =
+        (table.optional("endpoint", Node::text)?, table.optional("region", Node::text)?);
+    let access = S3Access { endpoint, region, keys };
+    access.check().map_err(|problem| table.blame(&problem))?;
+    Ok(access)
 }
 
 pub(crate) fn secrets(root: &Table) -> Result<BTreeSet<String>, Problem> {

@@ -8,6 +8,7 @@ mod access;
 mod asynchrony;
 mod dead_letter;
 mod error;
+mod format;
 mod graph;
 mod kafka;
 mod node;

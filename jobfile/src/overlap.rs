@@ -4,7 +4,7 @@ use crate::PluginSource;
 use crate::error::{Problem, quoted};
 use crate::paths::real;
 use crate::spec::JobSpec;
-use heddle_proto::plan::InputPath;
+use heddle_proto::plan::{InputPath, is_url};
 use std::path::{Path, PathBuf};
 
 const GLOB_CHARACTERS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
@@ -80,7 +80,9 @@ impl<'a> Selection<'a> {
             glob.map_or(written.len(), |glob| written[..glob].rfind('/').map_or(0, |at| at + 1));
         let (root, patterns) = written.split_at(root_len);
         let patterns = patterns.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        Self { root: real(&base.join(root)), patterns, followed }
+        let root =
+            if is_url(root) { root.trim_end_matches('/').into() } else { real(&base.join(root)) };
+        Self { root, patterns, followed }
     }
 
     /// Whether a file in `folder` might be selected. In doubt it is.

@@ -3,7 +3,7 @@
 use crate::error::{Problem, quoted};
 use crate::node::Node;
 use crate::suggest::closest;
-use heddle_proto::plan::InputPath;
+use heddle_proto::plan::{InputPath, is_url, split_url};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -43,6 +43,8 @@ impl Bases<'_> {
         let written = written(node)?;
         if written == "-" {
             return Ok(None);
+        } else if is_url(&written) {
+            return Ok(Some(written.trim_end_matches('/').into()));
         }
         let path = real(&self.base_of(node).join(written));
         if path.parent().is_none() {
@@ -53,7 +55,13 @@ impl Bases<'_> {
 
     /// The absolute path of something that has to be on this machine now. `what` names it.
     pub(crate) fn existing(&self, node: &Node, what: &str) -> Result<PathBuf, Problem> {
-        let path = real(&self.base_of(node).join(written(node)?));
+        let written = written(node)?;
+        if is_url(&written) {
+            return Err(node
+                .problem(format!("{what} cannot be in a bucket"))
+                .help("copy it to this machine"));
+        }
+        let path = real(&self.base_of(node).join(written));
         match path.metadata() {
             Ok(found) if found.is_file() || found.is_dir() => Ok(path),
             Ok(_) => Err(node.problem(format!("{} is not a plain file", quoted(path.display())))),
@@ -82,8 +90,11 @@ fn written(node: &Node) -> Result<String, Problem> {
         ("the path has a NUL character", "remove it")
     } else if text == "~" || text.starts_with("~/") {
         ("`~` does not stand for the home folder here", "write the full path")
+    } else if is_url(&text) {
+        let refuse = |problem: String| node.problem(problem).help("write `s3://BUCKET/FOLDER`");
+        return split_url(&text).map_err(refuse).map(|_| text.clone());
     } else if text.split_once("://").is_some_and(|(start, _)| is_scheme(start)) {
-        ("the path is a URL", "give a path on a file system that the workers can reach")
+        ("the path is a URL, and not of `s3://`", "give a path that the workers can reach")
     } else {
         return Ok(text);
     };

@@ -74,7 +74,7 @@ pub(crate) fn build(
         edges,
         outputs: spec.outputs.iter().map(|it| resolved.output(it)).collect::<Result<_, _>>()?,
         side_files: resolved.side_files.clone(),
-        s3: Default::default(),
+        s3: spec.s3.clone(),
         owner: None,
         commit: spec.commit,
         sync: !options.no_sync,
@@ -219,7 +219,7 @@ impl Resolved {
         Ok(InputPlan {
             lister,
             path: input.path.clone(),
-            format: input.format,
+            format: input.format.clone(),
             limit,
             after,
             source: input.source,
@@ -227,14 +227,28 @@ impl Resolved {
     }
 
     fn output(&self, output: &OutputSpec) -> Result<OutputPlan, Problem> {
-        let (committer, _) = self.find(&output.committer, "committer")?;
+        let (committer, offer) = self.find(&output.committer, "committer")?;
         let path = output.path.value.as_ref().or(self.stdout_folder.as_ref()).ok_or_else(|| {
             (output.path)
                 .problem("an output of `-` works only with `heddle run`")
                 .help("name a folder that the workers can reach")
         })?;
-        let OutputSpec { format, overwrite, rolling, .. } = *output;
-        Ok(OutputPlan { committer, path: path.clone(), format, overwrite, rolling })
+        let plan = OutputPlan {
+            committer,
+            path: path.clone(),
+            format: output.format.clone(),
+            overwrite: output.overwrite,
+            rolling: output.rolling,
+            binds_names: offer.traits.iter().any(|it| it == "bound-names"),
+        };
+        if plan.rolling.age_ms.is_some() && !plan.can_stay_open() {
+            return Err((output.path)
+                .problem(
+                    "this output's files are closed at every checkpoint, so it has no `roll_after`",
+                )
+                .help("remove it, and raise `stream.interval` for larger files"));
+        }
+        Ok(plan)
     }
 
     fn find(&self, wanted: &UseSpec, kind: &str) -> Result<(PluginUse, &Offer), Problem> {

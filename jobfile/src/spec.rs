@@ -9,7 +9,7 @@ use crate::suggest::suggest;
 use crate::vertex::{OutputSpec, UseSpec, VertexReader, VertexSpec};
 use crate::{Options, PluginSource, STOCK, access, graph, overlap, policy, stream};
 use heddle_proto::limits::{NAME_BYTES, VERTICES};
-use heddle_proto::plan::{CommitMode, HttpPolicy, JobPolicy, StreamPolicy};
+use heddle_proto::plan::{CommitMode, HttpPolicy, JobPolicy, S3Access, StreamPolicy};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use toml::Spanned;
@@ -30,6 +30,7 @@ const KEYS: &[&str] = &[
     "speculation",
     "blacklist",
     "http",
+    "s3",
     "secrets",
 ];
 const MOST_SIDE_FILES: usize = 1_000;
@@ -44,6 +45,7 @@ pub(crate) struct JobSpec {
     pub(crate) policy: JobPolicy,
     pub(crate) stream: Option<StreamPolicy>,
     pub(crate) http: HttpPolicy,
+    pub(crate) s3: S3Access,
     pub(crate) secrets: BTreeSet<String>,
     /// Producers come before their consumers.
     pub(crate) vertices: Vec<VertexSpec>,
@@ -83,6 +85,7 @@ impl JobSpec {
             commit: commit.unwrap_or(CommitMode::Job),
             policy,
             stream,
+            s3: root.optional("s3", access::s3)?.unwrap_or_default(),
             http: root.optional("http", |node| access::http(node, &bases))?.unwrap_or_default(),
             secrets: access::secrets(&root)?,
             vertices: graph::in_order(vertices)?,

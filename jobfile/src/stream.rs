@@ -55,7 +55,7 @@ pub(crate) fn of_input(
 
 pub(crate) fn of_output(table: &Table, is_streaming: bool) -> Result<Rolling, Problem> {
     if !is_streaming {
-        refuse_any(table, &["roll_size", "roll_after"])?;
+        refuse_any(table, &["roll_after"])?;
     }
     let rolling = Rolling {
         bytes: table.optional("roll_size", size)?,

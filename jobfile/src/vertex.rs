@@ -3,11 +3,11 @@
 use crate::error::{At, Problem, Span, quoted};
 use crate::node::{Node, Table, check_name};
 use crate::paths::Bases;
-use crate::{STOCK, asynchrony, dead_letter, kafka, policy, stream};
+use crate::{STOCK, asynchrony, dead_letter, format, kafka, policy, stream};
 use heddle_proto::limits::{PORTS, TASKS_PER_VERTEX, VERTICES};
 use heddle_proto::plan::{
-    AsyncPolicy, Format, GuestLimits, InputPath, KafkaInput, KafkaSink, OutputId, Rolling, Route,
-    SourcePolicy, VertexPlan, VertexPolicy,
+    AsyncPolicy, GuestLimits, InputFormat, InputPath, KafkaInput, KafkaSink, OutputFormat,
+    OutputId, Rolling, Route, SourcePolicy, VertexPlan, VertexPolicy,
 };
 use heddle_proto::units::{parse_duration, parse_size};
 
@@ -35,6 +35,15 @@ const VERTEX_KEYS: &[&str] = &[
 const INPUT_KEYS: &[&str] = &[
     "path",
     "format",
+    "columns",
+    "schema",
+    "delimiter",
+    "encoding",
+    "separator",
+    "quotes",
+    "header",
+    "skip_lines",
+    "fill_missing",
     "initializer",
     "after",
     "config",
@@ -52,6 +61,13 @@ const EDGE_KEYS: &[&str] = &["route", "sorted", "pipelined", "name"];
 const OUTPUT_KEYS: &[&str] = &[
     "path",
     "format",
+    "compression",
+    "columns",
+    "schema",
+    "partition_by",
+    "separator",
+    "header",
+    "spreadsheet",
     "committer",
     "config",
     "overwrite",
@@ -101,7 +117,7 @@ pub(crate) enum ListerSpec {
 pub(crate) struct InputSpec {
     pub(crate) lister: ListerSpec,
     pub(crate) path: Option<InputPath>,
-    pub(crate) format: Format,
+    pub(crate) format: InputFormat,
     /// The vertices that the initializer waits for.
     pub(crate) after: Vec<At<String>>,
     pub(crate) source: SourcePolicy,
@@ -122,7 +138,7 @@ pub(crate) struct OutputSpec {
     pub(crate) committer: UseSpec,
     /// An absolute folder, or `None` for standard output.
     pub(crate) path: At<Option<String>>,
-    pub(crate) format: Format,
+    pub(crate) format: OutputFormat,
     pub(crate) overwrite: bool,
     pub(crate) rolling: Rolling,
 }
@@ -214,7 +230,7 @@ impl<'a> VertexReader<'a> {
         Ok(InputSpec {
             lister,
             path: table.optional("path", |node| self.bases.input(node))?,
-            format: read_format(&table)?,
+            format: format::of_input(&table)?,
             after: table.optional("after", read_after)?.unwrap_or_default(),
             source,
             span: node.key_span.clone(),
@@ -224,10 +240,15 @@ impl<'a> VertexReader<'a> {
     fn output(&mut self, table: &Table, node: &Node) -> Result<OutputId, Problem> {
         let path = table.required("path", "out")?;
         let overwrite = table.optional("overwrite", Node::flag)?;
+        let place = self.bases.output(path)?;
         let output = OutputSpec {
             committer: read_use(table, "committer", node)?,
-            path: path.at(self.bases.output(path)?),
-            format: read_format(table)?,
+            // Dead letters are lines of JSON already, whatever their folder is named.
+            format: format::of_output(
+                table,
+                place.as_deref().filter(|_| node.key != "dead_letter"),
+            )?,
+            path: path.at(place),
             overwrite: self.overwrite_all || overwrite == Some(true),
             rolling: stream::of_output(table, self.is_streaming)?,
         };
@@ -271,8 +292,8 @@ impl VertexSpec {
 impl OutputSpec {
     fn is_written_like(&self, other: &Self) -> bool {
         let (mine, theirs) = (&self.committer, &other.committer);
-        (self.format, self.overwrite, self.rolling)
-            == (other.format, other.overwrite, other.rolling)
+        (&self.format, self.overwrite, self.rolling)
+            == (&other.format, other.overwrite, other.rolling)
             && (&mine.plugin, &mine.offer) == (&theirs.plugin, &theirs.offer)
             && (&mine.config, mine.limits) == (&theirs.config, theirs.limits)
     }
@@ -331,11 +352,6 @@ fn read_edge(node: &Node) -> Result<EdgeSpec, Problem> {
     })?;
     let pipelined = table.optional("pipelined", Node::flag)?;
     Ok(EdgeSpec { from: node.name()?, name, route, sorted, pipelined })
-}
-
-fn read_format(table: &Table) -> Result<Format, Problem> {
-    let formats = Format::ALL.map(|format| (format.name(), format));
-    Ok(table.optional("format", |node| node.choice(&formats))?.unwrap_or(Format::Lines))
 }
 
 /// Reads the reference under the key `kind`, which defaults to `stock.files`, and the keys beside it.

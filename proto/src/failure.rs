@@ -45,6 +45,8 @@ impl Code {
     pub const UNKNOWN_SAVEPOINT: Self = Self(307);
     pub const SECRET: Self = Self(308);
     pub const S3_SETTINGS: Self = Self(309);
+    pub const MALFORMED_ROW: Self = Self(310);
+    pub const UNWRITABLE_ROW: Self = Self(311);
 
     pub const UNREACHABLE: Self = Self(401);
     pub const NOT_ALLOWED: Self = Self(402);

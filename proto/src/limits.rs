@@ -17,6 +17,8 @@ pub const PORTS: usize = 64;
 pub const TASKS_PER_VERTEX: u32 = 1_000_000;
 /// All that one initializer returns, which must fit in a frame.
 pub const SPLIT_BYTES: usize = 48 << 20;
+/// The uncommitted files of one attempt, for one output.
+pub const STAGED_FILES: usize = 20_000;
 /// What a committer's `prepare` returns.
 pub const PREPARED_BYTES: usize = 16 << 20;
 /// The name of a job, vertex, edge, plugin, side file or counter.

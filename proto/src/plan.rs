@@ -3,6 +3,7 @@
 mod access;
 mod asynchrony;
 mod check;
+mod format;
 mod gangs;
 mod kafka;
 mod owner;
@@ -12,6 +13,9 @@ mod stream;
 
 pub use access::{HttpPolicy, Site, check_secret_name};
 pub use asynchrony::AsyncPolicy;
+pub use format::{
+    ColumnType, Columns, Compression, Format, Header, InputFormat, MOST_COLUMNS, OutputFormat,
+};
 pub use gangs::{Gang, Gangs};
 pub use kafka::{
     KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
@@ -100,7 +104,7 @@ pub struct InputPlan {
     pub lister: Lister,
     /// Absent for an initializer that reads no files.
     pub path: Option<InputPath>,
-    pub format: Format,
+    pub format: InputFormat,
     /// Read only this many records, from the start, in one task.
     pub limit: Option<u64>,
     /// Earlier vertices that must succeed before the initializer runs. It is given their events.
@@ -136,15 +140,11 @@ pub struct OutputPlan {
     pub committer: PluginUse,
     /// An absolute folder or an `s3://` URL, with no `.` or `..` name and no trailing `/`.
     pub path: String,
-    pub format: Format,
+    pub format: OutputFormat,
     pub overwrite: bool,
-    /// Only a streaming job heeds it.
     pub rolling: Rolling,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Format {
-    Lines,
+    /// The committer publishes each file under the name that it is bound to, if it has one.
+    pub binds_names: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,16 +204,6 @@ impl InputPlan {
 
     pub fn kafka(&self) -> Option<&KafkaInput> {
         if let Lister::Kafka(kafka) = &self.lister { Some(kafka) } else { None }
-    }
-}
-
-impl Format {
-    pub const ALL: [Self; 1] = [Self::Lines];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Lines => "lines",
-        }
     }
 }
 

@@ -290,6 +290,11 @@ impl Place for Prefix {
         self.run_all("move", all.collect::<Result<_>>()?).map(drop)
     }
 
+    fn copy(&self, source: &str, target: &str) -> Result<()> {
+        let (client, from, to) = (self.client.clone(), self.key(source)?, self.key(target)?);
+        self.run("copy", source, Box::pin(async move { client.store.copy(&from, &to).await }))
+    }
+
     fn remove_all(&self, paths: &[String]) -> Result<()> {
         let listings = paths.iter().map(|path| Ok((path.clone(), self.all_at(path)?)));
         let found = self.run_all("remove", listings.collect::<Result<_>>()?)?;

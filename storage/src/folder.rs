@@ -333,6 +333,22 @@ impl Place for Folder {
         })
     }
 
+    /// Only for a file that never changes, so a link will do where the file system has them.
+    fn copy(&self, source: &str, target: &str) -> Result<()> {
+        let from = self.change(source, 0, |folder, _| folder.try_clone())?;
+        let copied = self.change(target, 0, |folder, name| {
+            let (from, source) = (from?, last_name(source));
+            if fs::linkat(&from, source, folder, name, AtFlags::empty()).is_ok() {
+                return Ok(());
+            }
+            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | GENTLY;
+            let mut original = File::from(fs::openat(from, source, flags, Mode::empty())?);
+            let mut copy = create_in(folder, name)?;
+            io::copy(&mut original, &mut copy).and_then(|_| copy.sync_all())
+        });
+        copied?.map_err(self.cannot("copy", source))
+    }
+
     fn remove_all(&self, paths: &[String]) -> Result<()> {
         paths.iter().try_for_each(|path| {
             self.undo(path, |folder, name| match fs::unlinkat(folder, name, AtFlags::empty()) {

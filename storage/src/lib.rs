@@ -59,6 +59,8 @@ trait Place: Send + Sync {
     fn rename_all(&self, moves: &[(String, String)]) -> Result<()>;
     fn remove_all(&self, paths: &[String]) -> Result<()>;
 
+    fn copy(&self, source: &str, target: &str) -> Result<()>;
+
     // A bucket has no folders of its own, and no change to it is delayed.
 
     fn make(&self, _folder: &str, _sync: bool) -> Result<usize> {
@@ -176,6 +178,12 @@ impl Root {
     pub fn rename_all(&self, moves: &[(String, String)]) -> Result<()> {
         moves.iter().flat_map(|(from, to)| [from, to]).try_for_each(|path| self.changing(path))?;
         self.place.rename_all(moves)
+    }
+
+    /// For a file that never changes. A bucket does it by itself, for an object of up to 5 GiB.
+    pub fn copy(&self, source: &str, target: &str) -> Result<()> {
+        self.reading(source).and_then(|()| self.changing(target))?;
+        self.place.copy(source, target)
     }
 
     pub fn remove(&self, path: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `cargo xtask e2e`: tests that need more than cargo can give them.
 
+mod data;
 mod kafka;
 mod shuffle;
 
@@ -17,6 +18,7 @@ pub(crate) fn run(project: &Project) -> Result<()> {
     let job = project.example(shuffle::EXAMPLE, None, &project.target.join("e2e/output"));
     project.command(&heddle).arg("check").args(job).read()?;
     kafka::prepare(project, &heddle)?;
+    data::prepare(project, &heddle)?;
 
     isolation.task("e2e").run()
 }
@@ -28,6 +30,10 @@ pub(crate) fn run_isolated(project: &Project) -> Result<()> {
     shuffle::crosses_the_network(project, &scratch)?;
     step("a job aggregates one topic of a real broker into another");
     kafka::aggregates_a_topic(project, &scratch)?;
+    step("DuckDB and PyArrow read what Heddle writes, and it reads theirs");
+    data::trades_files(project, &scratch)?;
+    step("jobs on S3 stay exact through kills, a takeover and an outage");
+    data::survives_faults_on_s3(project, &scratch)?;
     // A failed test leaves its files to be looked at.
     files::remove(&scratch)
 }

@@ -37,7 +37,7 @@ usage: cargo xtask TASK
   demo             set everything up, then count the words of the sample text
   test [ARG...]    run the host's and the guests' tests; each ARG goes to the test programs
   lint             check the format and lints of all Rust and Python code
-  e2e              run the tests that need network namespaces or a Kafka broker (Linux)
+  e2e              run the tests that need network namespaces, a Kafka broker or S3 (Linux)
   sim [ARG...]     run the AM's simulator in release; see `cargo xtask sim --help`
   chaos [OPTION]   run jobs under random faults (Linux); see `cargo xtask chaos --help`
   bench [OPTION]   time Heddle beside other engines (Linux); see `cargo xtask bench --help`";

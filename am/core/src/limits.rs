@@ -8,7 +8,7 @@ pub const TASKS_PER_JOB: u32 = 2_000_000;
 pub const SLOTS_PER_WORKER: u32 = 4_096;
 /// Locality hints of one task. Later ones are ignored.
 pub const HOSTS_PER_TASK: usize = 16;
-pub const STAGED_FILES_PER_ATTEMPT: usize = 1_024;
+pub const STAGED_FILES_PER_ATTEMPT: usize = 4 * heddle_proto::limits::STAGED_FILES;
 pub const STAGED_PATH_BYTES: usize = 4_096;
 /// The list of one output's staged files, which must fit in a frame beside what `prepare` returned.
 pub const STAGED_LIST_BYTES: usize = 44 << 20;

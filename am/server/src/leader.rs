@@ -13,7 +13,7 @@ use crate::vault::{Files, Vault};
 use crate::{audit, blobs, tenants};
 use heddle_am_core::{Config, Core, Fact, Input};
 use heddle_proto::{Code, Failure};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -92,7 +92,7 @@ async fn lead(
     reign: Reign,
     office: &Office,
 ) -> Result<(), Failure> {
-    let root = store.folder().map(Path::to_owned).or_else(|| config.scratch.clone());
+    let root = store.address().map(PathBuf::from).or_else(|| config.scratch.clone());
     let settings = Config {
         checkpoints: root.as_deref().map(Files::checkpoints_in).unwrap_or_default(),
         epoch: reign.epoch,

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use futures::TryStreamExt;
+use heddle_proto::plan::is_url;
 use heddle_proto::{Code, Failure};
+use heddle_storage::S3Settings;
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
@@ -21,10 +23,21 @@ const WARNING_PERIOD: Duration = Duration::from_secs(10);
 pub enum StoreLocation {
     /// Created if it is missing. Every write is synced to disk.
     Folder(PathBuf),
+    /// An `s3://` URL, reached with the variables of this process.
+    Bucket(String),
     /// Lost when the AM stops.
     Memory,
     /// It must be able to create an object only if it is absent, and show every write at once.
     Objects(Arc<dyn ObjectStore>),
+}
+
+impl From<PathBuf> for StoreLocation {
+    fn from(place: PathBuf) -> Self {
+        match place.to_str().filter(|text| text.contains("://")) {
+            Some(url) => Self::Bucket(url.into()),
+            None => Self::Folder(place),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -49,6 +62,10 @@ impl Store {
                 (Arc::new(object_store::memory::InMemory::new()), "memory:".into(), None)
             }
             StoreLocation::Objects(objects) => (objects.clone(), objects.to_string(), None),
+            StoreLocation::Bucket(url) => {
+                let objects = S3Settings::from_environment()?.objects(url)?;
+                (objects, url.trim_end_matches('/').into(), None)
+            }
             StoreLocation::Folder(folder) => {
                 let root = folder.display().to_string();
                 let opening =
@@ -168,14 +185,13 @@ impl Store {
         Failure::new(Code::STORE, format!("cannot {verb} {}/{path}: {cause}", self.root))
     }
 
-    /// Absolute, since workers are told of it.
     pub(crate) fn folder(&self) -> Option<&std::path::Path> {
         self.folder.as_ref().map(|folder| folder.path.as_path())
     }
 
     /// How workers name it, if they can reach it.
     pub(crate) fn address(&self) -> Option<&str> {
-        self.folder()?.to_str()
+        if is_url(&self.root) { Some(&self.root) } else { self.folder()?.to_str() }
     }
 
     pub(crate) fn root(&self) -> &str {

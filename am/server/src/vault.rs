@@ -3,6 +3,7 @@
 //! All work is done in the order in which it was asked for, so that no sweep overtakes a copy.
 
 mod files;
+mod medium;
 
 pub(crate) use files::Files;
 

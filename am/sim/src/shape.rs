@@ -2,9 +2,8 @@
 
 use fastrand::Rng;
 use heddle_proto::plan::{
-    Blacklist, CommitMode, EdgePlan, Failover, Format, Gangs, GuestLimits, InputPlan, JobPlan,
-    JobPolicy, OutputPlan, PluginUse, Restart, Route, SinkPlan, SlowStart, VertexPlan,
-    VertexPolicy,
+    Blacklist, CommitMode, EdgePlan, Failover, Gangs, GuestLimits, InputPlan, JobPlan, JobPolicy,
+    OutputPlan, PluginUse, Restart, Route, SinkPlan, SlowStart, VertexPlan, VertexPolicy,
 };
 use heddle_proto::{BlobHash, VertexId};
 use std::sync::Arc;
@@ -98,13 +97,14 @@ pub(crate) fn edge(from: VertexId, to: VertexId, route: Route) -> EdgePlan {
 pub(crate) fn add_sink(plan: &mut JobPlan, vertex: VertexId, path: String) {
     let outputs = &mut plan.outputs;
     let output = outputs.iter().position(|output| output.path == path).unwrap_or_else(|| {
-        let (committer, format) = (plugin(), Format::Lines);
+        let (committer, format) = (plugin(), Default::default());
         outputs.push(OutputPlan {
             committer,
             path,
             format,
             overwrite: false,
             rolling: Default::default(),
+            binds_names: false,
         });
         outputs.len() - 1
     });
@@ -149,7 +149,7 @@ fn add_vertex(plan: &mut JobPlan, most_tasks: u32, rng: &mut Rng) {
                 source: Default::default(),
                 lister: heddle_proto::plan::Lister::Initializer(plugin()),
                 path: None,
-                format: Format::Lines,
+                format: Default::default(),
                 limit: None,
                 after: (0..id).filter(|_| one_in(rng, 3)).collect(),
             });

@@ -10,7 +10,7 @@ use crate::local::LocalCluster;
 use crate::scratch::Scratch;
 use crate::state_folder::StateFolder;
 use crate::{follow, print, profile, sandbox, show, terminal, watch};
-use heddle_proto::plan::JobPlan;
+use heddle_proto::plan::{JobPlan, is_url};
 use heddle_proto::status::{JobStatus, Level, LogLine, State};
 use heddle_proto::{Code, Failure, JobId};
 use heddle_sandbox::Sandbox;
@@ -67,7 +67,7 @@ pub(crate) async fn run_once(args: RunArgs, stop: Interrupt) -> Result {
     let capacity = args.capacity.fitted(args.workers, plan.slots_needed())?;
     let open = |path| StateFolder::open(path, args.from, args.drop_state, &plan);
     let state = args.state.as_deref().map(open).transpose()?;
-    let outputs = plan.outputs.iter().filter(|output| output.path != stdout_folder);
+    let outputs = plan.outputs.iter().filter(|it| it.path != stdout_folder && !is_url(&it.path));
     let claim = Claim::take(outputs.map(|output| Path::new(&output.path)), plan.sync)?;
 
     let streamed = (prints && plan.stream.is_some()).then(|| stdout_folder.clone().into());

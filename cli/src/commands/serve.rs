@@ -24,7 +24,7 @@ pub(crate) async fn am(args: AmArgs) -> Result {
     let config = AmConfig {
         identity: load_identity(&args.identity, Role::Am)?,
         listen: args.listen,
-        store: StoreLocation::Folder(args.store),
+        store: StoreLocation::from(args.store),
         scratch: None,
         lanes: args.lanes,
         heartbeat_timeout: args.heartbeat_timeout.unwrap_or(AmConfig::HEARTBEAT_TIMEOUT),

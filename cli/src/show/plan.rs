@@ -102,7 +102,7 @@ fn edge_text(plan: &JobPlan, edge: &EdgePlan) -> String {
 
 fn sink_text(plan: &JobPlan, sink: &SinkPlan) -> String {
     let output = plan.output(sink.output);
-    let (format, committer) = (output.format.name(), use_text(&output.committer));
+    let (format, committer) = (output.format.format.name(), use_text(&output.committer));
     let overwrite = if output.overwrite { ", overwrite" } else { "" };
     let name = if sink.name == "output" { String::new() } else { format!(" as {}", sink.name) };
     let rolling = stream::rolling_text(output.rolling);
@@ -167,7 +167,7 @@ fn vertex_json(plan: &JobPlan, id: VertexId, vertex: &VertexPlan) -> Value {
         json!({
             "name": sink.name,
             "path": output.path,
-            "format": output.format.name(),
+            "format": output.format.format.name(),
             "committer": reference(&output.committer),
             "config": config_json(&output.committer),
             "overwrite": output.overwrite,
@@ -207,5 +207,6 @@ fn reference(plugin: &PluginUse) -> String {
 }
 
 fn joined(path: &InputPath) -> String {
-    Path::new(&path.base).join(&path.written).display().to_string()
+    let base = if heddle_proto::plan::is_url(&path.written) { "" } else { &path.base };
+    Path::new(base).join(&path.written).display().to_string()
 }

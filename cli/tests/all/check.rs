@@ -28,7 +28,7 @@ fn the_plan_is_printed_and_nothing_is_run() {
 Vertex read
   runs    stock.key {"field":1}
   tasks   as its initializer decides
-  reads   ./data (lines, stock.files)
+  reads   ./data (auto, stock.files)
 
 Vertex count
   runs    stock.count

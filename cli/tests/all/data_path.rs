@@ -229,7 +229,10 @@ fn files_saved_in_any_way_are_read_as_their_lines() {
     project.run(&[]).succeeds();
     assert_eq!(project.output_bytes("out"), b"one\ntwo\n\xff\xc3\n");
     project.file("in/wide.txt", b"\xff\xfea\0\n\0");
-    project.run(&["--overwrite"]).exits(1).says("UTF-16").says("wide.txt");
+    project.run(&["--overwrite"]).succeeds();
+    assert_eq!(project.output_bytes("out"), b"one\ntwo\n\xff\xc3\na\n");
+    project.file("in/wide.txt", b"\xff\xfe\0\0a\0\0\0");
+    project.run(&["--overwrite"]).exits(1).says("UTF-32").says("wide.txt");
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn paths_that_cannot_mean_what_was_intended_are_refused() {
         ("output", "", "empty"),
         ("output", "/", "cannot be `/`"),
         ("output", "~/out", "home folder"),
-        ("output", "s3://bucket/out", "URL"),
+        ("output", "gs://bucket/out", "URL"),
         ("output", "a\0b", "NUL"),
         ("output", &"a/".repeat(3000), "4096 bytes"),
         ("input", "-", "standard input"),

@@ -17,6 +17,10 @@ pub trait Committer {
     /// gives each checkpoint's files new names. Streaming jobs can use no other.
     const STREAMS: bool = false;
 
+    /// Set this if the committer moves each file that has a [`bound_name`](StagedFile::bound_name) to
+    /// just that name. Files in a bucket are then published without being copied.
+    const KEEPS_BOUND_NAMES: bool = false;
+
     /// Runs before any task. Refuse here an output that must not be written.
     fn setup(output: &Destination) -> Result;
 
@@ -52,6 +56,11 @@ impl Destination {
     /// The output's format, such as `lines`.
     pub fn format(&self) -> String {
         host::fact("format").unwrap_or_default()
+    }
+
+    /// What its files' names should end with after a dot, such as `txt` or `csv.gz`.
+    pub fn extension(&self) -> String {
+        host::fact("extension").unwrap_or_else(|| "txt".into())
     }
 
     /// Whether the job file allows existing output to be replaced.
@@ -112,6 +121,18 @@ impl StagedFile {
         &self.0.path
     }
 
+    /// The folders that `partition_by` gives it, each followed by `/`, as in `day=mon/`.
+    pub fn partition(&self) -> &str {
+        let below = self.path().split_once('/').map_or("", |(_staging, below)| below);
+        &below[..below.rfind('/').map_or(0, |at| at + 1)]
+    }
+
+    /// The one name, in its [`partition`](Self::partition), that it can be moved to. Only a
+    /// committer that sets [`Committer::KEEPS_BOUND_NAMES`] gets such files. They cannot be read.
+    pub fn bound_name(&self) -> Option<&str> {
+        Some(self.path().rsplit('/').next()?.split_once('@')?.1)
+    }
+
     /// The vertex that wrote it.
     pub fn vertex(&self) -> &str {
         &self.0.vertex
@@ -136,6 +157,7 @@ impl StagedFile {
 /// A [`Committer`] of any type.
 pub(crate) struct Steps {
     pub(crate) streams: bool,
+    pub(crate) keeps_bound_names: bool,
     setup: fn(&Destination) -> Result,
     prepare: fn(&Destination, &[StagedFile]) -> Result<Vec<u8>>,
     commit: fn(&Destination, &[StagedFile], &[u8]) -> Result,
@@ -148,6 +170,7 @@ impl Steps {
     pub(crate) const fn of<C: Committer>() -> Self {
         Self {
             streams: C::STREAMS,
+            keeps_bound_names: C::KEEPS_BOUND_NAMES,
             setup: C::setup,
             prepare: |output, files| Ok(rmp_serde::to_vec_named(&C::prepare(output, files)?)?),
             commit: |output, files, bytes| C::commit(output, files, rmp_serde::from_slice(bytes)?),

@@ -93,7 +93,9 @@ impl<P: Offers> catalog::Guest for Exports<P> {
                 }
                 Kind::Initializer(_) => ("initializer", Vec::new()),
                 Kind::Committer(ref steps) => {
-                    ("committer", Vec::from_iter(steps.streams.then(|| "streaming".into())))
+                    let traits =
+                        [("streaming", steps.streams), ("bound-names", steps.keeps_bound_names)];
+                    ("committer", traits.iter().filter(|it| it.1).map(|it| it.0.into()).collect())
                 }
                 Kind::Manager(_) => ("manager", Vec::new()),
             };

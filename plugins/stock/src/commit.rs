@@ -28,6 +28,7 @@ pub(crate) struct Replaced {
 impl Committer for Files {
     type Prepared = Replaced;
     const STREAMS: bool = true;
+    const KEEPS_BOUND_NAMES: bool = true;
 
     fn setup(output: &Destination) -> Result {
         let Config {} = heddle::config()?;
@@ -45,7 +46,7 @@ impl Committer for Files {
                 );
             }
         }
-        let published: BTreeSet<_> = part_names(output, files.len()).collect();
+        let published: BTreeSet<_> = part_names(output, files).collect();
         let mut replaced = Replaced::default();
         for entry in replaceable(output)?.iter().filter(|old| !published.contains(old.path())) {
             let list = if entry.is_folder() { &mut replaced.folders } else { &mut replaced.files };
@@ -98,17 +99,17 @@ fn unpublished<'a>(
     files: &'a [StagedFile],
     replaced: &Replaced,
 ) -> Result<Vec<(&'a StagedFile, String)>> {
-    let mut unpublished: Vec<_> = files.iter().zip(part_names(output, files.len())).collect();
+    let mut unpublished: Vec<_> = files.iter().zip(part_names(output, files)).collect();
     // A stream's output keeps growing, so only this commit's own files are looked for.
     let listing = match output.is_continuing() {
         true => unpublished
             .iter()
             .filter_map(|(_, name)| output.storage().stat(name).transpose())
             .collect(),
-        false => output.storage().list(""),
+        false => output.storage().walk(""),
     }?;
     let parts = listing.iter().filter(|entry| !entry.is_folder() && is_part_name(entry.name()));
-    let mut sizes: BTreeMap<_, _> = parts.map(|part| (part.name(), part.size())).collect();
+    let mut sizes: BTreeMap<_, _> = parts.map(|part| (part.path(), part.size())).collect();
     replaced.files.iter().for_each(|old| _ = sizes.remove(old.as_str()));
     unpublished.retain(|(file, name)| sizes.remove(name.as_str()) != Some(file.size()));
     if let Some(rival) = sizes.keys().next() {
@@ -173,17 +174,24 @@ fn replaceable(output: &Destination) -> Result<Vec<Entry>> {
     )))
 }
 
-/// Names that sort in the order of the files, and that no other job uses.
-fn part_names(output: &Destination, count: usize) -> impl Iterator<Item = String> + use<> {
+/// Paths whose names sort in the order of the files, and that no other job uses.
+fn part_names(output: &Destination, files: &[StagedFile]) -> impl Iterator<Item = String> {
     let checkpoint = output.checkpoint().map(|id| format!("{id:010}-")).unwrap_or_default();
-    let job = heddle::job_id();
-    let width = count.saturating_sub(1).to_string().len().max(5);
-    (0..count).map(move |number| format!("part-{checkpoint}{number:0width$}-{job}.txt"))
+    let (job, extension) = (heddle::job_id(), output.extension());
+    let width = files.len().saturating_sub(1).to_string().len().max(5);
+    files.iter().enumerate().map(move |(number, file)| {
+        match (file.partition(), file.bound_name()) {
+            (folder, Some(name)) => format!("{folder}{name}"),
+            (folder, None) => {
+                format!("{folder}part-{checkpoint}{number:0width$}-{job}.{extension}")
+            }
+        }
+    })
 }
 
 /// Whether [`part_names`] could have given this name to a file of some job.
 fn is_part_name(name: &str) -> bool {
-    let middle = name.strip_prefix("part-").and_then(|rest| rest.strip_suffix(".txt"));
+    let middle = name.strip_prefix("part-").filter(|rest| rest.contains('.'));
     (middle.and_then(|middle| middle.split_once('-'))).is_some_and(|(number, _)| {
         number.len() >= 5 && number.bytes().all(|it| it.is_ascii_digit())
     })

@@ -8,6 +8,9 @@ use std::num::NonZeroU64;
 const MIN_TASK_BYTES: u64 = 1 << 20;
 const MAX_TASK_BYTES: u64 = 256 << 20;
 const MAX_TASKS: u64 = 1_000_000;
+/// Opening a file takes about as long as reading this much of one.
+const OPENING_BYTES: u64 = 16 << 10;
+const PACKED: [&str; 4] = [".gz", ".gzip", ".zst", ".zstd"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,31 +43,43 @@ pub(crate) fn split_files(source: &mut Source) -> Result {
     let tasks = match (config.task_bytes, source.wanted_tasks()) {
         (Some(bytes), _) => total.div_ceil(bytes.get()),
         (None, Some(wanted)) => u64::from(wanted).clamp(1, total),
-        (None, None) => default_tasks(total, source.slots().into()),
+        (None, None) => {
+            default_tasks(total + OPENING_BYTES * files.len() as u64, source.slots().into())
+        }
     };
     if tasks > MAX_TASKS {
         bail!(
             "the input would need {tasks} tasks, over the limit of {MAX_TASKS}; raise `task_bytes`"
         );
     }
+    let is_whole = source.format() == "whole";
     let mut files = files.iter().filter(|file| file.size() > 0).peekable();
-    let mut offset = 0;
-    for task in 0..tasks {
-        let mut room = total / tasks + u64::from(task < total % tasks);
+    let (mut offset, mut dealt) = (0, 0);
+    for task in 1..=tasks {
+        let goal = total / tasks * task + task.min(total % tasks);
         let mut splits = Vec::new();
-        while let Some(file) = files.peek().filter(|_| room > 0) {
-            let end = file.size().min(offset + room);
+        while let Some(file) = files.peek().filter(|_| dealt < goal) {
+            let can_cut = !is_whole && !is_packed(file);
+            let end = if can_cut { file.size().min(offset + goal - dealt) } else { file.size() };
             splits.push(Split::range(file, offset..end));
-            room -= end - offset;
+            dealt += end - offset;
             offset = end;
             if end == file.size() {
                 files.next();
                 offset = 0;
             }
         }
-        source.add_task(splits);
+        if !splits.is_empty() {
+            source.add_task(splits);
+        }
     }
     Ok(())
+}
+
+/// One task reads all of such a file, however it is cut.
+fn is_packed(file: &Entry) -> bool {
+    let name = file.name().to_ascii_lowercase();
+    PACKED.iter().any(|extension| name.ends_with(extension))
 }
 
 /// The fewest whole waves of tasks: large tasks combine better, and no slot idles in the last wave.

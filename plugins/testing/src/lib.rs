@@ -50,6 +50,7 @@
 //!
 //! `stream.rs` describes the processors for streaming jobs, and the initializer `numbers`.
 //! `poison.rs` describes those that fail on certain records.
+//! `files.rs` describes `peek` and `metres`.
 //! `service.rs` describes the guests that are async, or deal with HTTP, secrets or Kafka.
 //!
 //! # Initializers
@@ -87,6 +88,7 @@
 
 mod delay;
 mod events;
+mod files;
 mod generate;
 mod manage;
 mod misbehave;
@@ -132,6 +134,8 @@ heddle::plugin! {
     map describe = service::describe,
     map rewrite = service::rewrite,
     initializer fetch = service::fetch_splits,
+    map metres = files::metres,
+    initializer peek = files::peek,
     initializer leak = service::leak,
     committer fetch = service::Report,
     initializer numbers = stream::number_splits,

@@ -113,6 +113,7 @@ impl JobPlan {
                 || (vertex.input.is_none() && vertex.manager.is_none() && !has(Route::Forward)),
             "`task_bytes` cannot go with an `input`, a `manager` or a forward edge"
         );
+        vertex.input.iter().try_for_each(|input| input.format.check())?;
         let after = vertex.input.as_ref().map_or(&[][..], |input| &input.after);
         require!(
             after.len() <= limits::PORTS
@@ -136,6 +137,7 @@ impl JobPlan {
         );
         for (index, output) in self.outputs.iter().enumerate() {
             let path = &output.path;
+            output.format.check()?;
             let plain = |name: &str| !matches!(name, "" | "." | "..");
             require!(
                 (path.strip_prefix('/').or(path.strip_prefix("s3://")))

@@ -2,9 +2,11 @@
 
 use crate::job::Job;
 use crate::{WorkerConfig, secrets};
-use heddle_proto::plan::{InputPlan, JobPlan, OutputId};
+use heddle_data::read::{Manner, Position, Reader, Request, Sizes};
+use heddle_proto::plan::{InputFormat, InputPlan, JobPlan, OutputId};
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_storage::{Reach, Reserved, Root, S3Settings, Source};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +17,8 @@ pub(crate) struct InputFiles {
     /// The folder or file that all of the input is in.
     path: Option<String>,
     root: Option<Root>,
+    format: InputFormat,
+    has_dead_letters: bool,
 }
 
 /// What no job may use: the worker's own, and the `store` and `identity` that its AM named.
@@ -59,8 +63,14 @@ impl Job {
 }
 
 impl InputFiles {
-    pub(crate) fn new(reach: Reach, input: &InputPlan) -> Self {
-        Self { reach, path: input.path.as_ref().map(|path| path.divide().0), root: None }
+    pub(crate) fn new(reach: Reach, input: &InputPlan, has_dead_letters: bool) -> Self {
+        Self {
+            reach,
+            path: input.path.as_ref().map(|path| path.divide().0),
+            root: None,
+            has_dead_letters,
+            format: input.format.clone(),
+        }
     }
 
     /// The root that a split's file is in, and its path from there.
@@ -81,6 +91,19 @@ impl InputFiles {
             Failure::new(Code::INPUT, format!("cannot read {whole}: it does not exist"))
                 .fix("every worker needs to read the input at the same path")
         })
+    }
+
+    pub(crate) fn reader(
+        &mut self,
+        file: Source,
+        range: Range<u64>,
+        resume: Option<Position>,
+        manner: Manner,
+    ) -> Result<Reader, Failure> {
+        let (_, path) = self.locate(file.name())?;
+        let manner = Manner { is_tolerant: self.has_dead_letters, ..manner };
+        let (format, sizes) = (&self.format, Sizes::default());
+        Reader::open(Request { file: file.clone(), path, range, format, resume, manner, sizes })
     }
 
     /// A file system that is away must not pass for files that were deleted.

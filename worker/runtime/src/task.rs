@@ -18,6 +18,7 @@ mod rolling;
 mod sieve;
 mod sorted;
 mod source;
+mod staging;
 
 use crate::copies::Key;
 use crate::job::Job;
@@ -207,7 +208,7 @@ async fn run(
     {
         let progress_asked = &handle.progress_asked;
         mailbox.run(&mut Finished { flow, ports: &mut ports, progress_asked }).await?;
-        let edges = ports.finish(job.plan.sync).await?;
+        let edges = ports.finish().await?;
         return conclude(job, id, edges, ports.metrics(), Some(flow), &mut ports).await;
     }
     let pump = vertex.asynchrony.map(|policy| {
@@ -278,7 +279,7 @@ impl Attempt {
         mailbox.run(self).await?;
         self.stage = Stage::Closed;
         self.guest.close().await?;
-        let edges = self.guest.host().finish(self.job.plan.sync).await?;
+        let edges = self.guest.host().finish().await?;
         if self.flow.is_none() && !self.job.plan.vertex(self.id.task.vertex).sinks.is_empty() {
             self.win_commit(&mut mailbox).await?;
         }

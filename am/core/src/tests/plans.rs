@@ -85,7 +85,7 @@ impl Plan {
             source: Default::default(),
             lister: heddle_proto::plan::Lister::Initializer(plugin()),
             path: None,
-            format: Format::Lines,
+            format: Default::default(),
             limit: None,
             after: Vec::new(),
         });
@@ -112,9 +112,10 @@ impl Plan {
             outputs.push(OutputPlan {
                 committer,
                 path,
-                format: Format::Lines,
+                format: Default::default(),
                 overwrite: false,
                 rolling: Default::default(),
+                binds_names: false,
             });
             outputs.len() - 1
         });

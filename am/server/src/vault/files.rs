@@ -1,5 +1,8 @@
 //! The folders `checkpoints/JOB` and `savepoints/NAME`. Everything here blocks.
+//!
+//! A savepoint appears, and goes, in one step: in a folder by a rename, and in a bucket with its record.
 
+use super::medium::{self, is_in_bucket, names_in, remove, size_of, sync};
 use crate::requests::random;
 use crate::sealed::{self, Magic};
 use heddle_am_core::Sweep;
@@ -7,8 +10,6 @@ use heddle_proto::status::SavepointStatus;
 use heddle_proto::stream::{Checkpoint, StoredFile, check_savepoint_name};
 use heddle_proto::{Code, Failure, JobId};
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,33 +25,9 @@ pub(crate) struct Files {
     root: PathBuf,
 }
 
-fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Failure + 'a {
-    move |cause| Failure::new(Code::STORE, format!("cannot {verb} {}: {cause}", path.display()))
-}
-
 /// A tenant's savepoint is named `TENANT:NAME`.
 fn owner(savepoint: &str) -> Option<&str> {
     Some(savepoint.split_once(':')?.0)
-}
-
-fn sync(path: &Path) -> Result<(), Failure> {
-    File::open(path).and_then(|file| file.sync_all()).map_err(cannot("sync", path))
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn remove_folder(folder: &Path) -> Result<(), Failure> {
-    unless_missing(fs::remove_dir_all(folder)).map_err(cannot("delete", folder))
-}
-
-fn names_in(folder: &Path) -> Result<Vec<String>, Failure> {
-    let mut names = Vec::new();
-    let listing = fs::read_dir(folder).and_then(|mut entries| {
-        entries.try_for_each(|entry| entry.map(|it| names.extend(it.file_name().into_string())))
-    });
-    unless_missing(listing).map(|()| names).map_err(cannot("list", folder))
 }
 
 impl Files {
@@ -68,7 +45,7 @@ impl Files {
     }
 
     pub(crate) fn make_job(&self, job: JobId) -> Result<(), Failure> {
-        self.make(&self.of_job(job))
+        medium::make(&self.root, &self.of_job(job))
     }
 
     /// Gives a new job the files of the checkpoint that it starts from.
@@ -79,11 +56,11 @@ impl Files {
         from: &Path,
     ) -> Result<(), Failure> {
         self.make_job(job)?;
-        link_all(checkpoint, from, &self.of_job(job))
+        self.link_all(checkpoint, from, &self.of_job(job))
     }
 
     pub(crate) fn remove_job(&self, job: JobId) -> Result<(), Failure> {
-        remove_folder(&self.of_job(job))
+        remove(&self.of_job(job))
     }
 
     /// Removes what an earlier AM was cut off in the middle of.
@@ -93,20 +70,21 @@ impl Files {
             .filter_map(|name| name.parse().ok());
         jobs.filter(|job| !known.contains(job)).try_for_each(|job| self.remove_job(job))?;
         let folder = self.root.join(SAVEPOINTS);
-        let mut drafts = names_in(&folder)?.into_iter().filter(|name| name.starts_with(DRAFT));
-        drafts.try_for_each(|name| remove_folder(&folder.join(name)))
+        names_in(&folder)?.into_iter().try_for_each(|name| {
+            let is_cut_off =
+                is_in_bucket(&folder) && self.of_savepoint(&name).is_ok() && !self.exists(&name)?;
+            if is_cut_off || name.starts_with(DRAFT) { remove(&folder.join(name)) } else { Ok(()) }
+        })
     }
 
     pub(super) fn sweep(&self, sweep: &Sweep) -> Result<(), Failure> {
         let (folder, is_garbage) = (self.of_job(sweep.job), sweep.garbage());
         let garbage = names_in(&folder)?.into_iter().filter(|name| is_garbage(name));
-        garbage.map(|name| folder.join(name)).try_for_each(|path| {
-            unless_missing(fs::remove_file(&path)).map_err(cannot("delete", &path))
-        })
+        medium::remove_all(&folder, &Vec::from_iter(garbage))
     }
 
     pub(crate) fn check_free(&self, name: &str) -> Result<(), Failure> {
-        if !self.of_savepoint(name)?.exists() {
+        if !self.exists(name)? {
             return Ok(());
         }
         let fix = format!("choose another name, or run `heddle savepoint delete {name}`");
@@ -133,17 +111,17 @@ impl Files {
             taken_at_ms: checkpoint.taken_at_ms,
             bytes: files.iter().fold(0, |bytes, file| bytes.saturating_add(file.size)),
         };
-        let (draft, target) = (self.draft()?, self.of_savepoint(name)?);
-        let write_record = |path: &Path| {
-            let mut file = File::create_new(path)?;
-            file.write_all(&sealed::encode(MAGIC, &(&status, checkpoint)))?;
-            file.sync_all()
-        };
-        let saved = (self.make(&draft))
-            .and_then(|()| write_record(&draft.join(RECORD)).map_err(cannot("write in", &draft)))
-            .and_then(|()| link_all(checkpoint, &self.of_job(job), &draft))
-            .and_then(|()| fs::rename(&draft, &target).map_err(cannot("make", &target)));
-        remove_folder(&draft)?;
+        let target = self.of_savepoint(name)?;
+        let draft = if is_in_bucket(&target) { target.clone() } else { self.draft()? };
+        let record = sealed::encode(MAGIC, &(&status, checkpoint));
+        let saved = medium::make(&self.root, &draft)
+            .and_then(|()| self.link_all(checkpoint, &self.of_job(job), &draft))
+            .and_then(|()| medium::write(&draft.join(RECORD), &record))
+            .and_then(|()| sync(&draft))
+            .and_then(|()| if draft == target { Ok(()) } else { medium::rename(&draft, &target) });
+        if saved.is_err() {
+            remove(&draft.join(RECORD)).and_then(|()| remove(&draft))?;
+        }
         saved.and_then(|()| sync(&self.root.join(SAVEPOINTS))).map(|()| status)
     }
 
@@ -171,22 +149,31 @@ impl Files {
 
     pub(crate) fn delete(&self, name: &str) -> Result<(), Failure> {
         let (folder, draft) = (self.existing(name)?, self.draft()?);
-        fs::rename(&folder, &draft).map_err(cannot("delete", &folder))?;
+        if is_in_bucket(&folder) {
+            return remove(&folder.join(RECORD)).and_then(|()| remove(&folder));
+        }
+        medium::rename(&folder, &draft)?;
         sync(&self.root.join(SAVEPOINTS))?;
-        remove_folder(&draft)
+        remove(&draft)
     }
 
     fn read<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<T, Failure> {
         let path = self.existing(name)?.join(RECORD);
-        let bytes = fs::read(&path).map_err(cannot("read", &path))?;
+        let bytes = medium::read(&path)?;
         sealed::decode(MAGIC, &bytes).map_err(|problem| {
             let message = format!("cannot read {}: {}", path.display(), problem.cause());
             Failure::new(Code::CHECKPOINT, message).fix("start from another savepoint").fatal()
         })
     }
 
+    fn exists(&self, name: &str) -> Result<bool, Failure> {
+        let folder = self.of_savepoint(name)?;
+        Ok(size_of(&if is_in_bucket(&folder) { folder.join(RECORD) } else { folder })?.is_some())
+    }
+
     fn existing(&self, name: &str) -> Result<PathBuf, Failure> {
-        Some(self.of_savepoint(name)?).filter(|folder| folder.is_dir()).ok_or_else(|| {
+        let exists = self.exists(name)?;
+        Some(self.of_savepoint(name)?).filter(|_| exists).ok_or_else(|| {
             Failure::new(Code::UNKNOWN_SAVEPOINT, format!("there is no savepoint `{name}`"))
                 .fix("`heddle savepoint list` lists them")
                 .fatal()
@@ -202,33 +189,19 @@ impl Files {
         Ok(self.root.join(SAVEPOINTS).join(format!("{DRAFT}{:016x}", random()?)))
     }
 
-    /// Never makes the root, which would start a second store where one is unmounted.
-    fn make(&self, folder: &Path) -> Result<(), Failure> {
-        let parent = folder.parent().unwrap_or(&self.root);
-        if fs::create_dir(parent).is_ok() {
-            sync(&self.root)?;
-        }
-        fs::create_dir(folder).map_err(cannot("make", folder))?;
-        sync(parent)
-    }
-}
-
-/// Checkpoint files never change, so links will do where the file system has them.
-fn link_all(checkpoint: &Checkpoint, from: &Path, to: &Path) -> Result<(), Failure> {
-    for StoredFile { name, size } in BTreeSet::from_iter(checkpoint.files()) {
-        let (source, target) = (from.join(name), to.join(name));
-        let is_plain = StoredFile::checkpoint_in(name).is_some();
-        if !is_plain || !source.metadata().is_ok_and(|found| found.len() == *size) {
-            let (path, id) = (source.display(), checkpoint.id);
-            let message = format!("the file {path} of checkpoint {id} is missing or damaged");
-            let fix = "put the file back, or go on from an older checkpoint or savepoint with \
+    fn link_all(&self, checkpoint: &Checkpoint, from: &Path, to: &Path) -> Result<(), Failure> {
+        for StoredFile { name, size } in BTreeSet::from_iter(checkpoint.files()) {
+            let (source, target) = (from.join(name), to.join(name));
+            let is_plain = StoredFile::checkpoint_in(name).is_some();
+            if !is_plain || size_of(&source)? != Some(*size) {
+                let (path, id) = (source.display(), checkpoint.id);
+                let message = format!("the file {path} of checkpoint {id} is missing or damaged");
+                let fix = "put the file back, or go on from an older checkpoint or savepoint with \
                        `--from`, which repeats the output committed since that one";
-            return Err(Failure::new(Code::CHECKPOINT, message).fix(fix).fatal());
+                return Err(Failure::new(Code::CHECKPOINT, message).fix(fix).fatal());
+            }
+            medium::duplicate(&self.root, &source, &target)?;
         }
-        if fs::hard_link(&source, &target).is_err() {
-            fs::copy(&source, &target).map_err(cannot("copy", &source))?;
-            sync(&target)?;
-        }
+        sync(to)
     }
-    sync(to)
 }

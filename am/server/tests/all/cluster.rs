@@ -6,8 +6,7 @@ use heddle_net::{
 };
 use heddle_proto::client::{Request, Response};
 use heddle_proto::plan::{
-    CommitMode, EdgePlan, Format, GuestLimits, JobPlan, OutputPlan, PluginUse, Route, SinkPlan,
-    VertexPlan,
+    CommitMode, EdgePlan, GuestLimits, JobPlan, OutputPlan, PluginUse, Route, SinkPlan, VertexPlan,
 };
 use heddle_proto::status::{JobStatus, LogLine, Transition};
 use heddle_proto::tenancy::{Grants, Issued, Quotas, Tenant, TenantChange};
@@ -244,9 +243,10 @@ pub(crate) fn plan(name: &str, tasks: u32) -> JobPlan {
         outputs: vec![OutputPlan {
             committer: plugin,
             path: format!("/out/{name}"),
-            format: Format::Lines,
+            format: Default::default(),
             overwrite: false,
             rolling: Default::default(),
+            binds_names: false,
         }],
         side_files: Default::default(),
         s3: Default::default(),

@@ -100,7 +100,8 @@ impl<'a> Output<'a> {
         facts.extend([
             ("streaming", job.plan.stream.is_some().to_string()),
             ("path", output.path.clone()),
-            ("format", output.format.name().into()),
+            ("format", output.format.format.name().into()),
+            ("extension", output.format.extension()),
             ("overwrite", output.overwrite.to_string()),
             ("staging", job.staging()),
         ]);

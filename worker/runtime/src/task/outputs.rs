@@ -1,20 +1,20 @@
 //! Where an attempt's records go: edges, topics, and files staged for a committer.
 
 use super::outlet::Outlet;
-use super::rolling::{RollingSink, staged_name};
+use super::rolling::RollingSink;
+use super::staging;
 use crate::job::Job;
 use crate::meter::Meter;
-use heddle_data::lines::LineWriter;
 use heddle_data::shuffle::{EdgeOutput, EdgeSettings, EdgeWriter, Spool};
+use heddle_data::write::Writer;
 use heddle_kafka::{Receipt, TopicWriter};
 use heddle_proto::batch::{BatchBuf, Encoding};
 use heddle_proto::control::{EdgeSummary, Launch, StagedFile};
-use heddle_proto::plan::{DEAD_LETTER, EdgeId, EdgePlan, Format, OutputId, Route, SinkPlan};
+use heddle_proto::plan::{DEAD_LETTER, EdgeId, EdgePlan, OutputId, Route, SinkPlan};
 use heddle_proto::shuffle::Signal;
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Emitted, Port};
-use heddle_storage::Root;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -51,12 +51,10 @@ enum Target {
     Topic(usize),
 }
 
-/// Its file is deleted on drop, unless it has been published.
+/// Its files are deleted on drop, unless they have been published.
 struct Sink {
     output: OutputId,
-    writer: LineWriter,
-    staged: StagedFile,
-    unpublished: Option<Root>,
+    writer: Writer,
 }
 
 pub(super) type FinishedEdges = Vec<(EdgeSummary, EdgeOutput)>;
@@ -223,11 +221,9 @@ impl Outputs {
     }
 
     /// Writes out all that is buffered. Nothing may be written after it.
-    pub(super) fn finish(&mut self, sync: bool) -> Result<FinishedEdges, Failure> {
+    pub(super) fn finish(&mut self) -> Result<FinishedEdges, Failure> {
         self.signal(Signal::End);
-        for Sink { writer, staged, .. } in &mut self.sinks {
-            (staged.size, staged.records) = (writer.finish(sync)?, writer.records());
-        }
+        self.sinks.iter_mut().try_for_each(|sink| sink.writer.close_all())?;
         let finished = self.stored.drain(..).map(|(edge, writer)| {
             let (bytes, checksum) = (writer.bytes(), writer.checksum());
             let (output, samples) = writer.finish(&mut self.spool)?;
@@ -254,9 +250,11 @@ impl Outputs {
         });
         let mut summaries: Vec<_> = stored.chain(piped).collect();
         summaries.sort_by_key(|summary| summary.edge);
-        let staged = self.sinks.iter_mut().filter_map(|sink| {
-            sink.unpublished = None;
-            (sink.staged.records > 0).then(|| (sink.output, sink.staged.clone()))
+        let staged = self.sinks.iter_mut().flat_map(|Sink { output, writer }| {
+            writer
+                .take_closed()
+                .into_iter()
+                .map(|part| (*output, staging::staged(attempt.task, part)))
         });
         (summaries, staged.collect())
     }
@@ -277,23 +275,16 @@ fn edge_writer(job: &Job, launch: &Launch, edge: &EdgePlan, partitions: u32) -> 
 
 impl Sink {
     fn new(job: &Job, launch: &Launch, sink: &SinkPlan, port: usize) -> Result<Self, Failure> {
-        let (output, task) = (job.plan.output(sink.output), launch.attempt.task);
-        let path = format!("{}/{}-p{port}", job.staging(), staged_name(launch));
-        let root = job.output_root(&job.reach_of(launch.attempt), sink.output)?;
-        let writer = match output.format {
-            Format::Lines => LineWriter::new(root.clone(), path.clone()),
-        };
-        let staged =
-            StagedFile { path, vertex: task.vertex, task: task.index, size: 0, records: 0 };
-        Ok(Self { output: sink.output, writer, staged, unpublished: Some(root) })
+        Ok(Self { output: sink.output, writer: staging::writer(job, launch, sink, port, None)? })
     }
 }
 
 impl Drop for Sink {
     fn drop(&mut self) {
-        if let Some(root) = &self.unpublished {
-            // It may never have been made, and otherwise goes with the staging folder.
-            let _ = root.remove(&self.staged.path);
+        let unpublished = self.writer.abandon();
+        // What is left goes with the staging folder. A bucket may be slow to answer.
+        if !self.writer.root().is_bucket() {
+            let _ = self.writer.root().remove_all(&unpublished);
         }
     }
 }

@@ -91,10 +91,13 @@ impl Ports {
             }),
             triage: Triage::new(job, launch)?,
             origin: None,
-            files: planned
-                .input
-                .as_ref()
-                .map(|it| InputFiles::new(job.reach_of(launch.attempt), it)),
+            files: planned.input.as_ref().map(|it| {
+                InputFiles::new(
+                    job.reach_of(launch.attempt),
+                    it,
+                    planned.policy.max_dead_letters.is_some(),
+                )
+            }),
             pace: plan.pace(vertex),
             registry: reads_kafka.then(|| job.registry(vertex)).transpose()?,
             inputs: source.chain(edges).collect(),
@@ -137,8 +140,8 @@ impl Ports {
             || mailbox.poll_input(|context| self.outputs.poll_room(context)).is_some()
     }
 
-    pub(super) async fn finish(&mut self, sync: bool) -> Result<FinishedEdges, Failure> {
-        let edges = self.outputs.finish(sync)?;
+    pub(super) async fn finish(&mut self) -> Result<FinishedEdges, Failure> {
+        let edges = self.outputs.finish()?;
         self.reporter.wait_for(poll_fn(|context| self.outputs.poll_joined(context))).await;
         for receipt in self.outputs.receipts() {
             self.reporter.wait_for(receipt).await?;

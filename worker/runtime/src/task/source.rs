@@ -2,14 +2,17 @@
 
 use super::Mailbox;
 use super::feed::Step;
+use super::letters::{Cell, Subject};
 use super::ports::Ports;
-use heddle_data::lines::LineReader;
+use heddle_data::read::{Manner, Piece, Reader};
 use heddle_kafka::{Fetched, PartitionReader, Wake};
 use heddle_proto::batch::{BatchBuf, Encoding};
 use heddle_proto::control::{Partition, Split};
-use heddle_proto::plan::{Format, InputPlan};
+use heddle_proto::plan::{InputPlan, is_url};
+use heddle_proto::status::Level;
 use heddle_proto::{Code, Failure};
 use heddle_sandbox::Processor;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -19,12 +22,16 @@ use tokio::time::{sleep, timeout};
 
 /// How often a partition that has nothing is looked at, for news that wakes nobody.
 pub(super) const PARTITION_PATIENCE: Duration = Duration::from_secs(1);
+/// A small object takes longer to ask for than to read, so several are asked for ahead.
+const OBJECTS_AHEAD: usize = 16;
+const SMALL_OBJECT_BYTES: u64 = 1 << 20;
 
 pub(super) struct Source {
     splits: Arc<[Split]>,
-    format: Format,
     current: usize,
-    reader: Option<LineReader>,
+    reader: Option<Reader>,
+    /// By their splits, the objects that are being fetched for later.
+    ahead: BTreeMap<usize, heddle_storage::Source>,
     partition: Option<Box<PartitionReader>>,
     arrivals: Arc<Notify>,
     /// The processor reads opaque splits itself. It has got to this position, and rests until then.
@@ -39,7 +46,7 @@ pub(super) struct Source {
 impl Source {
     pub(super) fn new(input: &InputPlan, splits: Arc<[Split]>, is_source: bool) -> Self {
         Self {
-            format: input.format,
+            ahead: BTreeMap::new(),
             current: 0,
             reader: None,
             partition: None,
@@ -83,19 +90,21 @@ impl Source {
     async fn read(&mut self, split: &Split, guest: &mut Processor<Ports>) -> Result<bool, Failure> {
         match split {
             Split::File { path, start, end, version } => {
-                let reader = match (&mut self.reader, self.format) {
-                    (Some(reader), _) => reader,
-                    (none, Format::Lines) => {
-                        let file = guest.host().files()?.open(path, version)?;
-                        none.insert(LineReader::open(file, *start..*end, !version.is_empty())?)
+                let reader = match &mut self.reader {
+                    Some(reader) => reader,
+                    None => {
+                        self.fetch_ahead(guest.host())?;
+                        let files = guest.host().files()?;
+                        let file = self.ahead.remove(&self.current);
+                        let file = file.map_or_else(|| files.open(path, version), Ok)?;
+                        let manner =
+                            Manner { is_checked: !version.is_empty(), ..Manner::default() };
+                        self.reader.insert(files.reader(file, *start..*end, None, manner)?)
                     }
                 };
-                let Some(records) = reader.next(self.records_left)? else { return Ok(false) };
-                self.records_left -= records.len();
-                let outcome = Ports::deliver(guest, 0, records, &[]).await;
-                let has_failed = outcome.is_err();
-                guest.host().settle(outcome, |at| Some(reader.place(path, at, has_failed)))?;
-                Ok(true)
+                let count = process_piece(reader, self.records_left, guest).await?;
+                self.records_left -= count.unwrap_or(0);
+                Ok(count.is_some())
             }
             Split::Opaque { label, bytes } if self.is_source => {
                 let reading = guest.read_split(label, bytes, self.position.as_deref()).await?;
@@ -110,6 +119,21 @@ impl Source {
             }
             Split::Partition(partition) => self.read_partition(partition, guest).await,
         }
+    }
+
+    fn fetch_ahead(&mut self, ports: &mut Ports) -> Result<(), Failure> {
+        for (at, split) in self.splits.iter().enumerate().skip(self.current + 1).take(OBJECTS_AHEAD)
+        {
+            if let Split::File { path, start: 0, end: end @ ..=SMALL_OBJECT_BYTES, version } = split
+                && is_url(path)
+                && !self.ahead.contains_key(&at)
+            {
+                let file = ports.files()?.open(path, version)?;
+                file.expect(0..*end);
+                self.ahead.insert(at, file);
+            }
+        }
+        Ok(())
     }
 
     async fn read_partition(
@@ -144,7 +168,7 @@ impl Source {
     pub(super) fn fraction(&self) -> f32 {
         let within = match (&self.reader, self.splits.get(self.current)) {
             (Some(reader), Some(Split::File { start, .. })) => {
-                reader.position().saturating_sub(*start)
+                reader.progress().saturating_sub(*start)
             }
             _ => 0,
         };
@@ -162,6 +186,38 @@ pub(super) fn open_partition(
     let stray = || Failure::new(Code::PROTOCOL, "the vertex reads no topic");
     let registry = ports.registry.clone().ok_or_else(stray)?;
     PartitionReader::open(registry, partition, next, skips_missing, wake)
+}
+
+/// Gives the guest at most `most` of a file's next records. Returns how many, or nothing at the end.
+pub(super) async fn process_piece(
+    reader: &mut Reader,
+    most: usize,
+    guest: &mut Processor<Ports>,
+) -> Result<Option<usize>, Failure> {
+    reader.take_note().inspect(|note| guest.log(Level::Warning, note));
+    match reader.next(most)? {
+        Some(Piece::Records(records)) if records.is_empty() => {
+            tokio::task::yield_now().await;
+            Ok(Some(0))
+        }
+        Some(Piece::Records(records)) => {
+            let (count, outcome) = (records.len(), Ports::deliver(guest, 0, records, &[]).await);
+            let has_failed = outcome.is_err();
+            guest
+                .host()
+                .settle(outcome, |at| Some(reader.place(at, has_failed)))
+                .map(|()| Some(count))
+        }
+        Some(Piece::Malformed { failure, text }) => {
+            let value = Cell(Encoding::Bytes, &text);
+            let subject = Subject { input: InputPlan::PORT, key: Cell::NONE, value };
+            guest
+                .host()
+                .dead_letter(subject, Some(reader.place(0, false)), &failure)
+                .map(|()| Some(0))
+        }
+        None => Ok(None),
+    }
 }
 
 pub(super) async fn process_payload(

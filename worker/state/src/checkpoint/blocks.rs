@@ -1,7 +1,7 @@
 //! The format of a checkpoint file: a magic number and a version (4 bytes), then blocks. A block is
 //! its length (4), its XXH3 (8) and its bytes. Only an [index](super::index) says what they are.
 
-use super::folder::{Folder, Upload};
+use super::folder::{Download, Folder, Upload};
 use crate::stop_if;
 use heddle_proto::stream::{CheckpointId, StoredFile};
 use heddle_proto::{Code, Failure};
@@ -30,28 +30,35 @@ pub(super) struct Extent {
     pub sum: u64,
 }
 
+fn open_checked(folder: &Folder, stored: &StoredFile) -> Result<Download, Failure> {
+    let (mut file, mut header) = (folder.open(stored)?, [0; HEADER]);
+    file.seek(0..HEADER as u64);
+    file.read(&mut header)?;
+    let problem = match u32::from_le_bytes([header[8], header[9], header[10], header[11]]) {
+        _ if !header.starts_with(MAGIC) => "is damaged: it does not start as one does".into(),
+        VERSION => return Ok(file),
+        version => format!("has format version {version}, and this build reads {VERSION}"),
+    };
+    Err(folder.unusable(&stored.name, problem))
+}
+
 pub(super) fn read(
     folder: &Folder,
     files: &Files,
     extents: &[Extent],
     mut each: impl FnMut(&[u8]) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let (mut header, mut block) = ([0; HEADER], Vec::new());
+    let (mut header, mut block, mut open) = ([0; HEADER], Vec::new(), None);
     for extent in extents {
         let unlisted =
             || Failure::new(Code::CHECKPOINT, "the checkpoint leaves out a file").fatal();
         let stored = files.get(&extent.file).ok_or_else(unlisted)?;
         let damaged = |why| Err(folder.unusable(&stored.name, format!("is damaged: {why}")));
-        let mut file = folder.open(stored)?;
-        file.read(&mut header)?;
-        let version = u32::from_le_bytes([header[8], header[9], header[10], header[11]]);
-        if !header.starts_with(MAGIC) {
-            return damaged("it does not start as one does");
-        } else if version != VERSION {
-            let problem = format!("has format version {version}, and this build reads {VERSION}");
-            return Err(folder.unusable(&stored.name, problem));
-        }
-        file.seek(extent.offset)?;
+        let file = match &mut open {
+            Some((number, file)) if *number == extent.file => file,
+            other => &mut other.insert((extent.file, open_checked(folder, stored)?)).1,
+        };
+        file.seek(extent.offset..extent.offset.saturating_add(extent.length));
         let (mut left, mut sum) = (extent.length, 0u64);
         while left > 0 {
             file.read(&mut header)?;
@@ -143,8 +150,8 @@ impl<'a> Writer<'a> {
         if let Some((_, upload)) = self.open.take() {
             upload.finish()?;
         }
-        if let Some(file) = self.files.values().next() {
-            self.folder.sync(&file.name)?;
+        if !self.files.is_empty() {
+            self.folder.sync()?;
         }
         Ok(std::mem::take(&mut self.files))
     }

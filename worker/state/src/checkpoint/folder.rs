@@ -2,36 +2,36 @@
 
 use heddle_proto::stream::StoredFile;
 use heddle_proto::{Code, Failure};
+use heddle_storage::{NewFile, Reach, Root, Source};
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::ops::Range;
 use std::sync::Arc;
 
 const BUFFER: usize = 256 << 10;
 
 #[derive(Clone)]
-pub(super) struct Folder(Arc<Path>);
+pub(super) struct Folder(Arc<str>);
 
 pub(super) struct Upload {
-    file: BufWriter<File>,
-    path: PathBuf,
+    file: NewFile,
+    buffer: Vec<u8>,
 }
 
 pub(super) struct Download {
-    file: BufReader<File>,
-    path: PathBuf,
+    file: Source,
+    offset: u64,
 }
 
-fn failed(doing: &str, path: &Path, error: io::Error) -> Failure {
-    let message = format!("cannot {doing} the checkpoint file {}: {error}", path.display());
-    Failure::new(Code::CHECKPOINT, message)
-        .fix("see that the AM's store has room, and that every worker reaches it at the same path")
+fn failed(failure: Failure) -> Failure {
+    Failure::new(Code::CHECKPOINT, failure.message).fix(match failure.code {
+        Code::S3_SETTINGS => "give every worker the variables for S3 that the AM has",
+        _ => "see that the AM's store has room, and that every worker reaches it at the same path",
+    })
 }
 
 /// `problem` follows "the checkpoint file NAME".
-fn unusable(path: &Path, problem: impl Display) -> Failure {
-    Failure::new(Code::CHECKPOINT, format!("the checkpoint file {} {problem}", path.display()))
+fn unusable(path: &str, problem: impl Display) -> Failure {
+    Failure::new(Code::CHECKPOINT, format!("the checkpoint file {path} {problem}"))
         .fix(
             "put the file back, or go on from an older checkpoint with `--from`, which repeats the \
              output committed since that one",
@@ -41,69 +41,80 @@ fn unusable(path: &Path, problem: impl Display) -> Failure {
 
 impl Folder {
     pub(super) fn new(path: &str) -> Self {
-        Self(Path::new(path).into())
+        Self(path.into())
+    }
+
+    fn root(&self) -> Result<Root, Failure> {
+        Reach::of_cluster().output(&self.0, Code::CHECKPOINT).map_err(failed)
     }
 
     pub(super) fn unusable(&self, name: &str, problem: impl Display) -> Failure {
-        unusable(&self.0.join(name), problem)
+        unusable(&format!("{}/{name}", self.0), problem)
     }
 
     pub(super) fn create(&self, name: &str) -> Result<Upload, Failure> {
-        let path = self.0.join(name);
-        let file = File::create_new(&path).map_err(|error| failed("create", &path, error))?;
-        Ok(Upload { file: BufWriter::with_capacity(BUFFER, file), path })
+        Ok(Upload { file: self.root()?.create(name).map_err(failed)?, buffer: Vec::new() })
     }
 
     /// Makes the names of finished files durable.
-    pub(super) fn sync(&self, name: &str) -> Result<(), Failure> {
-        let synced = File::open(&self.0).and_then(|folder| folder.sync_all());
-        synced.map_err(|error| failed("sync", &self.0.join(name), error))
+    pub(super) fn sync(&self) -> Result<(), Failure> {
+        self.root()?.sync("").map_err(failed)
     }
 
-    /// The AM sweeps up whatever this leaves.
+    /// The AM sweeps up whatever this leaves, and a bucket may be slow to answer.
     pub(super) fn discard(&self, name: &str) {
-        std::fs::remove_file(self.0.join(name)).ok();
+        let _ = self.root().map(|root| root.is_bucket() || root.remove(name).is_ok());
     }
 
     pub(super) fn open(&self, stored: &StoredFile) -> Result<Download, Failure> {
-        let path = self.0.join(&stored.name);
-        let (size, file) = match File::open(&path).and_then(|it| Ok((it.metadata()?.len(), it))) {
-            Ok(opened) => opened,
+        let root = self.root()?;
+        let Some(file) = root.open(&stored.name, "").map_err(failed)? else {
             // With no folder at all, the fault is more likely this worker's mount.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && self.0.is_dir() => {
-                return Err(unusable(&path, "is missing"));
-            }
-            Err(error) => return Err(failed("read", &path, error)),
+            let away = Failure::new(
+                Code::CHECKPOINT,
+                format!("cannot read {}: it does not exist", self.0),
+            );
+            return Err(match root.is_bucket() || root.stat("").is_ok_and(|it| it.is_some()) {
+                true => self.unusable(&stored.name, "is missing"),
+                false => failed(away),
+            });
         };
-        if size != stored.size {
-            let problem = format!("is damaged: it has {size} bytes, not {}", stored.size);
-            return Err(unusable(&path, problem));
+        if file.size() != stored.size {
+            let problem = format!("is damaged: it has {} bytes, not {}", file.size(), stored.size);
+            return Err(unusable(file.name(), problem));
         }
-        Ok(Download { file: BufReader::new(file), path })
+        Ok(Download { file, offset: 0 })
     }
 }
 
 impl Upload {
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.file.write_all(bytes).map_err(|error| failed("write", &self.path, error))
+        if self.buffer.len() + bytes.len() < BUFFER {
+            self.buffer.extend_from_slice(bytes);
+            return Ok(());
+        }
+        self.file.put(&self.buffer).and_then(|()| self.file.put(bytes)).map_err(failed)?;
+        self.buffer.clear();
+        Ok(())
     }
 
     pub(super) fn finish(mut self) -> Result<(), Failure> {
-        let synced = self.file.flush().and_then(|()| self.file.get_ref().sync_data());
-        synced.map_err(|error| failed("write", &self.path, error))
+        self.file.put(&self.buffer).and_then(|()| self.file.finish(true)).map(drop).map_err(failed)
     }
 }
 
 impl Download {
-    pub(super) fn seek(&mut self, offset: u64) -> Result<(), Failure> {
-        let moved = self.file.seek(SeekFrom::Start(offset));
-        moved.map(drop).map_err(|error| failed("read", &self.path, error))
+    /// To the start of a range that will be read in order.
+    pub(super) fn seek(&mut self, range: Range<u64>) {
+        self.offset = range.start;
+        self.file.expect(range);
     }
 
     pub(super) fn read(&mut self, into: &mut [u8]) -> Result<(), Failure> {
-        self.file.read_exact(into).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => unusable(&self.path, "is damaged: it ends early"),
-            _ => failed("read", &self.path, error),
-        })
+        if self.file.read_at(into, self.offset).map_err(failed)? < into.len() {
+            return Err(unusable(self.file.name(), "is damaged: it ends early"));
+        }
+        self.offset += into.len() as u64;
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! A task's part in checkpoints: restoring, aligning, snapshotting, and hearing how they ended.
 
 use super::super::ports::Ports;
-use super::super::{Mailbox, rolling};
+use super::super::{Mailbox, staging};
 use super::align::Aligner;
 use super::restoring::{EndedInputs, pack_own_state, restore};
 use super::saving::{Draft, Saver};
@@ -42,12 +42,10 @@ impl Keeper {
         let ended = job.closed.child_token();
         let stops_writes = ended.clone().drop_guard();
         let (fence, attempt) = (launch.fence, launch.attempt);
-        let roots = Vec::from_iter(ports.outputs.rolling.iter().map(|sink| sink.root.clone()));
-        let staging = job.staging();
+        let roots = Vec::from_iter(ports.outputs.rolling.iter().map(|sink| sink.root().clone()));
+        let folder = job.staging();
         let tidy = move || {
-            roots
-                .iter()
-                .for_each(|root| rolling::remove_superseded(root, &staging, fence, attempt));
+            roots.iter().for_each(|root| staging::remove_superseded(root, &folder, fence, attempt));
         };
         Ok(Self {
             aligner: Aligner::new(channels, from.checkpoint.unwrap_or(0)),

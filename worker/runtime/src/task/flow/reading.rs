@@ -1,25 +1,26 @@
 //! Reads one split of a checkpointed task, a batch at a time, from a position that can be saved.
 
 use super::super::ports::Ports;
-use super::super::source::{PARTITION_PATIENCE, open_partition, process_payload};
+use super::super::source::{PARTITION_PATIENCE, open_partition, process_payload, process_piece};
 use crate::files::InputFiles;
 use crate::topics;
-use heddle_data::lines::{Fingerprint, LineReader};
+use heddle_data::read::{self, Position, Reader};
 use heddle_kafka::{Fetched, PartitionReader, Wake};
 use heddle_proto::control::Split;
-use heddle_proto::plan::{Format, InputPlan};
+use heddle_proto::plan::InputPlan;
 use heddle_proto::stream::SavedSplit;
 use heddle_proto::{Code, Failure};
 use heddle_sandbox::{Processor, TaskHost};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The first byte of a file's saved position.
-const POSITION_VERSION: u8 = 1;
+const POSITION_VERSION: u8 = 2;
+/// How often a followed object that has been read is looked for, since that takes a request.
+const OBJECT_POLL: Duration = Duration::from_secs(60);
 
 /// What all of a task's splits are read by.
 pub(super) struct Manner {
-    format: Format,
     followed: bool,
     skip_missing: bool,
     /// The processor reads opaque splits itself.
@@ -31,20 +32,24 @@ pub(super) struct Manner {
 pub(super) struct Cursor {
     saved: SavedSplit,
     file: FilePosition,
-    reader: Option<LineReader>,
+    reader: Option<Reader>,
     /// The file's version when a followed one was last opened.
     opened_version: Option<String>,
+    looked_at: Option<Instant>,
     partition: Option<Box<PartitionReader>>,
     wake: Wake,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct FilePosition {
-    /// Of the next line.
+    /// Absent until something has been read.
+    next: Option<Position>,
+    /// About which byte of the file that is.
     offset: u64,
     /// The longest that a followed file has been seen to be.
     length: u64,
-    read: Fingerprint,
+    /// The version of a followed file that cannot grow, and whether all of it has been read.
+    fixed: Option<(String, bool)>,
 }
 
 pub(super) enum Yield {
@@ -55,6 +60,8 @@ pub(super) enum Yield {
     Dry(Option<Duration>),
     /// Nothing for now, though there may be more already. It is not idle.
     Behind(Duration),
+    /// Nothing, ever again, though the split stays until its file is gone.
+    Spent,
     Done,
     /// Done, though this many bytes were never read.
     Vanished(u64),
@@ -63,7 +70,6 @@ pub(super) enum Yield {
 impl Manner {
     pub(super) fn new(input: &InputPlan, is_source: bool) -> Self {
         Self {
-            format: input.format,
             followed: input.source.follow,
             skip_missing: input.source.skip_missing,
             is_source,
@@ -88,7 +94,15 @@ impl Cursor {
             }
             (Split::Opaque { .. } | Split::Partition(_), _) => FilePosition::default(),
         };
-        Ok(Self { saved, file, reader: None, opened_version: None, partition: None, wake })
+        Ok(Self {
+            saved,
+            file,
+            reader: None,
+            opened_version: None,
+            looked_at: None,
+            partition: None,
+            wake,
+        })
     }
 
     pub(super) fn split(&self) -> &Split {
@@ -192,43 +206,58 @@ impl Cursor {
             return Ok(nothing);
         }
         let Some(reader) = &mut self.reader else { return Ok(Yield::Done) };
-        let Some(records) = reader.next(guest.host().appetite())? else {
-            self.reader = None;
-            return Ok(if manner.followed { Yield::Dry(None) } else { Yield::Done });
-        };
-        let outcome = Ports::deliver(guest, 0, records, &[]).await;
-        let Split::File { path, .. } = &self.saved.split else { return Ok(Yield::Done) };
-        let has_failed = outcome.is_err();
-        guest.host().settle(outcome, |at| Some(reader.place(path, at, has_failed)))?;
-        self.file.offset = reader.position();
-        self.file.read = reader.fingerprint().unwrap_or_default();
-        Ok(Yield::Records)
+        let is_more = process_piece(reader, guest.host().appetite(), guest).await?.is_some();
+        self.file.next = reader.position().or(self.file.next);
+        self.file.offset = self.file.offset.max(reader.progress());
+        if is_more {
+            return Ok(Yield::Records);
+        }
+        self.reader = None;
+        if let Some((_, is_read)) = &mut self.file.fixed {
+            (*is_read, self.file.offset) = (true, self.file.length);
+        }
+        Ok(if manner.followed { Yield::Dry(None) } else { Yield::Done })
     }
 
     /// Says why, if there is nothing to open.
     fn open(&mut self, manner: &Manner, files: &mut InputFiles) -> Result<Option<Yield>, Failure> {
-        let Split::File { path: whole, end, version, .. } = &self.saved.split else {
+        let Split::File { path: whole, start, end, version } = &self.saved.split else {
             return Ok(None);
         };
-        let FilePosition { offset, read, .. } = self.file;
-        let Format::Lines = manner.format;
-        if !manner.followed {
+        let (is_followed, is_checked) = (manner.followed, !version.is_empty());
+        let reading = read::Manner { is_followed, is_checked, ..read::Manner::default() };
+        if !is_followed {
             let file = files.open(whole, version)?;
-            self.reader = Some(LineReader::open(file, offset..*end, !version.is_empty())?);
+            self.reader = Some(files.reader(file, *start..*end, self.file.next, reading)?);
             return Ok(None);
         }
         let (root, path) = files.locate(whole)?;
-        let found = root.stat(path)?;
-        if found.is_some_and(|found| Some(found.version) == self.opened_version) {
-            return Ok(Some(Yield::Dry(None)));
+        let is_read = matches!(self.file.fixed, Some((_, true)));
+        if is_read && root.is_bucket() {
+            if self.looked_at.get_or_insert_with(Instant::now).elapsed() < OBJECT_POLL {
+                return Ok(Some(Yield::Spent));
+            }
+            self.looked_at = None;
         }
-        let file = match root.open(path, "")? {
-            Some(file) => file,
-            None if files.is_there(whole) => return self.vanished(manner).map(Some),
-            None => files.open(whole, "")?,
-        };
-        (self.opened_version, self.file.length) = (Some(file.version().into()), file.size());
-        self.reader = Some(LineReader::follow(file, offset, read)?);
+        match (root.stat(path)?.map(|found| found.version), &self.file.fixed) {
+            (Some(found), Some((version, _))) if found != *version => return Err(rewritten()),
+            (Some(_), _) if is_read => return Ok(Some(Yield::Spent)),
+            (Some(found), _) if Some(&found) == self.opened_version.as_ref() => {
+                return Ok(Some(Yield::Dry(None)));
+            }
+            _ => {}
+        }
+        let file =
+            match root.open(path, self.file.fixed.as_ref().map_or("", |(version, _)| version))? {
+                Some(file) => file,
+                None if files.is_there(whole) => return self.vanished(manner).map(Some),
+                None => files.open(whole, "")?,
+            };
+        let version = file.version().to_owned();
+        self.file.length = file.size();
+        let reader = files.reader(file, *start..u64::MAX, self.file.next, reading)?;
+        self.file.fixed = (!reader.may_grow()).then(|| (version.clone(), false));
+        (self.opened_version, self.reader) = (Some(version), Some(reader));
         Ok(None)
     }
 
@@ -245,6 +274,12 @@ impl Cursor {
             }
         }
     }
+}
+
+fn rewritten() -> Failure {
+    Failure::new(Code::INPUT, "the followed file has changed, and only plain text on a file system may grow")
+        .fix("put the old one back, or rename this one so that it is read as new; then go on from the job's last checkpoint")
+        .fatal()
 }
 
 fn unknown_position(split: &Split) -> Failure {

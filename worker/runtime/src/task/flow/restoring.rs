@@ -127,9 +127,9 @@ fn reopen_files(
 ) -> Result<(), Failure> {
     for tail in restored.tails(snapshot) {
         let note: TailNote = postcard::from_bytes(&tail.metadata).map_err(|_| damaged())?;
-        let Some(sink) = sinks.iter_mut().find(|sink| sink.name() == note.sink) else {
+        let Some(sink) = sinks.iter_mut().find(|sink| sink.suits(&note)) else {
             let message = format!(
-                "the checkpoint holds records for the output `{}`, which is gone",
+                "the checkpoint holds records for the output `{}`, which is gone or has another format",
                 note.sink
             );
             let fix =

@@ -178,6 +178,7 @@ impl Splits {
             Yield::Records => self.line_up(id),
             Yield::Paced(wait) | Yield::Behind(wait) => self.rest_until(id, now + wait),
             Yield::Dry(wait) => self.rest(id, wait, dry_for),
+            Yield::Spent => self.rest(id, None, Duration::MAX),
             Yield::Done => self.finish(id),
             Yield::Vanished(bytes) => {
                 let split = self.entries.get(&id).map(|entry| entry.cursor.split());
