@@ -4,9 +4,11 @@ mod enrich;
 mod heddle;
 mod machine;
 mod measure;
+mod neighbours;
 mod options;
 mod peers;
 mod resilience;
+mod shares;
 mod soak;
 mod standby;
 mod streaming;
@@ -94,6 +96,8 @@ impl Trials<'_> {
             Trial::BigState => self.big_state()?,
             Trial::Enrich => self.enrich()?,
             Trial::Standby => self.standby()?,
+            Trial::Shares => self.shares()?,
+            Trial::Neighbours => self.neighbours()?,
             Trial::Soak => self.soak()?,
         }
         files::remove(&self.bench.scratch())

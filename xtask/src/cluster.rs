@@ -51,7 +51,7 @@ impl<'a> Layout<'a> {
 }
 
 /// Makes the command that runs `heddle` on a host.
-pub(crate) type Launcher<'a> = &'a dyn Fn(&Host) -> Command;
+pub(crate) type Launcher<'a> = &'a (dyn Fn(&Host) -> Command + Sync);
 
 pub(crate) struct Cluster<'a> {
     launcher: Launcher<'a>,
@@ -101,10 +101,21 @@ impl<'a> Cluster<'a> {
 
     /// A client command that is given every AM's address.
     pub(crate) fn client(&self, subcommand: &str) -> Command {
+        self.client_as("admin", subcommand)
+    }
+
+    pub(crate) fn client_as(&self, identity: &str, subcommand: &str) -> Command {
         let mut command = (self.launcher)(&self.client);
-        command.args([subcommand, "--am", &self.am_addresses]);
-        command.arg("--identity").arg(self.folder.join("identities/admin.pem"));
+        command.args(subcommand.split(' ')).args(["--am", &self.am_addresses]);
+        command.arg("--identity").arg(self.folder.join(format!("identities/{identity}.pem")));
         command
+    }
+
+    /// It may read and write `home`.
+    pub(crate) fn add_tenant(&self, name: &str, home: &Path, flags: &[&str]) -> Result<()> {
+        let mut add = self.client("tenant add");
+        add.arg(name).arg("--cluster").arg(self.folder.join("identities"));
+        add.arg("--write").arg(home).args(flags).read().map(drop)
     }
 
     pub(crate) fn query(&self, subcommand: &str, arguments: &[&str]) -> Result<Value> {

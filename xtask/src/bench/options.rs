@@ -9,8 +9,8 @@ pub(crate) const USAGE: &str = "\
 usage: cargo xtask bench [WORKLOAD...] [OPTION...]
 
 WORKLOAD is wordcount, sort, join, stream or big-sort. The default is the first four.
-It can also be a trial of Heddle alone: takeover or straggler, which ignore --scale, or
-rescale, latency, big-state, soak, enrich or standby, which ignore --runs.
+It can also be a trial of Heddle alone: takeover, straggler or neighbours, which ignore --scale, or
+rescale, latency, big-state, soak, enrich, standby or shares, which ignore --runs.
 
   --runs N        timed runs of each engine, from 1 to 100 (default 3)
   --scale X       multiplies the size of the inputs, from 0.00001 to 100 (default 1)
@@ -29,6 +29,8 @@ pub(super) enum Trial {
     Latency,
     BigState,
     Soak,
+    Shares,
+    Neighbours,
     Enrich,
     Standby,
 }
@@ -65,6 +67,8 @@ impl Options {
                 "rescale" => options.trials.push(Trial::Rescale),
                 "latency" => options.trials.push(Trial::Latency),
                 "big-state" => options.trials.push(Trial::BigState),
+                "shares" => options.trials.push(Trial::Shares),
+                "neighbours" => options.trials.push(Trial::Neighbours),
                 "soak" => options.trials.push(Trial::Soak),
                 "enrich" => options.trials.push(Trial::Enrich),
                 "standby" => options.trials.push(Trial::Standby),

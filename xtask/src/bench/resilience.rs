@@ -89,7 +89,7 @@ impl Trials<'_> {
         Ok(result)
     }
 
-    fn print(&self, heading: &str, rows: &[(&str, &[f64])]) -> Result<()> {
+    pub(super) fn print(&self, heading: &str, rows: &[(&str, &[f64])]) -> Result<()> {
         println!("| {heading} | Median s | Range s |\n|---|--:|--:|");
         for (name, times) in rows {
             let (median, fastest, slowest) = spread(times);
