@@ -1,9 +1,11 @@
 //! The command line. The doc comments here are the `--help` text.
 
 mod authoring;
+mod monitoring;
 mod tenant;
 
 pub(crate) use authoring::{BuildArgs, InspectArgs, NewArgs, TestArgs};
+pub(crate) use monitoring::{UiArgs, WhyArgs};
 pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
 mod debugging;
 
@@ -78,6 +80,10 @@ pub(crate) enum Command {
     Drain(DrainArgs),
     /// Show a job's state and counters
     Status(JobRef),
+    /// Say why a job waits, is slow or has failed
+    Why(WhyArgs),
+    /// Print a link that signs you in to the web UI
+    Ui(UiArgs),
     /// Wait for a job to end, and fail unless it succeeds
     Wait {
         #[command(flatten)]
@@ -275,6 +281,10 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "DIR", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "profile")]
     pub(crate) profile: Option<PathBuf>,
+    /// Serve the web UI, by default on a free port of loopback, and keep it up after the job has ended
+    #[arg(long, value_name = "[HOST:]PORT", value_parser = monitoring::tcp_address)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "0")]
+    pub(crate) ui: Option<SocketAddr>,
     /// Where to make the scratch folder [default: the temporary folder]
     #[arg(long)]
     pub(crate) dir: Option<PathBuf>,
@@ -303,6 +313,9 @@ pub(crate) struct Capacity {
 pub(crate) struct CheckArgs {
     #[command(flatten)]
     pub(crate) job: JobArgs,
+    /// Print the plan for Graphviz
+    #[arg(long, conflicts_with = "json")]
+    pub(crate) dot: bool,
     #[command(flatten)]
     pub(crate) format: Format,
 }
@@ -333,6 +346,10 @@ pub(crate) struct AmArgs {
     /// How long to keep a job after it has ended, such as 7d [default: no limit]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub(crate) retain_for: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) http: monitoring::HttpArgs,
+    #[command(flatten)]
+    pub(crate) monitoring: monitoring::MetricsArgs,
 }
 
 #[derive(Args)]
@@ -364,6 +381,8 @@ pub(crate) struct WorkerArgs {
     /// How long it drains after SIGTERM before it exits anyway
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
     pub(crate) drain_timeout: Duration,
+    #[command(flatten)]
+    pub(crate) monitoring: monitoring::MetricsArgs,
     /// The CPU time that compiling one plugin may take [default: 30s, and 30s for each MiB]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub(crate) compile_time: Option<Duration>,

@@ -4,10 +4,10 @@ use crate::error::{Error, Result};
 use crate::job::{Blob, unreadable};
 use bytes::BytesMut;
 use heddle_net::{Connection, NetError, Receiver, Sender};
-use heddle_proto::client::{Request, Response};
+use heddle_proto::client::{Request, Response, Ticket};
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{
-    AttemptStatus, JobStatus, LogLine, SavepointStatus, Transition, WorkerStatus,
+    AttemptStatus, Explanation, JobStatus, LogLine, SavepointStatus, Transition, WorkerStatus,
 };
 use heddle_proto::stream::{Origin, StreamRequest, StreamResponse};
 use heddle_proto::tenancy::{AuditEntry, Tenant, TenantChange, TenantName, TenantUsage};
@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
@@ -147,6 +148,29 @@ impl Client {
             Response::Tenants(mut tenants) => tenants.pop().ok_or_else(unexpected),
             _ => Err(unexpected()),
         }
+    }
+
+    pub(crate) async fn why(&self, job: JobId, transition: Option<u64>) -> Answer<Explanation> {
+        match self.ask(Request::Why { job, transition }).await? {
+            Response::Why(explanation) => Ok(explanation),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub(crate) async fn sign_in(&self, valid_for: Duration) -> Answer<Ticket> {
+        let valid_ms = valid_for.as_millis().try_into().unwrap_or(u64::MAX);
+        let Response::SignedIn(mut ticket) = self.ask(Request::SignIn { valid_ms }).await? else {
+            return Err(unexpected());
+        };
+        // An AM that listens on all its interfaces can be reached where this client reached it.
+        if let Some((scheme, address)) = ticket.url.split_once("://")
+            && let Some(address) =
+                address.parse().ok().filter(|it: &SocketAddr| it.ip().is_unspecified())
+        {
+            ticket.url =
+                format!("{scheme}://{}", SocketAddr::new(self.address().ip(), address.port()));
+        }
+        Ok(ticket)
     }
 
     pub(crate) async fn usage(&self) -> Answer<Vec<TenantUsage>> {

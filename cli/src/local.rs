@@ -4,7 +4,7 @@ use crate::args::Capacity;
 use crate::error::{Error, Exit, Result};
 use crate::link::Link;
 use futures::future::{join_all, select_all};
-use heddle_am::{Am, AmConfig, StoreLocation};
+use heddle_am::{Am, AmConfig, HttpConfig, StoreLocation};
 use heddle_net::{Authority, Role};
 use heddle_proto::Failure;
 use heddle_sandbox::Sandbox;
@@ -32,9 +32,17 @@ pub(crate) struct LocalCluster {
 
 impl LocalCluster {
     /// With no workers yet. `store` is a folder that no other process uses.
-    pub(crate) async fn start(store: Option<&Path>, scratch: &Path) -> Result<Self> {
+    pub(crate) async fn start(
+        store: Option<&Path>,
+        scratch: &Path,
+        ui: Option<SocketAddr>,
+    ) -> Result<Self> {
         let authority = Authority::generate()?;
         let config = AmConfig::new(authority.issue(Role::Am, "am")?, LISTEN, StoreLocation::Memory);
+        let config = AmConfig {
+            http: ui.map(|listen| HttpConfig { listen, tls: None, url: None }),
+            ..config
+        };
         let am = Am::start(match store {
             None => AmConfig { scratch: Some(scratch.into()), ..config },
             Some(folder) => {

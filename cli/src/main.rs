@@ -83,6 +83,8 @@ async fn dispatch(command: Command) -> Result {
         Command::Workers(args) => query::workers(args).await,
         Command::Drain(args) => drain::drain(args).await,
         Command::Status(args) => query::status(args).await,
+        Command::Why(args) => query::why(args).await,
+        Command::Ui(args) => query::ui(args).await,
         Command::Wait { job, patience } => query::wait(job, patience).await,
         Command::Cancel(args) => query::cancel(args).await,
         Command::Restart(args) => query::restart(args).await,

@@ -2,6 +2,7 @@
 
 mod attempts;
 pub(crate) mod component;
+mod dot;
 pub(crate) mod plan;
 mod policy;
 pub(crate) mod progress;
@@ -12,13 +13,14 @@ pub(crate) mod tenancy;
 mod words;
 
 pub(crate) use attempts::attempts;
+pub(crate) use dot::dot;
 pub(crate) use stream::savepoints;
 pub(crate) use words::setting_ms;
 
 use crate::terminal::{escape, hanging};
 use heddle_proto::Failure;
 use heddle_proto::status::{
-    Cause, JobStatus, Level, LogLine, Transition, VertexStatus, WorkerStatus,
+    Cause, Explanation, Finding, JobStatus, Level, LogLine, Transition, VertexStatus, WorkerStatus,
 };
 use heddle_proto::units::format_size;
 use table::Align::{Left, Right};
@@ -215,6 +217,20 @@ pub(crate) fn brief_log_line(line: &LogLine) -> String {
         Level::Error => "error: ",
     };
     format!("[{}] {level}{}", escape(&line.source), hanging(&line.message))
+}
+
+pub(crate) fn findings(findings: &[Finding]) -> String {
+    let finding = |Finding { text, fix, .. }: &Finding| {
+        let fix = fix.as_ref().map(|fix| format!("\n  fix: {}", escape(fix))).unwrap_or_default();
+        format!("- {}{fix}", escape(text))
+    };
+    Vec::from_iter(findings.iter().map(finding)).join("\n")
+}
+
+pub(crate) fn chain(Explanation { chain, .. }: &Explanation) -> String {
+    let gap =
+        chain.first().and_then(|root| root.cause).map(|id| format!("(#{id} is no longer kept)"));
+    Vec::from_iter(gap.into_iter().chain(chain.iter().map(transition))).join("\n")
 }
 
 pub(crate) fn transition(transition: &Transition) -> String {

@@ -28,6 +28,7 @@ pub struct Principal {
 #[derive(Clone)]
 pub struct Identity {
     principal: Principal,
+    secret: [u8; 32],
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) roots: Arc<RootCertStore>,
     path: Option<Arc<Path>>,
@@ -69,6 +70,11 @@ impl Identity {
         &self.principal
     }
 
+    /// A tag that only a holder of this identity can make. Comparing tags takes constant time.
+    pub fn seal(&self, message: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(&self.secret, message)
+    }
+
     pub fn is_of_same_cluster(&self, other: &Self) -> bool {
         self.roots.roots == other.roots.roots
     }
@@ -94,11 +100,12 @@ impl Identity {
         let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "it has no private key")?;
         let principal =
             Principal::in_certificate(&own).ok_or("its certificate names no known role")?;
+        let secret = blake3::derive_key("Heddle 2026-12-25 identity secret", key.secret_der());
         let key = CertifiedKey::from_der(vec![own], key, &crate::transport::provider())
             .map_err(|_| "its key does not belong to its certificate")?;
         let mut roots = RootCertStore::empty();
         roots.add(cluster).map_err(|_| "the cluster's certificate in it is damaged")?;
-        Ok(Self { principal, key: Arc::new(key), roots: Arc::new(roots), path: None })
+        Ok(Self { principal, secret, key: Arc::new(key), roots: Arc::new(roots), path: None })
     }
 
     /// Left to the handshake, a file pieced together wrongly would look like the peer's fault.

@@ -20,4 +20,4 @@ pub use error::NetError;
 pub use heddle_proto::tenancy::Role;
 pub use identity::{Identity, Principal};
 pub use stream::{Receiver, Sender};
-pub use transport::MAX_PATIENCE;
+pub use transport::{MAX_PATIENCE, provider as crypto_provider};

@@ -43,7 +43,7 @@ const MAX_ACK_DELAY: Duration = Duration::from_millis(2);
 const INITIAL_RTT: Duration = Duration::from_millis(10);
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds far faster")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider {
         cipher_suites: vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256],
         ..ring::default_provider()

@@ -3,11 +3,14 @@
 
 use crate::control::WorkerInfo;
 use crate::plan::JobPlan;
-use crate::status::{AttemptStatus, JobStatus, LogLine, Transition, WorkerStatus};
+use crate::status::{
+    AttemptStatus, Explanation, JobChange, JobProfile, JobStatus, LogLine, Transition, WorkerStatus,
+};
 use crate::stream::{StreamRequest, StreamResponse};
 use crate::tenancy::{AuditEntry, Tenant, TenantChange, TenantName, TenantUsage};
 use crate::{BlobHash, Failure, JobId, WorkerId};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
@@ -82,6 +85,19 @@ pub enum Request {
         tenant: Option<TenantName>,
         last: u32,
     },
+    /// Answered by `Profile`, which may be a second or so old.
+    Profile(JobId),
+    /// Answered by `Why`. Without a `transition`, its chain is what led to the job's state.
+    Why {
+        job: JobId,
+        transition: Option<u64>,
+    },
+    /// Answered by `Changes` at once, with none, and then whenever jobs change their state.
+    Changes,
+    /// Answered by `SignedIn`.
+    SignIn {
+        valid_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,4 +127,24 @@ pub enum Response {
     Tenants(Vec<Tenant>),
     Usage(Vec<TenantUsage>),
     Audit(Vec<AuditEntry>),
+    Profile(Arc<JobProfile>),
+    Why(Explanation),
+    Changes(Vec<JobChange>),
+    SignedIn(Ticket),
+}
+
+/// Lets its holder use the HTTP API as the identity that asked for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// Where the AM serves HTTP.
+    pub url: String,
+    pub token: String,
+    pub expires_at_ms: u64,
+}
+
+impl Ticket {
+    /// To a `page` of the UI. A browser sends what follows the `#` to no server.
+    pub fn link(&self, page: &str) -> String {
+        format!("{}/#/{page}?token={}", self.url, self.token)
+    }
 }

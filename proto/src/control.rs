@@ -8,7 +8,7 @@
 
 use crate::evidence::Leads;
 use crate::plan::{EdgeId, JobPlan, OutputId};
-use crate::status::{Duty, LogLine, Metrics};
+use crate::status::{Duty, Holder, LogLine, Metrics};
 use crate::stream::{Deployment, FromStream, Holding, Restore, StreamCall, TaskSnapshot, ToStream};
 use crate::tenancy::{TenantName, Use};
 use crate::{AttemptId, BlobHash, CallId, Failure, Fence, JobId, VertexId, WorkerId};
@@ -148,6 +148,8 @@ pub struct Progress {
     /// It is waiting for its plugin, for a producer's location, or for leave to commit. Or it is
     /// waiting for records to come, or for room on a pipelined edge.
     pub waiting: bool,
+    /// For a checkpointed task that has splits.
+    pub holder: Option<Holder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,14 @@
 //! What users are shown. These types are also the `--json` output, so their field names are public.
 
 mod accumulator;
+mod profile;
 mod stream;
 
 pub use accumulator::Accumulator;
+pub use profile::{
+    Bar, Explanation, Finding, Graph, GraphEdge, GraphVertex, Holder, JobChange, JobProfile, Load,
+    Setback, Spread, VertexProfile, WorkerTimeline,
+};
 pub use stream::{CheckpointState, CheckpointStatus, SavepointStatus, StandbyStatus, StreamStatus};
 
 use crate::tenancy::TenantName;
@@ -141,6 +146,10 @@ pub struct Metrics {
     pub watermark: Option<i64>,
     /// The records that went to the vertex's dead-letter output.
     pub dead_letters: u64,
+    /// Since its plugin was opened. Of that it used `cpu_ms`, and waited `idle_ms` for input.
+    pub running_ms: u64,
+    pub cpu_ms: u64,
+    pub idle_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -273,6 +282,9 @@ impl Metrics {
             (&mut self.spilled_bytes, other.spilled_bytes),
             (&mut self.blocked_ms, other.blocked_ms),
             (&mut self.dead_letters, other.dead_letters),
+            (&mut self.running_ms, other.running_ms),
+            (&mut self.cpu_ms, other.cpu_ms),
+            (&mut self.idle_ms, other.idle_ms),
             (&mut self.mails, other.mails),
             (&mut self.mail_wait_us, other.mail_wait_us),
         ] {

@@ -50,9 +50,45 @@ pub fn format_size(bytes: u64) -> String {
     format!("{} {}", value.trim_end_matches(".0"), ["B", "KiB", "MiB", "GiB", "TiB"][step as usize])
 }
 
+/// Such as `1,234,567`.
+pub fn format_count(number: impl Into<i128>) -> String {
+    let number = number.into();
+    let digits = number.unsigned_abs().to_string();
+    let mut text = String::from(if number < 0 { "-" } else { "" });
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+pub fn format_duration(ms: u64) -> String {
+    let seconds = ms / 1000;
+    match seconds {
+        0 => format!("{ms} ms"),
+        1..60 => format!("{seconds}.{} s", ms % 1000 / 100),
+        60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        _ => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn counts_are_grouped_in_threes() {
+        assert_eq!([0, 999, 1000, -123_456].map(format_count), ["0", "999", "1,000", "-123,456"]);
+        assert_eq!(format_count(i64::MIN), "-9,223,372,036,854,775,808");
+    }
+
+    #[test]
+    fn durations_use_the_units_that_matter() {
+        let shown = [999, 59_999, 61_000, 3_720_000].map(format_duration);
+        assert_eq!(shown, ["999 ms", "59.9 s", "1 min 1 s", "1 h 2 min"]);
+    }
 
     #[test]
     fn sizes_and_durations_need_a_known_unit() {

@@ -3,6 +3,7 @@
 mod data;
 mod kafka;
 mod shuffle;
+mod ui;
 
 use crate::isolation::Isolation;
 use crate::process::CommandExt;
@@ -19,6 +20,7 @@ pub(crate) fn run(project: &Project) -> Result<()> {
     project.command(&heddle).arg("check").args(job).read()?;
     kafka::prepare(project, &heddle)?;
     data::prepare(project, &heddle)?;
+    ui::prepare(project, &heddle)?;
 
     isolation.task("e2e").run()
 }
@@ -34,6 +36,8 @@ pub(crate) fn run_isolated(project: &Project) -> Result<()> {
     data::trades_files(project, &scratch)?;
     step("jobs on S3 stay exact through kills, a takeover and an outage");
     data::survives_faults_on_s3(project, &scratch)?;
+    step("Chromium drives the web UI");
+    ui::shows_jobs_and_tenants(project)?;
     // A failed test leaves its files to be looked at.
     files::remove(&scratch)
 }

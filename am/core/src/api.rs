@@ -3,6 +3,7 @@
 use crate::Fact;
 use heddle_proto::control::{FromWorker, ToWorker, WorkerInfo};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
+use heddle_proto::status::State;
 use heddle_proto::stream::{Checkpoint, CheckpointId, Rescale, StoredFile};
 use heddle_proto::tenancy::{Quotas, TenantName};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
@@ -187,6 +188,8 @@ pub enum Effect {
     Reply { request: RequestId, result: Result<JobId, Failure> },
     /// Answer with [`Input::Timer`]. Timers are never cancelled; a late one does nothing.
     StartTimer { after_ms: u64, timer: Timer },
+    /// The job's status now shows this state, which is not an end.
+    JobChanged(JobId, State),
     /// The job's status now shows it ended, and its output paths are free.
     JobEnded(JobId),
     /// The job is no longer known, so its logs, facts and checkpoint folder may be deleted.

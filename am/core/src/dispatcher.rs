@@ -6,7 +6,7 @@ use crate::route::{Router, events_of};
 use crate::{Config, Effect, Fact, Input, Lane, Lanes, Ledger, Turn, progress};
 use heddle_proto::JobId;
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{AttemptStatus, JobStatus, State, Transition, WorkerStatus};
+use heddle_proto::status::{AttemptStatus, JobProfile, JobStatus, State, Transition, WorkerStatus};
 use heddle_proto::stream::Checkpoint;
 use heddle_proto::tenancy::TenantName;
 use std::collections::BTreeMap;
@@ -144,6 +144,13 @@ impl Core {
     /// Those that have started or ended, up to a limit, by vertex, task and number.
     pub fn attempts(&self, job: JobId) -> Option<Vec<AttemptStatus>> {
         self.state(self.router.lane_of_job(job)).jobs.attempts(job)
+    }
+
+    /// For a job that has not ended. It takes time in proportion to the job's tasks.
+    pub fn profile(&self, job: JobId, now_ms: u64) -> Option<JobProfile> {
+        let readings = self.state(Lane::PROGRESS).board.readings(job);
+        let survey = self.state(self.router.lane_of_job(job)).jobs.survey(job)?;
+        Some(survey.into_profile(&readings, now_ms))
     }
 
     /// Those that a job retains, oldest first, even once it has ended. Their output is committed,

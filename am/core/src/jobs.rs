@@ -11,7 +11,7 @@ use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Fact, RequestId, Sweep, Warning};
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
+use heddle_proto::status::{AttemptStatus, JobProfile, JobStatus, Transition};
 use heddle_proto::stream::{Checkpoint, CheckpointId};
 use heddle_proto::{AttemptId, JobId, TaskId};
 use std::collections::BTreeMap;
@@ -27,9 +27,9 @@ pub(crate) struct Archive {
 }
 
 impl Archive {
-    pub(crate) fn into_fact(self, token: u128) -> Fact {
+    pub(crate) fn into_fact(self, token: u128, profile: Option<Box<JobProfile>>) -> Fact {
         let Self { status, transitions, attempts, checkpoints } = self;
-        Fact::Ended { token, status: Box::new(status), transitions, attempts, checkpoints }
+        Fact::Ended { token, status: Box::new(status), transitions, attempts, checkpoints, profile }
     }
 }
 
@@ -82,6 +82,10 @@ impl Jobs {
             Some(run) => Some(run.checkpoints()),
             None => Some(self.ended.get(&job)?.checkpoints.clone()),
         }
+    }
+
+    pub(crate) fn survey(&self, job: JobId) -> Option<crate::profile::Survey> {
+        self.live.get(&job).map(|run| run.survey())
     }
 
     pub(crate) fn plan(&self, job: JobId) -> Option<Arc<JobPlan>> {

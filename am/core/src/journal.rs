@@ -2,7 +2,7 @@
 
 use heddle_proto::control::{KeyRange, Produced, Split, StagedFile, TaskInput};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
-use heddle_proto::status::{AttemptStatus, JobStatus, Transition};
+use heddle_proto::status::{AttemptStatus, JobProfile, JobStatus, Transition};
 use heddle_proto::stream::{Checkpoint, CheckpointId, SavedSource};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
@@ -97,6 +97,8 @@ pub enum Fact {
         attempts: Vec<AttemptStatus>,
         /// Those that it retains, oldest first.
         checkpoints: Vec<Arc<Checkpoint>>,
+        /// For the caller to keep. The core never reads it back.
+        profile: Option<Box<JobProfile>>,
     },
     /// None of the job's facts is needed any more.
     Deleted {

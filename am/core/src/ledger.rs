@@ -43,7 +43,7 @@ impl Ledger {
             }
             (
                 None | Some(Life::Unfinished(_)),
-                Fact::Ended { token, status, transitions, attempts, checkpoints },
+                Fact::Ended { token, status, transitions, attempts, checkpoints, .. },
             ) => {
                 let archive = Box::new(Archive {
                     status: *status.clone(),
@@ -70,7 +70,7 @@ impl Ledger {
         for (&job, (_, Record { token, life })) in jobs {
             match life {
                 Life::Unfinished(past) => past.retell(job, *token, &mut facts),
-                Life::Ended(archive) => facts.push(Archive::clone(archive).into_fact(*token)),
+                Life::Ended(archive) => facts.push(Archive::clone(archive).into_fact(*token, None)),
             }
         }
         facts

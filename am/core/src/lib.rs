@@ -42,6 +42,7 @@ mod ledger;
 pub mod limits;
 mod machine;
 mod pools;
+mod profile;
 mod progress;
 mod route;
 mod run;

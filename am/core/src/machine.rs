@@ -22,7 +22,7 @@ mod stream;
 mod task;
 mod vertex;
 
-pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState};
+pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState, WORKER_LOST};
 pub(crate) use calls::{CallEvent, Calls};
 pub(crate) use context::{Context, Detail};
 pub(crate) use job::{

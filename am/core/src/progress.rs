@@ -5,9 +5,12 @@ use crate::event::{Event, InJob, Outbox};
 use crate::limits::INSPECTION_MS;
 use crate::vet;
 use heddle_proto::control::Progress;
-use heddle_proto::status::JobStatus;
+use heddle_proto::status::{Holder, JobStatus, Load};
 use heddle_proto::{AttemptId, JobId, WorkerId};
 use std::collections::BTreeMap;
+
+/// An attempt's recent load is of between one and two of these.
+const LOAD_PERIOD_MS: u64 = 5_000;
 
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -43,7 +46,18 @@ pub(crate) enum Sign {
     },
 }
 
+/// What a profile needs of an attempt's latest report.
+pub(crate) struct Reading {
+    pub(crate) attempt: AttemptId,
+    pub(crate) records: u64,
+    pub(crate) whole: Load,
+    pub(crate) recent: Load,
+    pub(crate) holder: Option<Holder>,
+}
+
 struct Entry {
+    /// Its load at the start of the last period, and of this one.
+    marks: Option<[Load; 2]>,
     watch: Watch,
     latest: Option<Box<Progress>>,
     inspected_at_ms: u64,
@@ -69,6 +83,16 @@ impl Entry {
         if progress.waiting || progress.fraction != fraction {
             self.unmoved_ms = 0;
         }
+        let load = Load::of(&progress.metrics);
+        self.marks = match self.marks {
+            None => (load.running_ms > 0).then_some([load; 2]),
+            Some([_, this])
+                if load.running_ms.saturating_sub(this.running_ms) >= LOAD_PERIOD_MS =>
+            {
+                Some([this, load])
+            }
+            kept => kept,
+        };
         self.latest = Some(Box::new(progress));
     }
 
@@ -105,6 +129,7 @@ impl Board {
                     BTreeMap::new()
                 });
                 let entry = Entry {
+                    marks: None,
                     watch,
                     latest: None,
                     inspected_at_ms: now_ms,
@@ -144,6 +169,24 @@ impl Board {
             out.tell(Event::Job(job, InJob::Inspected(sightings)));
         }
         out.start_timer(job, INSPECTION_MS, Purpose::Inspect);
+    }
+
+    /// In the order of their ids.
+    pub(crate) fn readings(&self, job: JobId) -> Vec<Reading> {
+        let readings = self.jobs.get(&job).into_iter().flatten().filter_map(|(&attempt, entry)| {
+            let Progress { metrics, holder, .. } = entry.latest.as_deref()?;
+            let whole = Load::of(metrics);
+            let recent =
+                whole.combine(entry.marks.map_or(whole, |[last, _]| last), u64::saturating_sub);
+            Some(Reading {
+                attempt,
+                records: metrics.records_in,
+                whole,
+                recent,
+                holder: holder.clone(),
+            })
+        });
+        readings.collect()
     }
 
     /// In the order of their ids.

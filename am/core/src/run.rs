@@ -4,6 +4,7 @@ mod history;
 mod inspection;
 mod machines;
 mod status;
+mod survey;
 
 use crate::api::Subject;
 use crate::event::{Event, InJob, Outbox};
@@ -120,6 +121,7 @@ impl Run {
             Some(state) if self.shown != Some(state) => {
                 self.shown = Some(state);
                 self.entered_at_ms.insert(state, at_ms);
+                out.effects.push(Effect::JobChanged(self.id, state));
             }
             Some(_) | None => {}
         }
@@ -194,7 +196,8 @@ impl Run {
         out.tell(Event::Scheduler(SchedulerEvent::CloseJob(self.id)));
         out.tell(Event::Progress(ProgressEvent::CloseJob(self.id)));
         if let Some(archive) = self.archive() {
-            let fact = archive.into_fact(self.token);
+            let fact =
+                archive.into_fact(self.token, Some(self.survey().into_profile(&[], now_ms).into()));
             let receipt = Some(Receipt { job: self.id, subject: Subject::End });
             out.effects.push(Effect::Journal { fact, receipt });
         }

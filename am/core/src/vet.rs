@@ -40,6 +40,10 @@ pub(crate) fn progress(mut progress: Progress) -> Progress {
     progress.fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
     trim_counters(&mut progress.metrics);
     progress
+        .holder
+        .iter_mut()
+        .for_each(|holder| shorten(&mut holder.split, limits::STAGED_PATH_BYTES));
+    progress
 }
 
 fn trim_counters(metrics: &mut Metrics) {

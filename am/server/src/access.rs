@@ -76,6 +76,10 @@ impl Rule {
             Request::Watch(job) => look("wait").on(job),
             Request::Attempts(job) => look("attempts").on(job).heavy(),
             Request::Events(job) => look("events").on(job).heavy(),
+            Request::Profile(job) => look("profile").on(job).heavy(),
+            Request::Why { job, .. } => look("why").on(job).heavy(),
+            Request::Changes => look("jobs"),
+            Request::SignIn { .. } => Self::new("ui", Sight, Trace::Outcome),
             Request::Logs { job, .. } => Self::new("logs", Sight, Trace::Start).on(job),
             Request::Audit { .. } => Self::new("audit", Oversight, Trace::Outcome).heavy(),
             Request::Drain { worker, undo } => {

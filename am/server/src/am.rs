@@ -3,8 +3,11 @@
 use crate::engine::Halt;
 use crate::shell::Shell;
 use crate::store::Store;
+use crate::web::{self, HttpConfig, Site};
 use crate::{StoreLocation, connections, leader};
+use futures::future::OptionFuture;
 use heddle_am_core::Config;
+use heddle_http::Listener;
 use heddle_net::{Endpoint, Identity, MAX_PATIENCE, Role};
 use heddle_proto::{Code, Failure};
 use std::net::SocketAddr;
@@ -38,12 +41,17 @@ pub struct AmConfig {
     pub retain_jobs: usize,
     /// A job is also forgotten this long after it ended.
     pub retain_for: Option<Duration>,
+    /// For the web UI and the API.
+    pub http: Option<HttpConfig>,
+    /// For metrics and probes, which need no token there.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// A running AM. Dropping it stops it too, but without waiting for the journal.
 pub struct Am {
     office: Arc<Office>,
     address: SocketAddr,
+    metrics_url: Option<String>,
     tasks: Vec<JoinHandle<()>>,
 }
 
@@ -54,6 +62,7 @@ pub(crate) struct Office {
     /// The AM has been asked to stop.
     pub(crate) stopping: CancellationToken,
     pub(crate) standing: watch::Sender<Standing>,
+    pub(crate) site: Option<Arc<Site>>,
 }
 
 #[derive(Default)]
@@ -71,15 +80,33 @@ impl Am {
         // Listening comes first, so that an AM started twice by mistake leaves the store alone.
         let endpoint =
             Endpoint::listen_patiently(&config.identity, config.listen, config.heartbeat_timeout)?;
+        let binding = config.http.as_ref().map(|http| Site::bind(http, &config.identity));
+        let (site, http) = OptionFuture::from(binding).await.transpose()?.unzip();
+        let binding = config.metrics.map(|address| Listener::bind(address, None, "--metrics"));
+        let metrics = OptionFuture::from(binding).await.transpose()?;
         let store = Store::open(&config.store)?;
-        let (office, address) = (Arc::<Office>::default(), endpoint.local_addr());
+        let (office, address) =
+            (Arc::new(Office { site, ..Office::default() }), endpoint.local_addr());
+        let (metrics_url, stopping) =
+            (metrics.as_ref().map(Listener::url), office.stopping.clone());
+        let http = OptionFuture::from(http.map(|listener| web::serve(listener, office.clone())));
+        let metrics = OptionFuture::from(metrics.map(|listener| listener.monitor(office.clone())));
+        tokio::spawn(stopping.run_until_cancelled_owned(futures::future::join(http, metrics)));
         let serving = tokio::spawn(connections::serve(endpoint, office.clone()));
         let leading = tokio::spawn(leader::run(config, store, office.clone()));
-        Ok(Self { office, address, tasks: vec![leading, serving] })
+        Ok(Self { office, address, metrics_url, tasks: vec![leading, serving] })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn http_url(&self) -> Option<&str> {
+        self.office.site.as_ref().map(|site| &*site.url)
+    }
+
+    pub fn metrics_url(&self) -> Option<&str> {
+        self.metrics_url.as_deref()
     }
 
     /// Returns once this AM has taken the store over and serves requests. It never does if the AM
@@ -118,6 +145,10 @@ impl Office {
     pub(crate) async fn shell(&self) -> Option<Arc<Shell>> {
         let decided = self.wait_until(|standing| !matches!(standing, Standing::Starting));
         tokio::time::timeout(STARTING_WAIT, decided).await.ok()?;
+        self.shell_now()
+    }
+
+    pub(crate) fn shell_now(&self) -> Option<Arc<Shell>> {
         match &*self.standing.borrow() {
             Standing::Leading(shell) => Some(shell.clone()),
             Standing::Starting | Standing::Standby => None,
@@ -127,8 +158,8 @@ impl Office {
     pub(crate) async fn leading(&self) -> Arc<Shell> {
         loop {
             self.wait_until(|standing| matches!(standing, Standing::Leading(_))).await;
-            if let Standing::Leading(shell) = &*self.standing.borrow() {
-                return shell.clone();
+            if let Some(shell) = self.shell_now() {
+                return shell;
             }
         }
     }
@@ -156,6 +187,8 @@ impl AmConfig {
             lease: Self::LEASE,
             retain_jobs: Self::RETAIN_JOBS,
             retain_for: None,
+            http: None,
+            metrics: None,
         }
     }
 

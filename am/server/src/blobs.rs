@@ -2,7 +2,7 @@
 //!
 //! Each tenant has copies of its own, so it can neither use another's nor learn that they exist.
 
-use crate::gate::patiently;
+use crate::line::{Stream, patiently};
 use crate::requests::Exchange;
 use crate::store::Store;
 use bytes::Bytes;
@@ -319,7 +319,8 @@ impl Arriving<'_, '_> {
     async fn next_part(&mut self) -> Result<Vec<u8>, Failure> {
         let mut part = vec![0; self.left.min(PART_BYTES) as usize];
         for step in part.chunks_mut(STEP_BYTES as usize) {
-            let Exchange { peer, pass, receiver, .. } = self.exchange;
+            let Exchange { pass, line, .. } = self.exchange;
+            let Stream { peer, receiver, .. } = line.stream()?;
             if let Some(pass) = pass.filter(|_| self.hasher.count() > 0) {
                 pass.pay(1, Duration::MAX).await?;
             }

@@ -1,9 +1,8 @@
 //! Keeps the bundles of failed attempts in the store, for as long as their job is known.
 
-use crate::gate::patiently;
+use crate::line::{Stream, patiently};
 use crate::store::Store;
 use futures::StreamExt;
-use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::client::Response;
 use heddle_proto::limits::BUNDLE_BYTES;
 use heddle_proto::{BlobHash, Code, Failure, JobId};
@@ -26,7 +25,7 @@ pub(crate) async fn receive(
     store: &Store,
     (job, task): (JobId, &str),
     size: u64,
-    (peer, receiver): (&Connection, &mut Receiver),
+    Stream { peer, receiver, .. }: &mut Stream,
 ) -> Result<(), Failure> {
     if size > BUNDLE_BYTES {
         return Err(Failure::new(Code::LIMIT, "a bundle is at most 256 MiB"));
@@ -55,7 +54,7 @@ pub(crate) async fn receive(
 pub(crate) async fn send(
     store: &Store,
     (job, task): (JobId, &str),
-    (peer, sender): (&Connection, &mut Sender),
+    Stream { peer, sender, .. }: &mut Stream,
 ) -> Result<(), Failure> {
     let path = path(job, task);
     let found = match store.objects.get(&path).await {

@@ -2,6 +2,7 @@
 
 use crate::am::Office;
 use crate::gate;
+use crate::line::{Line, Stream};
 use heddle_net::{Connection, Endpoint, Incoming, Principal};
 use heddle_proto::PROTOCOL_VERSION;
 use std::collections::HashMap;
@@ -79,9 +80,16 @@ impl Door {
 
     async fn accept(&self, connection: &Connection) {
         while let Ok((sender, receiver)) = connection.accept().await {
-            let (office, connection) = (self.office.clone(), connection.clone());
+            let (office, peer) = (self.office.clone(), connection.clone());
             tokio::spawn(async move {
-                office.halt.interrupt(gate::serve(&office, &connection, sender, receiver)).await;
+                let (principal, address) = (peer.peer().clone(), peer.remote_addr());
+                gate::serve(
+                    &office,
+                    principal,
+                    address,
+                    Line::Quic(Stream { peer, sender, receiver }),
+                )
+                .await;
             });
         }
     }

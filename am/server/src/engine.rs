@@ -6,7 +6,7 @@ use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +20,7 @@ pub(crate) struct Engine {
     caught_up: Notify,
     draining: AtomicBool,
     halt: Arc<Halt>,
+    pub(crate) latency: heddle_http::Histogram,
 }
 
 /// Wakes the thread of one lane.
@@ -31,7 +32,8 @@ struct Bell {
 
 #[derive(Default)]
 struct BellState {
-    rung: bool,
+    /// When it first rang since the lane last woke.
+    rung: Option<Instant>,
     /// Inputs since the lane was last empty.
     backlog: usize,
 }
@@ -53,11 +55,19 @@ impl Engine {
             caught_up: Notify::new(),
             draining: AtomicBool::new(false),
             halt,
+            latency: heddle_http::histogram(
+                "heddle_am_dispatch_seconds",
+                "From waking a lane until it has handled its turn.",
+            ),
         })
     }
 
     pub(crate) fn lanes(&self) -> Lanes {
         self.core.lanes()
+    }
+
+    pub(crate) fn backlogs(&self) -> impl Iterator<Item = usize> {
+        self.bells.iter().map(|bell| bell.state.lock().backlog)
     }
 
     pub(crate) fn halt(&self) -> &Halt {
@@ -90,6 +100,7 @@ impl Engine {
     /// The body of a lane's thread. It returns once the engine has halted.
     pub(crate) fn run_lane(&self, lane: Lane, mut carry_out: impl FnMut(Effect)) {
         let bell = &self.bells[lane.index()];
+        let mut rung = None::<Instant>;
         while !self.halt.token.is_cancelled() {
             // Effects are inside the guard too: a lane that died of one would hang its jobs.
             let _halts_on_panic = self.with_core(|core| {
@@ -107,7 +118,8 @@ impl Engine {
                     self.stop();
                 }
             });
-            bell.wait();
+            rung.inspect(|rung| self.latency.observe(rung.elapsed().as_secs_f64()));
+            rung = bell.wait();
         }
     }
 
@@ -144,16 +156,16 @@ impl Engine {
 impl Bell {
     fn ring(&self, inputs: usize) {
         let mut state = self.state.lock();
-        state.rung = true;
+        state.rung.get_or_insert_with(Instant::now);
         state.backlog += inputs;
         drop(state);
         self.sound.notify_one();
     }
 
-    fn wait(&self) {
+    fn wait(&self) -> Option<Instant> {
         let mut state = self.state.lock();
-        self.sound.wait_while(&mut state, |state| !state.rung);
-        state.rung = false;
+        self.sound.wait_while(&mut state, |state| state.rung.is_none());
+        state.rung.take()
     }
 }
 

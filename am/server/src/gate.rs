@@ -2,43 +2,35 @@
 
 use crate::access::{Caller, Rule, Trace};
 use crate::am::Office;
+use crate::line::Line;
 use crate::requests::{Exchange, unknown};
 use crate::shell::Shell;
-use heddle_net::{Connection, NetError, Receiver, Role, Sender};
+use heddle_net::{Principal, Role};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::{Code, Failure};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
-
-/// How long a peer may keep the AM waiting for its request, for more of an upload, or to be read.
-pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(60);
-const TENANT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn serve(
     office: &Office,
-    peer: &Connection,
-    mut sender: Sender,
-    mut receiver: Receiver,
+    principal: Arc<Principal>,
+    address: SocketAddr,
+    mut line: Line,
 ) {
     let answering = async {
-        let shell = &office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))?;
-        admit(shell, peer, &mut sender, &mut receiver).await
+        let caller = Caller { principal, address, tenant: None };
+        admit(&leader(office).await?, caller, &mut line).await
     };
-    if let Err(failure) = answering.await {
-        drop(receiver);
-        // If the failure is that the peer has gone, there is nobody to tell.
-        let _ = patiently(peer, sender.send(&Response::Refused(failure))).await;
+    if let Some(Err(failure)) = office.halt.interrupt(answering).await {
+        line.refuse(failure).await;
     }
 }
 
-async fn admit(
-    shell: &Arc<Shell>,
-    peer: &Connection,
-    sender: &mut Sender,
-    receiver: &mut Receiver,
-) -> Result<(), Failure> {
-    let principal = peer.peer().clone();
-    let mut caller = Caller { principal, address: peer.remote_addr(), tenant: None };
+pub(crate) async fn leader(office: &Office) -> Result<Arc<Shell>, Failure> {
+    office.shell().await.ok_or_else(|| not_leader("this AM is a standby"))
+}
+
+async fn admit(shell: &Arc<Shell>, mut caller: Caller, line: &mut Line) -> Result<(), Failure> {
     let connecting = Rule::of(&Request::Probe);
     let vouch = |caller: &Caller, rule: &Rule| {
         let tenant = shell.tenants.vouch(&caller.principal);
@@ -47,11 +39,11 @@ async fn admit(
     let throttled = vouch(&caller, &connecting)?.filter(|_| caller.principal.role != Role::Worker);
     let pass = throttled.map(|tenant| shell.throttles.admit(&tenant)).transpose()?;
     if let Some(pass) = &pass {
-        let Some(bytes) = patiently(peer, receiver.next_size()).await? else { return Ok(()) };
+        let Some(bytes) = line.request_size().await? else { return Ok(()) };
         let paid = pass.pay_for_request(bytes).await;
         paid.inspect_err(|refusal| shell.audit.record(&caller, &connecting, Some(refusal.code)))?;
     }
-    let Some(request) = patiently(peer, receiver.recv()).await? else { return Ok(()) };
+    let Some(request) = line.request().await? else { return Ok(()) };
     let mut rule = Rule::of(&request);
     let _turn = match pass.as_ref().filter(|_| rule.is_heavy) {
         Some(pass) => pass.heavy_turn().await,
@@ -64,7 +56,7 @@ async fn admit(
         shell.audit.record(&caller, &rule, allowed.as_ref().err().map(|refusal| refusal.code));
     }
     let pass = pass.as_ref();
-    let mut exchange = Exchange { shell, peer, caller: &caller, pass, sender, receiver };
+    let mut exchange = Exchange { shell, caller: &caller, pass, line };
     let lease = &shell.reign.lease;
     let lapse = async {
         lease.lapsed_for(lease.length()).await;
@@ -118,17 +110,4 @@ fn authorise(shell: &Shell, caller: &Caller, rule: &Rule) -> Result<(), Failure>
 fn not_leader(problem: &str) -> Failure {
     Failure::new(Code::NOT_LEADER, problem)
         .fix("give `--am` the address of every AM, or try again in a few seconds")
-}
-
-/// Bounds a wait that only the peer can end.
-pub(crate) async fn patiently<T>(
-    peer: &Connection,
-    wait: impl Future<Output = Result<T, NetError>>,
-) -> Result<T, Failure> {
-    let patience = if peer.peer().tenant.is_some() { TENANT_TIMEOUT } else { PEER_TIMEOUT };
-    let Ok(outcome) = tokio::time::timeout(patience, wait).await else {
-        let problem = format!("the AM waits at most {} s for the other end", patience.as_secs());
-        return Err(Failure::new(Code::PROTOCOL, problem));
-    };
-    Ok(outcome?)
 }

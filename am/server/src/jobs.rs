@@ -4,16 +4,23 @@ use crate::logs::Logs;
 use crate::tenants::Register;
 use heddle_am_core::Fact;
 use heddle_proto::plan::JobPlan;
-use heddle_proto::status::LogLine;
+use heddle_proto::status::{JobChange, LogLine, State};
 use heddle_proto::tenancy::{Tenant, TenantName};
 use heddle_proto::{BlobHash, JobId};
 use parking_lot::Mutex;
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
+use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
+
+/// A follower that is this many changes behind is cut off.
+const CHANGES_KEPT: usize = 4_096;
 
 #[derive(Default)]
 pub(crate) struct Jobs {
+    /// Made for the first follower.
+    changes: OnceLock<broadcast::Sender<JobChange>>,
+    endings: Mutex<BTreeMap<(Option<TenantName>, State), u64>>,
     unfinished: Mutex<HashMap<JobId, Unfinished>>,
     /// With none for the admin.
     owners: Mutex<HashMap<JobId, Option<TenantName>>>,
@@ -74,6 +81,30 @@ impl Jobs {
     /// Absent for a job that is unknown.
     pub(crate) fn owner(&self, job: JobId) -> Option<Option<TenantName>> {
         self.owners.lock().get(&job).cloned()
+    }
+
+    pub(crate) fn changes(&self) -> broadcast::Receiver<JobChange> {
+        self.changes.get_or_init(|| broadcast::Sender::new(CHANGES_KEPT)).subscribe()
+    }
+
+    /// Never waits for a follower.
+    pub(crate) fn announce(&self, id: JobId, state: State) {
+        let tenant = self.owner(id).flatten();
+        if state.has_ended() {
+            *self.endings.lock().entry((tenant.clone(), state)).or_default() += 1;
+        }
+        if let Some(changes) = self.changes.get() {
+            // It fails only if nobody follows.
+            let _ = changes.send(JobChange { id, tenant, state, at_ms: crate::engine::now_ms() });
+        }
+    }
+
+    pub(crate) fn endings(&self) -> BTreeMap<(Option<TenantName>, State), u64> {
+        self.endings.lock().clone()
+    }
+
+    pub(crate) fn unfinished(&self) -> Vec<JobId> {
+        self.unfinished.lock().keys().copied().collect()
     }
 
     pub(crate) fn is_unfinished(&self, job: JobId) -> bool {

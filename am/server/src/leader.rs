@@ -114,7 +114,9 @@ async fn lead(
     let vault = Vault::start(root);
     vault.tidy(move |files| files.remove_strays(&known));
     let (writes, queued) = mpsc::unbounded_channel();
-    let shell = Arc::new(Shell::open(engine, reign, store, jobs, vault, writes).await?);
+    let shell = Arc::new(
+        Shell::open(engine, reign, store, jobs, vault, office.site.clone(), writes).await?,
+    );
     let _lanes = StopOnDrop(&shell.engine);
     shell.start_lanes()?;
     shell.announce_quotas();

@@ -1,15 +1,14 @@
 //! Answers the one request that a stream carries.
 
 use crate::access::Caller;
-use crate::gate::patiently;
 use crate::journal::History;
+use crate::line::Line;
 use crate::shell::Shell;
 use crate::throttle::Pass;
-use crate::{bundles, streams, submission, workers};
+use crate::{bundles, streams, submission, why, workers};
 use heddle_am_core::{Core, Input, RequestId};
-use heddle_net::{Connection, Receiver, Sender};
 use heddle_proto::client::{Request, Response};
-use heddle_proto::status::JobStatus;
+use heddle_proto::status::{Explanation, JobStatus};
 use heddle_proto::tenancy::Tenant;
 use heddle_proto::{Code, Failure, JobId};
 use std::sync::Arc;
@@ -22,12 +21,10 @@ const ROWS_PER_MESSAGE: usize = 500;
 
 pub(crate) struct Exchange<'a> {
     pub(crate) shell: &'a Arc<Shell>,
-    pub(crate) peer: &'a Connection,
     pub(crate) caller: &'a Caller,
     /// Present for a tenant's client.
     pub(crate) pass: Option<&'a Pass>,
-    pub(crate) sender: &'a mut Sender,
-    pub(crate) receiver: &'a mut Receiver,
+    pub(crate) line: &'a mut Line,
 }
 
 impl Exchange<'_> {
@@ -39,7 +36,8 @@ impl Exchange<'_> {
             Request::Probe => Response::Done,
             Request::Join(info) => return workers::serve(self, info).await.map(|()| None),
             Request::GetBlob(hash) => {
-                return shell.blobs.send(caller.account(), hash, self.sender).await.map(|()| None);
+                let sender = &mut self.line.stream()?.sender;
+                return shell.blobs.send(caller.account(), hash, sender).await.map(|()| None);
             }
             Request::FindBlobs(hashes) => {
                 Response::MissingBlobs(shell.blobs.touch(caller.account(), hashes))
@@ -54,12 +52,8 @@ impl Exchange<'_> {
             Request::Jobs => {
                 Response::Jobs(shell.engine.with_core(|core| core.jobs_of(caller.scope()))?)
             }
-            Request::Workers => {
-                let mut workers = shell.engine.with_core(|core| core.workers())?;
-                workers.retain(|it| it.tenant.is_none() || caller.sees(it.tenant.as_ref()));
-                Response::Workers(workers)
-            }
-            Request::Usage => Response::Usage(shell.usage_for(caller)?),
+            Request::Workers => Response::Workers(shell.workers_for(caller)?),
+            Request::Usage => Response::Usage(shell.usage_of(caller.scope())?),
             Request::Tenants => {
                 let register = shell.tenants.all();
                 let seen = register.values().filter(|tenant| caller.sees(Some(&tenant.name)));
@@ -74,6 +68,18 @@ impl Exchange<'_> {
                 let entries = shell.audit.read(tenant.as_ref(), last).await?;
                 self.send_rows(entries, Response::Audit).await?
             }
+            Request::SignIn { valid_ms } => {
+                Response::SignedIn(crate::web::sign_in(shell.site.as_deref(), caller, valid_ms)?)
+            }
+            Request::Changes => return self.changes().await.map(|()| None),
+            Request::Profile(job) => Response::Profile(shell.profile(job).await?),
+            Request::Why { job, transition } => {
+                let (profile, status) = (shell.profile(job).await?, self.status(job)?);
+                let events = self.history(job, Core::transitions, |all| all.transitions).await?;
+                let workers = shell.workers_for(caller)?;
+                let findings = why::findings(&status, &profile, &workers);
+                Response::Why(Explanation { findings, chain: why::chain(&events, transition)? })
+            }
             Request::Status(job) => Response::Status(self.status(job)?.into()),
             Request::Watch(job) => return self.watch(job).await.map(|()| None),
             Request::Cancel(job) => self.order(|request| Input::Cancel { request, job }).await?,
@@ -83,13 +89,13 @@ impl Exchange<'_> {
             Request::Stream(request) => streams::answer(shell, caller, self.pass, request).await?,
             Request::PutBundle { job, task, size } => {
                 self.status(job)?;
-                bundles::receive(&shell.store, (job, &task), size, (self.peer, self.receiver))
+                bundles::receive(&shell.store, (job, &task), size, self.line.stream()?)
                     .await?;
                 Response::Done
             }
             Request::GetBundle { job, task } => {
                 self.status(job)?;
-                return bundles::send(&shell.store, (job, &task), (self.peer, self.sender))
+                return bundles::send(&shell.store, (job, &task), self.line.stream()?)
                     .await
                     .map(|()| None);
             }
@@ -123,6 +129,23 @@ impl Exchange<'_> {
                 return Ok(());
             }
             shown = Some(status);
+        }
+    }
+
+    async fn changes(&mut self) -> Result<(), Failure> {
+        let mut changes = self.shell.jobs.changes();
+        self.send(Response::Changes(Vec::new())).await?;
+        loop {
+            let change = tokio::select! {
+                () = self.line.abandoned() => return Ok(()),
+                change = changes.recv() => change.map_err(|_| {
+                    Failure::new(Code::LIMIT, "this client fell too far behind the changes")
+                        .fix("list the jobs, and follow the changes again")
+                })?,
+            };
+            if self.caller.sees(change.tenant.as_ref()) {
+                self.send(Response::Changes(vec![change])).await?;
+            }
         }
     }
 
@@ -179,7 +202,7 @@ impl Exchange<'_> {
     async fn pause(&self, ending: &CancellationToken) -> bool {
         tokio::select! {
             biased;
-            () = self.sender.abandoned() => false,
+            () = self.line.abandoned() => false,
             () = ending.cancelled() => true,
             () = tokio::time::sleep(FOLLOW_PERIOD * self.pass.map_or(1, Pass::slowdown)) => true,
         }
@@ -191,7 +214,7 @@ impl Exchange<'_> {
 
     pub(crate) async fn send(&mut self, response: Response) -> Result<(), Failure> {
         self.shell.reign.lease.held().await;
-        patiently(self.peer, self.sender.send(&response)).await
+        self.line.send(response).await
     }
 }
 

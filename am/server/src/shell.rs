@@ -6,11 +6,13 @@ use crate::engine::Engine;
 use crate::jobs::Jobs;
 use crate::journal::Write;
 use crate::lease::Lease;
+use crate::profiles::Profiles;
 use crate::store::Store;
 use crate::tenants::Tenants;
 use crate::throttle::Throttles;
 use crate::usage::Usage;
 use crate::vault::Vault;
+use crate::web::Site;
 use crate::workers::Workers;
 use heddle_am_core::{Effect, Fact, Input, Receipt, RequestId};
 use heddle_proto::status::SavepointStatus;
@@ -49,6 +51,9 @@ pub(crate) struct Shell {
     pub(crate) throttles: Throttles,
     pub(crate) usage: Usage,
     pub(crate) audit: Audit,
+    pub(crate) profiles: Profiles,
+    /// Present if the AM serves HTTP.
+    pub(crate) site: Option<Arc<Site>>,
     /// Bounded by the work in hand: jobs wait for their writes, and a lapsed lease stops launches.
     journal: mpsc::UnboundedSender<Write>,
     replies: Mutex<HashMap<RequestId, Waiting>>,
@@ -76,12 +81,15 @@ impl Shell {
         store: Store,
         jobs: Jobs,
         vault: Vault,
+        site: Option<Arc<Site>>,
         journal: mpsc::UnboundedSender<Write>,
     ) -> Result<Self, Failure> {
         Ok(Self {
             blobs: Blobs::open(store.clone()).await?,
             tenants: Tenants::open(store.clone(), reign.epoch).await?,
             throttles: Throttles::default(),
+            profiles: Profiles::default(),
+            site,
             usage: Usage::open(store.clone()).await?,
             audit: Audit::new(store.clone(), reign.epoch),
             engine,
@@ -187,8 +195,17 @@ impl Shell {
                     }
                 });
             }
+            Effect::JobChanged(job, state) => self.jobs.announce(job, state),
             Effect::JobEnded(job) => {
-                let _halts_on_panic = self.engine.with_core(|core| core.drop_history(job));
+                let ended = self.engine.with_core(|core| {
+                    core.drop_history(job);
+                    core.status(job)
+                });
+                self.profiles.forget(job);
+                ended
+                    .into_iter()
+                    .flatten()
+                    .for_each(|status| self.jobs.announce(job, status.state));
                 self.jobs.end(job);
                 self.usage.forget(|of, _| of == job);
             }

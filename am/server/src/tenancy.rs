@@ -7,7 +7,8 @@ use heddle_am_core::Input;
 use heddle_net::Role;
 use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
-use heddle_proto::tenancy::{Tenant, TenantUsage, Use};
+use heddle_proto::status::WorkerStatus;
+use heddle_proto::tenancy::{Tenant, TenantName, TenantUsage, Use};
 use heddle_proto::{Code, Failure, JobId, WorkerId};
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,6 +56,7 @@ impl Shell {
             for round in 1.. {
                 _ = tokio::time::timeout(ROUND, changes.changed()).await;
                 self.expel_the_disallowed();
+                self.profiles.drop_stale();
                 if self.reign.lease.is_held() {
                     self.write_books(round % ROUNDS_PER_USAGE_WRITE == 0).await;
                 }
@@ -92,11 +94,19 @@ impl Shell {
         }
     }
 
-    pub(crate) fn usage_for(&self, caller: &Caller) -> Result<Vec<TenantUsage>, Failure> {
+    pub(crate) fn workers_for(&self, caller: &Caller) -> Result<Vec<WorkerStatus>, Failure> {
+        let mut workers = self.engine.with_core(|core| core.workers())?;
+        workers.retain(|it| it.tenant.is_none() || caller.sees(it.tenant.as_ref()));
+        Ok(workers)
+    }
+
+    /// Of `scope`, or else of all.
+    pub(crate) fn usage_of(&self, scope: Option<&TenantName>) -> Result<Vec<TenantUsage>, Failure> {
         let (slots, jobs) = (self.engine.with_core(|core| core.slots_held())?, self.jobs.counts());
         let register = self.tenants.all();
         let tenants = register.values().filter(|it| !it.observer).map(|it| Some(it.name.clone()));
-        let accounts = [None].into_iter().chain(tenants).filter(|it| caller.sees(it.as_ref()));
+        let accounts =
+            [None].into_iter().chain(tenants).filter(|it| scope.is_none() || it.as_ref() == scope);
         let usage = accounts.map(|account| TenantUsage {
             jobs: jobs.get(&account).copied().unwrap_or(0),
             slots: slots.get(&account).copied().unwrap_or(0),

@@ -1,6 +1,6 @@
 //! The control stream of each worker that has joined.
 
-use crate::gate::PEER_TIMEOUT;
+use crate::line::{PEER_TIMEOUT, Stream};
 use crate::requests::Exchange;
 use crate::shell::{Reign, Shell};
 use crate::tenancy;
@@ -124,7 +124,8 @@ impl Workers {
 
 /// Joins a worker, and talks with it until it is lost. An error means that it did not join.
 pub(crate) async fn serve(exchange: &mut Exchange<'_>, info: WorkerInfo) -> Result<(), Failure> {
-    let Exchange { shell, peer, caller, sender, receiver, .. } = exchange;
+    let Exchange { shell, caller, line, .. } = exchange;
+    let Stream { peer, sender, receiver } = line.stream()?;
     let tenant = caller.account();
     let info = checked(WorkerInfo { tenant: tenant.cloned(), ..info }, peer.remote_addr())?;
     let workers = &shell.workers;

@@ -156,6 +156,7 @@ impl World {
             }
             Effect::Save { request, checkpoint, .. } => return self.save(am, request, &checkpoint),
             Effect::Sweep(sweep) => return self.job(sweep.job).stream.sweep(&sweep),
+            Effect::JobChanged(..) => {}
             Effect::Warn(warning) => {
                 note!(self, "am{am} warns: {warning}");
                 let is_fault = matches!(&warning, Warning::Job { failure, .. } if failure.code == Code::INTERNAL);

@@ -13,6 +13,8 @@ pub(crate) async fn check(args: CheckArgs) -> Result {
     let plan = job.plan(Some("/dev/stdout"))?;
     if args.format.json {
         terminal::json(&show::plan::as_json(&plan))
+    } else if args.dot {
+        terminal::result(&show::dot(&plan))
     } else {
         terminal::result(&show::plan::as_text(&plan))
     }

@@ -1,6 +1,6 @@
 //! The commands that ask a cluster about its jobs and workers.
 
-use crate::args::{AuditArgs, ClientArgs, Format, JobRef, LogFilter, Patience};
+use crate::args::{AuditArgs, ClientArgs, Format, JobRef, LogFilter, Patience, UiArgs, WhyArgs};
 use crate::error::{Error, Exit, Result, means_no_leader};
 use crate::link::{with_client, with_link};
 use crate::{follow, show, terminal};
@@ -43,6 +43,33 @@ pub(crate) async fn status(JobRef { id, client: args }: JobRef) -> Result {
             }
             None => show::job(status),
         })
+    })
+    .await
+}
+
+pub(crate) async fn why(
+    WhyArgs { job: JobRef { id, client: args }, transition }: WhyArgs,
+) -> Result {
+    with_client(&args, async |client| {
+        let (why, job) = (client.why(id, transition).await?, client.status(id).await?);
+        print(&why, args.format, |why| match transition {
+            Some(_) => show::chain(why),
+            None => {
+                let (headline, findings) = (show::headline(&job), show::findings(&why.findings));
+                format!("{headline}\n\n{findings}\n\nWhat led to its state:\n{}", show::chain(why))
+            }
+        })
+    })
+    .await
+}
+
+pub(crate) async fn ui(UiArgs { valid_for, token, client: args }: UiArgs) -> Result {
+    with_client(&args, async |client| {
+        let ticket = client.sign_in(valid_for).await?;
+        let link = ticket.link("");
+        let mut json = serde_json::json!(ticket);
+        json["link"] = link.clone().into();
+        print(&json, args.format, |_| if token { ticket.token.clone() } else { link.clone() })
     })
     .await
 }

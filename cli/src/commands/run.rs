@@ -1,6 +1,6 @@
 //! `heddle run`.
 
-use crate::args::{Capacity, RunArgs};
+use crate::args::{Capacity, Format, RunArgs};
 use crate::claim::Claim;
 use crate::error::{Error, Exit, Result};
 use crate::interrupt::Interrupt;
@@ -31,6 +31,7 @@ struct Run {
     secrets: Option<PathBuf>,
     /// The folder that stands in for an output of `-`, in a job that commits as it goes.
     streamed: Option<PathBuf>,
+    has_ui: bool,
 }
 
 pub(crate) async fn run(args: RunArgs) -> Result {
@@ -71,32 +72,52 @@ pub(crate) async fn run_once(args: RunArgs, stop: Interrupt) -> Result {
     let claim = Claim::take(outputs.map(|output| Path::new(&output.path)), plan.sync)?;
 
     let streamed = (prints && plan.stream.is_some()).then(|| stdout_folder.clone().into());
-    let run = Run { job, plan, state, stop, secrets: args.secrets, streamed };
+    let run =
+        Run { job, plan, state, stop, secrets: args.secrets, streamed, has_ui: args.ui.is_some() };
     args.profile.iter().try_for_each(|folder| profile::start(folder, &sandbox))?;
     let store = run.state.as_ref().map(StateFolder::path);
-    let mut cluster = LocalCluster::start(store, scratch.path()).await?;
+    let mut cluster = LocalCluster::start(store, scratch.path(), args.ui).await?;
     let ended = run.on(&mut cluster, args.workers, capacity, scratch.path(), &sandbox).await;
-    cluster.stop().await;
+    let stdout_folder = prints.then_some(stdout_folder);
+    let lingers = run.has_ui && ended.is_ok() && !run.stop.is_requested();
+    let concluding = async {
+        let status = ended?;
+        if let Some(folder) = &args.profile {
+            profile::write(folder, &run.job, &run.plan, &sandbox).await?;
+        }
+        run.conclude(status, stdout_folder, args.format).await
+    };
+    if !lingers {
+        cluster.stop().await;
+        drop(claim);
+        return concluding.await;
+    }
     drop(claim);
-    let mut status = ended?;
-    if let Some(folder) = &args.profile {
-        profile::write(folder, &run.job, &run.plan, &sandbox).await?;
-    }
-
-    if !prints {
-        return follow::conclude(&status, args.format);
-    }
-    status.outputs.retain(|output| output.path != stdout_folder);
-    if run.streamed.is_some() {
-        print_output(stdout_folder.into(), true).await?;
-    } else if follow::verdict(&status).is_ok() {
-        run.stop.unless_requested(print_output(stdout_folder.into(), false)).await?;
-    }
-    terminal::note(&show::job(&status));
-    follow::verdict(&status)
+    let concluded = concluding.await.map_err(|error| Error::already_told(error.report()));
+    terminal::note("The web UI stays up until you press Ctrl-C.");
+    run.stop.requested().await;
+    cluster.stop().await;
+    concluded
 }
 
 impl Run {
+    async fn conclude(
+        &self,
+        mut status: JobStatus,
+        stdout_folder: Option<String>,
+        format: Format,
+    ) -> Result {
+        let Some(stdout_folder) = stdout_folder else { return follow::conclude(&status, format) };
+        status.outputs.retain(|output| output.path != stdout_folder);
+        if self.streamed.is_some() {
+            print_output(stdout_folder.into(), true).await?;
+        } else if follow::verdict(&status).is_ok() {
+            self.stop.unless_requested(print_output(stdout_folder.into(), false)).await?;
+        }
+        terminal::note(&show::job(&status));
+        follow::verdict(&status)
+    }
+
     async fn on(
         &self,
         cluster: &mut LocalCluster,
@@ -142,6 +163,12 @@ impl Run {
             Some(state) => state.go_on(link, job, plan, stop).await?,
             None => follow::submit(link, job, plan, None, stop).await?,
         };
+        if self.has_ui {
+            let signing_in = link.persist("run this again", async |client| {
+                Ok(client.sign_in(Duration::MAX).await?)
+            });
+            terminal::note(&format!("Web UI: {}", signing_in.await?.link(&format!("jobs/{id}"))));
+        }
         let show_debug = tracing::enabled!(tracing::Level::DEBUG);
         let logs = follow::logs(link, id, true, |lines| {
             let shown = |line: &&LogLine| show_debug || line.level > Level::Debug;

@@ -31,6 +31,8 @@ pub(crate) async fn am(args: AmArgs) -> Result {
         lease: args.lease.unwrap_or(AmConfig::LEASE),
         retain_jobs: args.retain_jobs.unwrap_or(AmConfig::RETAIN_JOBS),
         retain_for: args.retain_for,
+        http: args.http.into_config(),
+        metrics: args.monitoring.metrics,
     };
     let am = Am::start(config).await.map_err(|failure| match failure.code {
         // The AM owns the ranges of its settings.
@@ -38,6 +40,8 @@ pub(crate) async fn am(args: AmArgs) -> Result {
         _ => broke_down(failure),
     })?;
     terminal::note(&format!("AM listening on {}", am.local_addr()));
+    am.http_url().inspect(|url| terminal::note(&format!("Web UI at {url}")));
+    am.metrics_url().inspect(|url| terminal::note(&format!("Metrics at {url}/metrics")));
     let announce = async {
         am.leading().await;
         terminal::note("AM leading");
@@ -69,8 +73,18 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
         reserved: sandbox::code_paths(),
         sandbox: sandbox::open_for_worker(args.compile_time)?,
     };
+    let binding = args
+        .monitoring
+        .metrics
+        .map(|address| heddle_http::Listener::bind(address, None, "--metrics"));
+    let metrics =
+        futures::future::OptionFuture::from(binding).await.transpose().map_err(broke_down)?;
     let worker = Worker::start(config).await.map_err(broke_down)?;
     terminal::note(&format!("Worker listening on {}", worker.local_addr()));
+    if let Some(listener) = metrics {
+        terminal::note(&format!("Metrics at {}/metrics", listener.url()));
+        worker.monitor(listener);
+    }
     let ended = serve_until(&stop, worker.failed()).await;
     if ended.is_ok() {
         let leaving = tokio::time::timeout(args.drain_timeout, worker.leave());

@@ -1,28 +1,6 @@
 //! Numbers and times as people read them.
 
-/// Such as `1,234,567`.
-pub(super) fn count(number: impl Into<i128>) -> String {
-    let number = number.into();
-    let digits = number.unsigned_abs().to_string();
-    let mut text = String::from(if number < 0 { "-" } else { "" });
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
-}
-
-pub(super) fn duration(ms: u64) -> String {
-    let seconds = ms / 1000;
-    match seconds {
-        0 => format!("{ms} ms"),
-        1..60 => format!("{seconds}.{} s", ms % 1000 / 100),
-        60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        _ => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
-}
+pub(super) use heddle_proto::units::{format_count as count, format_duration as duration};
 
 /// Exactly, as a job file or a flag would give it.
 pub(crate) fn setting_ms(ms: u64) -> String {
@@ -41,18 +19,6 @@ pub(super) fn time(at_ms: u64, digits: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn counts_are_grouped_in_threes() {
-        assert_eq!([0, 999, 1000, -123_456].map(count), ["0", "999", "1,000", "-123,456"]);
-        assert_eq!(count(i64::MIN), "-9,223,372,036,854,775,808");
-    }
-
-    #[test]
-    fn durations_use_the_units_that_matter() {
-        let shown = [999, 59_999, 61_000, 3_720_000].map(duration);
-        assert_eq!(shown, ["999 ms", "59.9 s", "1 min 1 s", "1 h 2 min"]);
-    }
 
     #[test]
     fn settings_are_never_rounded() {

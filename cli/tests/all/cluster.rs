@@ -27,7 +27,7 @@ fn a_submitted_job_runs_and_can_be_asked_about() {
         assert_eq!(cluster.heddle(&[command, id, "--json"]).succeeds().json(), job);
         cluster.heddle(&[command, id]).succeeds().prints("succeeded").prints("records");
     }
-    cluster.heddle(&["jobs"]).succeeds().prints(&format!("{id}  sample  succeeded"));
+    cluster.heddle(&["jobs"]).succeeds().prints(&format!("{id}  sample  admin   succeeded"));
     cluster.heddle(&["workers"]).succeeds().prints("127.0.0.1:").prints("0/2");
 
     cluster.heddle(&["logs", id]).succeeds().prints("[work/0.0] info: hello");

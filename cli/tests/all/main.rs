@@ -1,5 +1,6 @@
 //! The `heddle` binary, as users run it.
 
+mod api;
 mod asynchrony;
 mod cases;
 mod check;
@@ -36,3 +37,4 @@ mod takeover;
 mod tenants;
 mod upgrades;
 mod usage;
+mod why;

@@ -143,6 +143,7 @@ async fn take_submission(endpoint: &Endpoint, answer: Option<JobId>) -> u128 {
     loop {
         let (mut sender, mut receiver) = connection.accept().await.unwrap();
         match receiver.recv().await.unwrap().unwrap() {
+            Request::Probe => sender.send(&Response::Done).await.unwrap(),
             Request::FindBlobs(_) => sender.send(&Response::MissingBlobs(vec![])).await.unwrap(),
             Request::Submit { token, .. } => {
                 if let Some(job) = answer {

@@ -12,6 +12,7 @@ mod joining;
 mod lease;
 pub mod mailbox;
 mod meter;
+mod monitoring;
 mod outbox;
 mod pipe;
 mod replay;
@@ -171,6 +172,15 @@ impl Worker {
 
     pub fn local_addr(&self) -> SocketAddr {
         self.node.endpoint.local_addr()
+    }
+
+    /// Serves `/metrics` and the probes until the worker stops.
+    pub fn monitor(&self, listener: heddle_http::Listener) {
+        let monitor =
+            monitoring::Monitor { node: self.node.clone(), standing: self.standing.clone() };
+        tokio::spawn(
+            self.node.stopping.clone().run_until_cancelled_owned(listener.monitor(monitor.into())),
+        );
     }
 
     /// Waits until the worker is registered with an AM.

@@ -149,6 +149,7 @@ impl<M: Send + 'static, E: Send + 'static> Mailbox<M, E> {
 
     fn open(&mut self, letter: Letter<M>) -> M {
         let waited = letter.posted.elapsed();
+        crate::monitoring::MAIL_WAIT.observe(waited.as_secs_f64());
         self.latency.mails += 1;
         self.latency.total += waited;
         self.latency.longest = self.latency.longest.max(waited);

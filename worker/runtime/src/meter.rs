@@ -48,6 +48,16 @@ impl Meters {
         self.0.lock().values_mut().for_each(|(_, told)| *told = told.holding_nothing());
     }
 
+    /// By all jobs together, as last reported.
+    pub(crate) fn held(&self) -> Use {
+        self.0.lock().values().fold(Use::default(), |all, (_, told)| Use {
+            memory_bytes: all.memory_bytes + told.memory_bytes,
+            spill_bytes: all.spill_bytes + told.spill_bytes,
+            state_bytes: all.state_bytes + told.state_bytes,
+            ..all
+        })
+    }
+
     /// For the jobs that have news.
     pub(crate) fn report(&self) -> Vec<(JobId, Use)> {
         let mut news = Vec::new();
@@ -82,13 +92,15 @@ impl Meters {
 }
 
 impl Meter {
-    /// Counts the CPU time of whichever thread runs `work`.
-    pub(crate) async fn time<T>(&self, work: impl Future<Output = T>) -> T {
+    /// Counts the CPU time of whichever thread runs `work`, and adds it to `own_ns` as well.
+    pub(crate) async fn time<T>(&self, own_ns: &AtomicU64, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         std::future::poll_fn(|context| {
             let before = thread_cpu_time();
             let polled = work.as_mut().poll(context);
-            self.cpu_ns.fetch_add((thread_cpu_time() - before).as_nanos() as u64, Relaxed);
+            let used_ns = (thread_cpu_time() - before).as_nanos() as u64;
+            self.cpu_ns.fetch_add(used_ns, Relaxed);
+            own_ns.fetch_add(used_ns, Relaxed);
             polled
         })
         .await

@@ -19,6 +19,7 @@ mod sieve;
 mod sorted;
 mod source;
 mod staging;
+mod stopwatch;
 
 use crate::copies::Key;
 use crate::job::Job;
@@ -39,7 +40,7 @@ pub(crate) use outputs::no_such_output;
 use ports::Ports;
 use pump::Pump;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -71,6 +72,7 @@ pub(crate) struct AttemptHandle {
     /// Not mail, since it must also stop a guest in the middle of a call.
     pub killed: CancellationToken,
     progress_asked: Arc<AtomicBool>,
+    cpu_ns: Arc<AtomicU64>,
 }
 
 struct Attempt {
@@ -141,13 +143,14 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
         postbox: mailbox.postbox().clone(),
         killed: job.closed.child_token(),
         progress_asked: Arc::default(),
+        cpu_ns: Arc::default(),
     };
     job.attempts.lock().insert(id, handle.clone());
     job.node().compute.clone().spawn(async move {
         let copy = copy_of(&job, &launch);
         let slot = job.restraint.as_ref().and_then(|it| it.slot_of(&launch));
         let running = crate::without_panic(Box::pin(run(&job, launch, mailbox, handle.clone())));
-        let running = crate::restraint::in_turns(slot, job.meter.time(running));
+        let running = crate::restraint::in_turns(slot, job.meter.time(&handle.cpu_ns, running));
         // The guest and its unfinished files are gone before the AM hears of the end.
         let outcome = match handle.killed.run_until_cancelled(running).await {
             Some(Ok(Ok(produced))) => Outcome::Succeeded(Box::new(produced)),
@@ -180,6 +183,7 @@ async fn run(
     let id = launch.attempt;
     let vertex = job.plan.vertex(id.task.vertex);
     let mut ports = Ports::new(job, &launch)?;
+    ports.stopwatch.cpu_ns = handle.cpu_ns.clone();
     let gate = Gate::new(job, &launch, &mailbox)?;
     let facts = vec![
         ("vertex", vertex.name.clone()),
@@ -340,6 +344,7 @@ impl mailbox::Task for Attempt {
             return Ok(());
         }
         self.guest.host().reporter.step();
+        self.guest.host().stopwatch.work();
         let flow = self.flow.as_deref().filter(|_| self.stage == Stage::Flowing);
         let (is_commit_due, mut is_pumping) = (flow.is_some_and(Flow::is_commit_due), false);
         if let Some(pump) = &mut self.pump {
@@ -358,8 +363,14 @@ impl mailbox::Task for Attempt {
             }
             None => mailbox.postbox().finish(),
         }
-        if self.pump.is_some() && mailbox.is_input_suspended() {
-            self.guest.host().outputs.outlets().for_each(|outlet| outlet.flush());
+        if mailbox.is_input_suspended() {
+            let ports = self.guest.host();
+            if self.pump.is_some() {
+                ports.outputs.outlets().for_each(|outlet| outlet.flush());
+            }
+            if !ports.outputs.is_blocked() {
+                ports.stopwatch.rest();
+            }
         }
         // A consumer that this has woken waits for this very thread, with the records in its cache.
         if self
@@ -390,6 +401,7 @@ impl mailbox::Task for Attempt {
                 let could_wait = self.stage != Stage::Feeding || ports.could_wait();
                 let fraction =
                     self.flow.as_deref().map_or_else(|| self.feeds.fraction(ports), Flow::fraction);
+                ports.reporter.set_holder(self.flow.as_deref().and_then(Flow::holder));
                 ports.reporter.report(fraction, metrics, could_wait);
             }
             Mail::Stream(message) => {

@@ -20,7 +20,6 @@ const SLOWDOWN_TARGET: f64 = 1.3;
 const GROWTH_MIB: u64 = 64;
 
 struct Suite<'a> {
-    trials: &'a Trials<'a>,
     cluster: &'a Cluster<'a>,
     cases: Vec<PathBuf>,
     home: PathBuf,
@@ -69,7 +68,9 @@ impl Trials<'_> {
                 hostile.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
             outcome.map_err(|error| cluster.explain(error))?;
-            let resident = |id| machine::kib_field(&format!("/proc/{id}/status"), "VmRSS").map(|kib| kib >> 10);
+            let resident = |id| {
+                machine::kib_field(&format!("/proc/{id}/status"), "VmRSS").map(|kib| kib >> 10)
+            };
             memory.push(cluster.process_ids().map(resident).collect::<Result<Vec<_>>>()?);
             eprintln!("    round {round}: the worker and the AM hold {:?} MiB", memory[round]);
         }
@@ -78,10 +79,16 @@ impl Trials<'_> {
 
         self.print("The other tenant's job", &[("Alone", &alone), ("Beside the suite", &beside)])?;
         let slowdown = spread(&beside).0 / spread(&alone).0;
-        println!("Beside {ROUNDS} rounds of {cases} jobs it took {slowdown:.2} times as long, over {} runs; the target is {SLOWDOWN_TARGET}.", beside.len());
+        println!(
+            "Beside {ROUNDS} rounds of {cases} jobs it took {slowdown:.2} times as long, over {} runs; the target is {SLOWDOWN_TARGET}.",
+            beside.len()
+        );
         println!("After each round the worker and the AM held, in MiB: {memory:?}\n");
         ensure!(slowdown <= SLOWDOWN_TARGET, "the other tenant was slowed too much");
-        let has_grown = memory[0].iter().zip(&memory[ROUNDS - 1]).any(|(first, last)| *last > first + GROWTH_MIB);
+        let has_grown = memory[0]
+            .iter()
+            .zip(&memory[ROUNDS - 1])
+            .any(|(first, last)| *last > first + GROWTH_MIB);
         ensure!(!has_grown, "a process grew");
         Ok(())
     }
@@ -95,7 +102,8 @@ impl<'a> Suite<'a> {
         cases.sort();
         files::write(&home.join("input"), "line\n")?;
         let raw = build_plugin(&root.join("plugins/testing-raw"), &BuildOptions::default())?;
-        let suite = Self { trials, cluster, cases, home, stand_in: blake3::hash(&raw.component).to_string() };
+        let suite =
+            Self { cluster, cases, home, stand_in: blake3::hash(&raw.component).to_string() };
         for case in suite.cases.iter().filter(|case| !case.with_extension("wat").exists()) {
             let mut check = trials.bench.project.command(trials.binary);
             check.env("HEDDLE_CACHE", suite.home.join("cache")).arg("check").arg(case).read()?;
@@ -106,7 +114,11 @@ impl<'a> Suite<'a> {
     fn run(&self, round: usize) -> Result<()> {
         for case in &self.cases {
             let mut submit = self.cluster.client_as("hostile", "submit");
-            submit.arg(case).arg("--json").current_dir(&self.home).env("HEDDLE_CACHE", self.home.join("cache"));
+            submit
+                .arg(case)
+                .arg("--json")
+                .current_dir(&self.home)
+                .env("HEDDLE_CACHE", self.home.join("cache"));
             submit.args(["--set", "input=input", "--set", "output=output"]);
             if let Ok(fields) = fs::read_to_string(case.with_extension("wat")) {
                 self.forge(case, &fields, round)?;
@@ -114,9 +126,14 @@ impl<'a> Suite<'a> {
             }
             let ended = submit.limited("5m").stdin(Stdio::null()).output()?;
             let job: serde_json::Value = serde_json::from_slice(&ended.stdout).unwrap_or_default();
-            let wanted = fs::read_to_string(case)?.get(2..7).context("a case has no code")?.to_owned();
+            let wanted =
+                fs::read_to_string(case)?.get(2..7).context("a case has no code")?.to_owned();
             let said = String::from_utf8_lossy(&ended.stderr);
-            ensure!(job["failure"]["code"] == wanted, "{} did not fail with {wanted}: {said}", case.display());
+            ensure!(
+                job["failure"]["code"] == wanted,
+                "{} did not fail with {wanted}: {said}",
+                case.display()
+            );
         }
         Ok(())
     }

@@ -32,9 +32,12 @@ impl Trials<'_> {
         let (project, scratch) = (self.bench.project, self.bench.fresh_scratch()?);
         let hosts = Host::on_loopback(&["am", "worker-1", "worker-2"])?;
         let launcher = |_: &Host| project.command(self.binary);
-        let mut cluster = Cluster::start(&scratch, &Layout::plain(&hosts[..1], &hosts[1..]), &launcher)?;
+        let mut cluster =
+            Cluster::start(&scratch, &Layout::plain(&hosts[..1], &hosts[1..]), &launcher)?;
         let drain = |cluster: &Cluster, flag| {
-            ["1", "2"].into_iter().try_for_each(|worker| cluster.query("drain", &[worker, flag]).map(drop))
+            ["1", "2"]
+                .into_iter()
+                .try_for_each(|worker| cluster.query("drain", &[worker, flag]).map(drop))
         };
         // No job starts until all are there.
         drain(&cluster, "--detach")?;
@@ -49,11 +52,21 @@ impl Trials<'_> {
                 let job = Job::create(project, &home.join(seed.to_string()), &shape, seed as u64)?;
                 Ok((cluster.client_as(&name, "submit").arg(&job.file).arg("--detach").read()?, job))
             });
-            tenants.push(Tenant { weight, jobs: jobs.collect::<Result<_>>()?, slots: Vec::new(), last_read_at_ms: 0 });
+            tenants.push(Tenant {
+                weight,
+                jobs: jobs.collect::<Result<_>>()?,
+                slots: Vec::new(),
+                last_read_at_ms: 0,
+            });
         }
         drain(&cluster, "--undo")?;
         for (id, job) in tenants.iter().flat_map(|tenant| &tenant.jobs) {
-            cluster.client("wait").arg(id).limited("10m").read().map_err(|error| cluster.explain(error))?;
+            cluster
+                .client("wait")
+                .arg(id)
+                .limited("10m")
+                .read()
+                .map_err(|error| cluster.explain(error))?;
             job.check_output()?;
         }
         tenants.iter_mut().try_for_each(|tenant| tenant.recall(&cluster))?;
@@ -94,14 +107,22 @@ fn report(tenants: &[Tenant]) -> Result<()> {
     println!("| Weight | Tenants | Least of its due | Most of its due |\n|--:|--:|--:|--:|");
     for weight in WEIGHTS {
         let alike = tenants.iter().filter(|tenant| tenant.weight == weight);
-        let mut ratios = Vec::from_iter(alike.map(|it| it.held_ms(until_ms) / (due_ms * f64::from(weight))));
+        let mut ratios =
+            Vec::from_iter(alike.map(|it| it.held_ms(until_ms) / (due_ms * f64::from(weight))));
         ratios.sort_by(f64::total_cmp);
         let (least, most) = (ratios[0], ratios[ratios.len() - 1]);
         println!("| {weight} | {} | {:.1}% | {:.1}% |", ratios.len(), 100.0 * least, 100.0 * most);
         worst = worst.max(1.0 - least).max(most - 1.0);
     }
     let (jobs, seconds) = (TENANTS * JOBS_EACH, (until_ms - from_ms) as f64 / 1e3);
-    println!("\n{jobs} jobs at once; all tenants were busy for {seconds:.1} s; {}. Every output was exact.\n", machine::describe()?);
-    ensure!(all_ms > 0.0 && worst <= TOLERANCE, "a share was {:.1}% from its weight", 100.0 * worst);
+    println!(
+        "\n{jobs} jobs at once; all tenants were busy for {seconds:.1} s; {}. Every output was exact.\n",
+        machine::describe()?
+    );
+    ensure!(
+        all_ms > 0.0 && worst <= TOLERANCE,
+        "a share was {:.1}% from its weight",
+        100.0 * worst
+    );
     Ok(())
 }

@@ -4,11 +4,12 @@ use super::vertex::Success;
 use super::{Context, Detail, Illegal, RegionEvent, StreamEvent, TaskEvent, Vertex, VertexEvent};
 use crate::api::Purpose;
 use crate::event::Event;
+use crate::profile::Stint;
 use crate::progress::{ProgressEvent, Watch};
 use crate::scheduler::{Claim, Contact, SchedulerEvent};
 use crate::{Mishap, Step, Winner, limits, vet};
 use heddle_proto::control::{CommitAnswer, Launch, Outcome, Produced, ToWorker};
-use heddle_proto::status::AttemptStatus;
+use heddle_proto::status::{AttemptStatus, State};
 use heddle_proto::stream::{CheckpointId, Deployment, Restore, TaskSnapshot, Wish};
 use heddle_proto::{AttemptId, Code, Failure, TaskId, VertexId, WorkerId};
 use std::borrow::Cow;
@@ -85,6 +86,8 @@ pub(crate) struct Complaint {
     failure: Failure,
 }
 
+pub(crate) const WORKER_LOST: &str = "its worker was lost";
+
 struct Complaints {
     tasks: Vec<TaskId>,
     count: u32,
@@ -152,6 +155,31 @@ impl Attempt {
 
     pub(super) fn is_waiting_copy(&self, number: u32) -> bool {
         self.id.number == number && self.speculative && self.state == AttemptState::Queued
+    }
+
+    pub(crate) fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// Absent unless it has had a slot.
+    pub(crate) fn stint(&self, is_current: bool) -> Option<Stint> {
+        let state = match self.state {
+            AttemptState::New | AttemptState::Queued => return None,
+            AttemptState::Running | AttemptState::Stopping => State::Running,
+            AttemptState::Succeeded => State::Succeeded,
+            AttemptState::Failed => State::Failed,
+            AttemptState::Killed => State::Killed,
+        };
+        Some(Stint {
+            id: self.id,
+            worker: self.worker,
+            state,
+            started_at_ms: self.started_at_ms()?,
+            ended_at_ms: self.entered_at_ms[self.state as usize]
+                .filter(|_| state != State::Running),
+            records: self.records_in,
+            is_current,
+        })
     }
 
     pub(crate) fn status(&self, vertex: &str) -> AttemptStatus {
@@ -252,7 +280,7 @@ impl Attempt {
             }
             (_, Ready(_) | Answered(..) | Wished(..)) => {}
 
-            (Running, WorkerLost) => self.lose("its worker was lost".into(), cx),
+            (Running, WorkerLost) => self.lose(WORKER_LOST.into(), cx),
             (Succeeded, WorkerLost) => {
                 let event = VertexEvent::OutputGone { task: id.task.index, attempt: number };
                 cx.tell_vertex(id.task.vertex, event);
@@ -363,12 +391,13 @@ impl Attempt {
             return self.fail(worker, failure, cx);
         }
         let Some(location) = cx.links.contact(worker).map(|it| it.location(self.id.number)) else {
-            return self.lose("its worker was lost".into(), cx);
+            return self.lose(WORKER_LOST.into(), cx);
         };
         if let Some(last) = produced.last.take() {
             self.tell_stream(|vertex, task| StreamEvent::Finished(vertex, task, last), cx);
         }
         cx.links.leads.remove(&self.id.task);
+        self.records_in = produced.metrics.records_in;
         let winner = Winner {
             task: self.id.task.index,
             attempt: self.id.number,

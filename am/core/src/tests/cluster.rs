@@ -173,6 +173,7 @@ impl Cluster {
             Effect::StartTimer { timer, after_ms } => {
                 self.timers.push((self.now_ms + after_ms, timer))
             }
+            Effect::JobChanged(..) => {}
             notice => self.notices.push(notice),
         }
     }

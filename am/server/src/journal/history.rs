@@ -1,11 +1,11 @@
-//! The transitions and attempts of ended jobs. Each job's have a file of their own, which keeps
+//! The transitions, attempts and profiles of ended jobs. Each job's have a file of their own, which keeps
 //! them out of memory and out of snapshots.
 
 use crate::sealed::{self, Magic};
 use crate::store::Store;
 use futures::{StreamExt, TryStreamExt};
 use heddle_am_core::Fact;
-use heddle_proto::status::{AttemptStatus, Transition};
+use heddle_proto::status::{AttemptStatus, JobProfile, Transition};
 use heddle_proto::{Failure, JobId};
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
@@ -19,12 +19,20 @@ const WRITES_AT_ONCE: usize = 16;
 pub(crate) struct History {
     pub(crate) transitions: Vec<Transition>,
     pub(crate) attempts: Vec<AttemptStatus>,
+    pub(crate) profile: Option<Box<JobProfile>>,
 }
 
 impl History {
     pub(super) fn take(fact: &mut Fact) -> Option<(JobId, Self)> {
-        let Fact::Ended { status, transitions, attempts, .. } = fact else { return None };
-        Some((status.id, Self { transitions: take(transitions), attempts: take(attempts) }))
+        let Fact::Ended { status, transitions, attempts, profile, .. } = fact else { return None };
+        Some((
+            status.id,
+            Self {
+                transitions: take(transitions),
+                attempts: take(attempts),
+                profile: profile.take(),
+            },
+        ))
     }
 
     pub(crate) async fn read(store: &Store, job: JobId) -> Result<Self, Failure> {

@@ -120,7 +120,14 @@ fn ended(job: u64, transition_count: u64) -> Fact {
     };
     let transitions = transitions(transition_count);
     let (attempts, checkpoints) = (Vec::new(), Vec::new());
-    Fact::Ended { token: job.into(), status: status.into(), transitions, attempts, checkpoints }
+    Fact::Ended {
+        token: job.into(),
+        status: status.into(),
+        transitions,
+        attempts,
+        checkpoints,
+        profile: None,
+    }
 }
 
 /// Every way to flip a bit in one byte of a file, or to cut it short.

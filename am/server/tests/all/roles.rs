@@ -31,8 +31,11 @@ fn answers(request: &Request) -> &'static str {
         Probe => "yyyyyyyyy--",
         Join(_) | GetBlob(_) | PutBundle { .. } => "-yy--------",
         FindBlobs(_) | PutBlob { .. } | Submit { .. } => "---yy-y----",
-        Jobs | Workers | Usage | Tenants | Stream(Savepoints) => "---yyyyyy--",
+        Jobs | Changes | SignIn { .. } | Workers | Usage | Tenants | Stream(Savepoints) => {
+            "---yyyyyy--"
+        }
         Status(_) | Watch(_) | Logs { .. } | Events(_) | Attempts(_) => "---yyy??y--",
+        Profile(_) | Why { .. } => "---yyy??y--",
         Cancel(_) | Restart(_) | Delete(_) | GetBundle { .. } => "---yy-?----",
         Stream(Suspend(_) | Resume { plan: None, .. } | Save { .. } | ReadState { .. }) => {
             "---yy-?----"
@@ -66,6 +69,10 @@ fn requests(job: JobId) -> Vec<Request> {
         Logs { job, follow: false },
         Events(job),
         Attempts(job),
+        Profile(job),
+        Why { job, transition: None },
+        Changes,
+        SignIn { valid_ms: 1 },
         Cancel(job),
         Restart(job),
         Delete(job),

@@ -77,10 +77,13 @@ impl Incoming {
                 self.producers_begun += 1;
             }
             Piece::LocalRun(blocks) => {
-                ports.read.local_bytes +=
-                    blocks.iter().map(|block| block.size() as u64).sum::<u64>();
+                Ports::count_shuffle(
+                    &mut ports.read,
+                    blocks.iter().map(|block| block.size() as u64).sum::<u64>(),
+                    0,
+                );
             }
-            Piece::Frame(frame) => ports.read.remote_bytes += frame.len() as u64,
+            Piece::Frame(frame) => Ports::count_shuffle(&mut ports.read, 0, frame.len() as u64),
             Piece::RemoteRun | Piece::End => {}
         }
         Some(piece)

@@ -342,6 +342,10 @@ impl Flow {
         self.splits.as_ref().map_or(0.0, Splits::fraction)
     }
 
+    pub(super) fn holder(&self) -> Option<heddle_proto::status::Holder> {
+        self.splits.as_ref()?.holder()
+    }
+
     pub(super) fn gate(&mut self) -> &mut Gate {
         &mut self.gate
     }

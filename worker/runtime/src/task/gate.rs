@@ -118,8 +118,9 @@ impl Gate {
 
     /// Moves what has been received since the last call into `read`.
     pub(super) fn count(&mut self, read: &mut Metrics) {
-        read.local_bytes += std::mem::take(&mut self.local_bytes);
-        read.remote_bytes += self.remote_bytes.swap(0, Relaxed);
+        let (local, remote) =
+            (std::mem::take(&mut self.local_bytes), self.remote_bytes.swap(0, Relaxed));
+        super::Ports::count_shuffle(read, local, remote);
     }
 }
 

@@ -192,6 +192,10 @@ impl Outputs {
             || self.blocked_since.is_some()
     }
 
+    pub(super) fn is_blocked(&self) -> bool {
+        self.blocked_since.is_some()
+    }
+
     pub(super) fn is_overdrawn(&mut self) -> bool {
         self.outlets().any(|outlet| outlet.is_overdrawn())
             || self.topics.iter().any(TopicWriter::is_overdrawn)

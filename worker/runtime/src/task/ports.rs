@@ -35,6 +35,7 @@ pub(super) struct Ports {
     pub read: Metrics,
     pub reporter: Reporter,
     pub triage: Triage,
+    pub stopwatch: super::stopwatch::Stopwatch,
     /// Set while the edge being fetched waits for a producer to finish.
     pub unlocated: Arc<AtomicBool>,
     /// Present for an async processor.
@@ -111,6 +112,7 @@ impl Ports {
             stream: None,
             claim: None,
             store: job.node().state.clone(),
+            stopwatch: Default::default(),
             meter: job.meter.clone(),
             held_state: job.meter.state.holding().into(),
         })
@@ -190,6 +192,13 @@ impl Ports {
         })
     }
 
+    pub(super) fn count_shuffle(read: &mut Metrics, local_bytes: u64, remote_bytes: u64) {
+        read.local_bytes += local_bytes;
+        read.remote_bytes += remote_bytes;
+        crate::monitoring::LOCAL_BYTES.inc_by(local_bytes);
+        crate::monitoring::REMOTE_BYTES.inc_by(remote_bytes);
+    }
+
     pub(super) fn count_input(&mut self, records: usize, bytes: usize) {
         self.read.records_in += records as u64;
         self.read.bytes_in += bytes as u64;
@@ -199,6 +208,7 @@ impl Ports {
     pub(super) fn metrics(&self) -> Metrics {
         let mut metrics = self.outputs.metrics();
         metrics.add(&self.read);
+        metrics.add(&self.stopwatch.metrics());
         Metrics { watermark: self.stream.as_ref().and_then(|stream| stream.watermark), ..metrics }
     }
 

@@ -3,7 +3,7 @@
 use crate::job::Job;
 use heddle_proto::AttemptId;
 use heddle_proto::control::{FromWorker, Progress, Report};
-use heddle_proto::status::Metrics;
+use heddle_proto::status::{Holder, Metrics};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,10 @@ impl Reporter {
         if self.last_at.elapsed() >= LONGEST_SILENCE {
             self.send(false);
         }
+    }
+
+    pub(super) fn set_holder(&mut self, holder: Option<Holder>) {
+        self.last.holder = holder;
     }
 
     /// `could_wait` says that the AM has yet to supply something that the attempt will need.

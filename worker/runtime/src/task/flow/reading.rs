@@ -109,6 +109,12 @@ impl Cursor {
         &self.saved.split
     }
 
+    pub(super) fn label(&self) -> String {
+        let mut label = self.saved.split.to_string();
+        label.truncate(label.floor_char_boundary(1024));
+        label
+    }
+
     pub(super) fn save(&self, watermark: Option<i64>, done: bool) -> SavedSplit {
         let mut saved = SavedSplit { watermark, done, ..self.saved.clone() };
         if let Split::File { .. } = saved.split {

@@ -6,6 +6,7 @@ use super::valve::Valve;
 use heddle_proto::Failure;
 use heddle_proto::control::Split;
 use heddle_proto::plan::{InputPlan, SourcePolicy};
+use heddle_proto::status::Holder;
 use heddle_proto::status::Level;
 use heddle_proto::stream::{CheckpointId, SavedSplit};
 use heddle_sandbox::{Processor, TaskHost};
@@ -111,6 +112,13 @@ impl Splits {
 
     pub(super) fn watermark(&mut self) -> Option<i64> {
         self.held_until.is_none().then(|| self.valve.watermark()).flatten()
+    }
+
+    pub(super) fn holder(&self) -> Option<Holder> {
+        let (id, highest) = self.valve.extremes()?;
+        let Entry { cursor, watermark, flowed_at, .. } = self.entries.get(&id)?;
+        let quiet_ms = flowed_at.elapsed().as_millis() as u64;
+        Some(Holder { split: cursor.label(), watermark: *watermark, quiet_ms, highest })
     }
 
     /// When it next has something to do, if it has nothing now.

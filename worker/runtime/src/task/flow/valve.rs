@@ -34,6 +34,11 @@ impl Valve {
         self.watermark
     }
 
+    /// The input that holds the watermark back, and the highest watermark that any has had.
+    pub(super) fn extremes(&self) -> Option<(usize, Option<i64>)> {
+        Some((self.holding.first()?.1, self.highest))
+    }
+
     /// Whether there are no inputs but idle ones.
     pub(super) fn is_idle(&self) -> bool {
         self.active == 0

@@ -1,0 +1,92 @@
+//! Finds the vertex that sets a job's pace, and what that vertex waits for.
+
+use super::finding;
+use heddle_proto::status::{Finding, JobProfile, JobStatus, Load};
+
+/// Shares of a vertex's time.
+const HELD_UP: f64 = 0.3;
+const MOSTLY: f64 = 0.5;
+/// Of the time in which it is busy. It is low, since a task may have to share its core.
+const COMPUTING: f64 = 0.1;
+/// Less than this says nothing.
+const LEAST_MS: u64 = 200;
+
+pub(super) fn find(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
+    let runs = |at: &usize| job.state.has_ended() || job.vertices[*at].running_tasks > 0;
+    let load = |at: usize| profile.vertices[at].load;
+    let is_held = |at: usize| {
+        load(at).running_ms >= LEAST_MS && load(at).share(load(at).blocked_ms) >= HELD_UP
+    };
+    let pipes = || {
+        profile
+            .graph
+            .edges
+            .iter()
+            .filter(|it| it.pipelined)
+            .map(|it| (it.from as usize, it.to as usize))
+    };
+
+    // Back pressure starts at a vertex that holds another up and is not held up by a third.
+    let busiest = |at: usize| (load(at).share(load(at).busy_ms()) * 1e3) as u32;
+    let is_held_by_vertex = |at: usize| is_held(at) && pipes().any(|(from, _)| from == at);
+    let pressing =
+        pipes().filter(|&(from, to)| runs(&to) && is_held(from) && !is_held_by_vertex(to));
+    let (at, held) = match pressing.max_by_key(|&(_, to)| busiest(to)) {
+        Some((from, to)) => (to, Some(from)),
+        None => {
+            let candidates =
+                (0..job.vertices.len()).filter(runs).filter(|&at| load(at).running_ms >= LEAST_MS);
+            let work =
+                |at: usize| load(at).busy_ms() + if is_held(at) { load(at).blocked_ms } else { 0 };
+            (candidates.max_by_key(|&at| work(at))?, None)
+        }
+    };
+    let (vertex, load) = (&profile.graph.vertices[at], load(at));
+    let percent = |load: Load, ms| format!("{:.0}%", 100.0 * load.share(ms));
+    let is_idle = load.share(load.idle_ms) >= MOSTLY;
+    let (kind, cause, fix) = if is_held(at) {
+        let cause = format!(
+            "it waits {} of its time for its output to take records",
+            percent(load, load.blocked_ms)
+        );
+        ("back-pressure", cause, "look at what it writes to")
+    } else if is_idle && vertex.is_async && (held.is_some() || job.stream.is_none()) {
+        (
+            "service",
+            "it waits for the answers to its requests".into(),
+            "raise its `async.max_concurrency`",
+        )
+    } else if is_idle && held.is_none() {
+        let idle = percent(load, load.idle_ms);
+        let text = format!(
+            "It waits for input. Even `{}`, its busiest vertex, does so {idle} of its time.",
+            vertex.name
+        );
+        return Some(finding("input", Some(&vertex.name), text, None));
+    } else if load.cpu_ms as f64 >= COMPUTING * load.busy_ms().max(1) as f64 {
+        let (busy, cpu) = (percent(load, load.busy_ms()), percent(load, load.cpu_ms));
+        let cause = format!("it is busy {busy} of its time, and has a CPU for {cpu}");
+        (
+            "cpu",
+            cause,
+            "give it more `parallelism` and cores, or find the cost with `heddle run --profile`",
+        )
+    } else {
+        (
+            "slow-calls",
+            "its calls take long but use little CPU".into(),
+            "look for a sleep or a slow disk, or make it `async`",
+        )
+    };
+    let pressure = held.map(|from| {
+        let load = profile.vertices[from].load;
+        format!(
+            " Its back pressure holds `{}` up {} of the time.",
+            job.vertices[from].name,
+            percent(load, load.blocked_ms)
+        )
+    });
+    let text =
+        format!("The bottleneck is `{}`: {cause}.{}", vertex.name, pressure.unwrap_or_default());
+    Some(finding(kind, Some(&vertex.name), text, Some(fix)))
+}
