@@ -2,10 +2,12 @@
 
 mod authoring;
 mod monitoring;
+mod server;
 mod tenant;
 
 pub(crate) use authoring::{BuildArgs, InspectArgs, NewArgs, TestArgs};
 pub(crate) use monitoring::{UiArgs, WhyArgs};
+pub(crate) use server::{LogFormat, ServerArgs};
 pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
 mod debugging;
 
@@ -70,6 +72,8 @@ pub(crate) enum Command {
     Am(AmArgs),
     /// Serve as a worker
     Worker(WorkerArgs),
+    /// Print a script with which a shell completes commands and flags
+    Completions { shell: clap_complete::Shell },
     /// Run a job on a cluster
     Submit(SubmitArgs),
     /// List a cluster's jobs
@@ -321,6 +325,7 @@ pub(crate) struct CheckArgs {
 }
 
 #[derive(Args)]
+#[command(after_help = server::AM_SETTINGS)]
 pub(crate) struct AmArgs {
     /// The cluster's am.pem
     #[arg(long, value_name = "FILE")]
@@ -350,9 +355,12 @@ pub(crate) struct AmArgs {
     pub(crate) http: monitoring::HttpArgs,
     #[command(flatten)]
     pub(crate) monitoring: monitoring::MetricsArgs,
+    #[command(flatten)]
+    pub(crate) server: ServerArgs,
 }
 
 #[derive(Args)]
+#[command(after_help = server::WORKER_SETTINGS)]
 pub(crate) struct WorkerArgs {
     /// The cluster's worker.pem, or a tenant's NAME.worker.pem
     #[arg(long, value_name = "FILE")]
@@ -389,6 +397,11 @@ pub(crate) struct WorkerArgs {
     /// A folder with a file for each secret, which is otherwise read from HEDDLE_SECRET_NAME
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub(crate) secrets: Option<PathBuf>,
+    /// The folder for compiled plugins [default: heddle in $XDG_CACHE_HOME or ~/.cache]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cache: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) server: ServerArgs,
 }
 
 #[derive(Args)]

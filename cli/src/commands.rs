@@ -1,6 +1,7 @@
 //! What each command does, once its arguments are parsed.
 
 pub(crate) mod check;
+pub(crate) mod completions;
 pub(crate) mod drain;
 pub(crate) mod inspect;
 pub(crate) mod project;

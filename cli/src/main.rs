@@ -18,13 +18,14 @@ mod profile;
 mod sandbox;
 mod scratch;
 mod seen;
+mod settings;
 mod show;
 mod state_folder;
 mod terminal;
 mod watch;
 
 use args::{Cli, ClusterCommand, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use error::{Error, Exit, Result};
 use heddle_proto::{Code, Failure};
 use std::process::ExitCode;
@@ -34,7 +35,11 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let exit = match Cli::try_parse() {
+    let arguments = match settings::arguments(Cli::command) {
+        Ok(arguments) => arguments,
+        Err(error) => return error.report().into(),
+    };
+    let exit = match Cli::try_parse_from(arguments) {
         Ok(Cli::CompilePlugin) => return heddle_sandbox::compile_main(),
         Ok(Cli::Public(command)) => execute(*command).map_or_else(Error::report, |()| Exit::Done),
         Err(error) => explain_usage(&error),
@@ -52,7 +57,11 @@ fn explain_usage(error: &clap::Error) -> Exit {
 }
 
 fn execute(command: Command) -> Result {
-    logging::start(matches!(command, Command::Am(_) | Command::Worker(_)))?;
+    logging::start(match &command {
+        Command::Am(args) => Some(&args.server),
+        Command::Worker(args) => Some(&args.server),
+        _ => None,
+    })?;
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Failure::new(Code::INTERNAL, format!("cannot start threads: {error}")))?;
     let result = runtime.block_on(dispatch(command));
@@ -78,6 +87,7 @@ async fn dispatch(command: Command) -> Result {
         Command::Audit(args) => query::audit(args).await,
         Command::Am(args) => serve::am(args).await,
         Command::Worker(args) => serve::worker(args).await,
+        Command::Completions { shell } => commands::completions::completions(shell),
         Command::Submit(args) => submit::submit(args).await,
         Command::Jobs(args) => query::jobs(args).await,
         Command::Workers(args) => query::workers(args).await,

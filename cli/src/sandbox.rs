@@ -7,17 +7,21 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) fn open() -> Result<Sandbox> {
-    open_with(Compiler::default())
+    open_with(cache_folder()?, Compiler::default())
 }
 
 /// Its compiler gives way to the tasks that run beside it.
-pub(crate) fn open_for_worker(cpu_time: Option<Duration>) -> Result<Sandbox> {
-    open_with(Compiler { cpu_time, is_low_priority: true, ..Compiler::default() })
+pub(crate) fn open_for_worker(
+    cache: Option<PathBuf>,
+    cpu_time: Option<Duration>,
+) -> Result<Sandbox> {
+    let cache = cache.map_or_else(cache_folder, Ok)?;
+    open_with(cache, Compiler { cpu_time, is_low_priority: true, ..Compiler::default() })
 }
 
-fn open_with(compiler: Compiler) -> Result<Sandbox> {
+fn open_with(cache: PathBuf, compiler: Compiler) -> Result<Sandbox> {
     let command = vec![own_program()?.into(), "compile-plugin".into()];
-    Ok(Sandbox::new(cache_folder()?, Compiler { command, ..compiler })?)
+    Ok(Sandbox::new(cache, Compiler { command, ..compiler })?)
 }
 
 /// What a worker runs as native code, and so must keep its jobs from changing.

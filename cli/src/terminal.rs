@@ -12,7 +12,19 @@ pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::n
 
 /// Writes lines to stderr.
 pub(crate) fn note(text: &str) {
-    let text = escape_lines(text) + "\n";
+    if !crate::logging::takes_note(text) {
+        write_stderr(&(escape_lines(text) + "\n"));
+    }
+}
+
+/// Writes a line of JSON to stderr.
+pub(crate) fn json_note(json: &str) {
+    let mut line = String::new();
+    push_json_line(&mut line, json);
+    write_stderr(&line);
+}
+
+fn write_stderr(text: &str) {
     // With stderr gone there is nowhere to say so, and the work itself can go on.
     BARS.suspend(|| drop(io::stderr().write_all(text.as_bytes())));
 }
@@ -27,17 +39,21 @@ pub(crate) fn json_lines<T: Serialize>(values: &[T]) -> Result {
     let mut text = String::new();
     for value in values {
         let json = serde_json::to_string(value).map_err(|error| Error::new(Exit::Failed, error))?;
-        // JSON's own escaping leaves some of these. They can only be inside strings.
-        for character in json.chars() {
-            if is_unsafe(character) {
-                let _ = write!(text, "\\u{:04x}", u32::from(character));
-            } else {
-                text.push(character);
-            }
-        }
-        text.push('\n');
+        push_json_line(&mut text, &json);
     }
     write_stdout(&text)
+}
+
+fn push_json_line(text: &mut String, json: &str) {
+    // JSON's own escaping leaves some of these. They can only be inside strings.
+    for character in json.chars() {
+        if is_unsafe(character) {
+            let _ = write!(text, "\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    text.push('\n');
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result {

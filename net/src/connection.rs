@@ -44,11 +44,11 @@ impl Connection {
         let guard = Arc::new(CloseOnDrop(link));
         let quic = &guard.0.quic;
         let peer = canonical(quic.remote_address());
-        hello::exchange(quic, peer, version).await?;
         let principal = (quic.peer_identity())
             .and_then(|chain| chain.downcast::<Vec<CertificateDer<'static>>>().ok())
-            .and_then(|chain| Principal::in_certificate(chain.first()?))
-            .ok_or(NetError::NotHeddle { peer })?;
+            .and_then(|chain| Principal::in_certificate(chain.first()?));
+        hello::exchange(quic, peer, principal.as_ref().map(|it| it.role), version).await?;
+        let principal = principal.ok_or(NetError::NotHeddle { peer })?;
         if !matches!(principal.role, Role::Tenant | Role::ReadOnly) {
             transport::widen(quic);
         }

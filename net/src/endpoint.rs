@@ -1,6 +1,7 @@
 //! One UDP socket, from which connections are made and accepted.
 
 use crate::connection::{Link, canonical};
+use crate::silence::{self, Silence};
 use crate::transport::{self, IDLE_TIMEOUT, SERVER_NAME};
 use crate::{Connection, Identity, NetError, Role};
 use parking_lot::Mutex;
@@ -61,9 +62,13 @@ impl Endpoint {
         address: SocketAddr,
         bound: io::Result<quinn::Endpoint>,
     ) -> Result<Self, NetError> {
-        let (local, mut quic) = bound
-            .and_then(|quic| Ok((quic.local_addr()?, quic)))
-            .map_err(|cause| NetError::Bind { address, cause })?;
+        let (local, mut quic) =
+            bound.and_then(|quic| Ok((quic.local_addr()?, quic))).map_err(|cause| {
+                match cause.kind() {
+                    io::ErrorKind::AddrInUse => NetError::PortInUse(address),
+                    _ => NetError::Bind { address, cause },
+                }
+            })?;
         quic.set_default_client_config(transport::client_config(identity)?);
         Ok(Self { quic, local, links: Arc::default() })
     }
@@ -73,7 +78,7 @@ impl Endpoint {
     }
 
     /// Connects to `HOST:PORT`, which must have the role `expect` and speak `version`.
-    /// Keeps knocking for 5 s, so the peer may still be starting.
+    /// Keeps knocking for 5 s, so the peer may still be starting. A name is resolved anew each time.
     pub async fn connect(
         &self,
         address: &str,
@@ -82,25 +87,37 @@ impl Endpoint {
     ) -> Result<Connection, NetError> {
         let unreachable =
             |cause| NetError::Unreachable { role: expect, address: address.into(), cause };
-        let silent = || unreachable(format!("no answer in {} s", IDLE_TIMEOUT.as_secs()));
+        let silent = |cause| NetError::Silent { role: expect, address: address.into(), cause };
+        let mut suspected = Silence::UnknownName;
         let attempt = async {
             let targets = self.resolve(address).await.map_err(|cause| match cause.kind() {
                 io::ErrorKind::InvalidInput => NetError::BadAddress(address.into()),
-                _ => unreachable(cause.to_string()),
+                _ => silent(Silence::UnknownName),
             })?;
+            let mut error = unreachable("it has no address that this socket can send to".into());
+            // Of a name's addresses, the IPv6 ones are the likeliest to be unused.
+            let Some(&probed) = targets.iter().min_by_key(|target| target.is_ipv6()) else {
+                return Err(error);
+            };
             let mut dials: JoinSet<_> =
                 targets.into_iter().map(|target| self.clone().dial(target, version)).collect();
-            let mut error = unreachable("it has no address that this socket can send to".into());
-            while let Some(Ok(dialled)) = dials.join_next().await {
-                match dialled {
-                    Ok(connection) => return Ok(connection),
-                    Err(NetError::Lost { cause, .. }) => error = unreachable(cause),
-                    Err(refusal) => return Err(refusal),
+            let first = async {
+                while let Some(Ok(dialled)) = dials.join_next().await {
+                    match dialled {
+                        Ok(connection) => return Ok(connection),
+                        Err(NetError::Lost { cause, .. }) => error = unreachable(cause),
+                        Err(refusal) => return Err(refusal),
+                    }
                 }
+                Err(error)
+            };
+            suspected = Silence::Dropped;
+            tokio::select! {
+                dialled = first => dialled,
+                never = silence::investigate(probed, &mut suspected) => never,
             }
-            Err(error)
         };
-        let connection = timeout(IDLE_TIMEOUT, attempt).await.map_err(|_| silent())??;
+        let connection = timeout(IDLE_TIMEOUT, attempt).await.map_err(|_| silent(suspected))??;
         let (peer, found) = (connection.remote_addr(), connection.peer_role());
         if found != expect {
             return Err(NetError::WrongRole { peer, expected: expect, found });

@@ -10,6 +10,7 @@ mod endpoint;
 mod error;
 mod hello;
 mod identity;
+mod silence;
 mod stream;
 mod transport;
 
@@ -18,6 +19,8 @@ pub use connection::Connection;
 pub use endpoint::{Endpoint, Incoming};
 pub use error::NetError;
 pub use heddle_proto::tenancy::Role;
+pub use hello::Release;
 pub use identity::{Identity, Principal};
+pub use silence::{Silence, address_towards};
 pub use stream::{Receiver, Sender};
 pub use transport::{MAX_PATIENCE, provider as crypto_provider};

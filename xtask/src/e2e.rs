@@ -2,10 +2,11 @@
 
 mod data;
 mod kafka;
+mod names;
 mod shuffle;
 mod ui;
 
-use crate::isolation::Isolation;
+use crate::isolation::{Isolation, NFT};
 use crate::process::CommandExt;
 use crate::project::{Profile, Project};
 use crate::{files, step};
@@ -13,6 +14,7 @@ use anyhow::Result;
 
 pub(crate) fn run(project: &Project) -> Result<()> {
     let isolation = Isolation::prepare(project)?;
+    NFT.provide(project)?;
     let heddle = project.build_heddle(Profile::Dev)?;
     // Building a plugin may download crates, which cannot be done in isolation.
     step("building the examples' plugins");
@@ -30,6 +32,8 @@ pub(crate) fn run_isolated(project: &Project) -> Result<()> {
     files::recreate(&scratch)?;
     step("a shuffle crosses the network between two workers");
     shuffle::crosses_the_network(project, &scratch)?;
+    step("names are resolved again, and silent addresses are explained");
+    names::are_resolved_again(project, &scratch.join("names"))?;
     step("a job aggregates one topic of a real broker into another");
     kafka::aggregates_a_topic(project, &scratch)?;
     step("DuckDB and PyArrow read what Heddle writes, and it reads theirs");

@@ -52,8 +52,8 @@ impl<'a> Isolation<'a> {
 
 /// A system program, and the Debian package that holds it.
 pub(crate) struct Tool {
-    program: &'static str,
-    package: &'static str,
+    pub(crate) program: &'static str,
+    pub(crate) package: &'static str,
 }
 
 impl Tool {

@@ -8,6 +8,10 @@ mod chaos;
 mod cluster;
 mod demo;
 #[cfg(target_os = "linux")]
+mod deploy;
+#[cfg(target_os = "linux")]
+mod dist;
+#[cfg(target_os = "linux")]
 mod e2e;
 mod files;
 #[cfg(target_os = "linux")]
@@ -18,9 +22,13 @@ mod isolation;
 mod job;
 mod lint;
 #[cfg(target_os = "linux")]
+mod local;
+#[cfg(target_os = "linux")]
 mod network;
 mod process;
 mod project;
+#[cfg(target_os = "linux")]
+mod sample;
 mod sim;
 mod test;
 #[cfg(target_os = "linux")]
@@ -38,6 +46,9 @@ usage: cargo xtask TASK
   test [ARG...]    run the host's and the guests' tests; each ARG goes to the test programs
   lint             check the format and lints of all Rust and Python code
   e2e              run the tests that need network namespaces, a Kafka broker or S3 (Linux)
+  cluster [OPTION] run AMs and workers on loopback (Linux); see `cargo xtask cluster --help`
+  dist             pack a release build, or `--heddle FILE`, into an archive (Linux)
+  deploy-check     try all of deploy/ with a dev build, or `--heddle FILE` (Linux, root)
   sim [ARG...]     run the AM's simulator in release; see `cargo xtask sim --help`
   chaos [OPTION]   run jobs under random faults (Linux); see `cargo xtask chaos --help`
   bench [OPTION]   time Heddle beside other engines (Linux); see `cargo xtask bench --help`";
@@ -76,6 +87,26 @@ fn main() -> ExitCode {
             Ok(options) => project().and_then(|project| bench::run(&project, &options)),
             Err(problem) => return misuse(&problem.to_string(), bench::USAGE),
         },
+        #[cfg(target_os = "linux")]
+        ["cluster", "-h" | "--help"] => return help(local::USAGE),
+        #[cfg(target_os = "linux")]
+        ["cluster", ref rest @ ..] => match local::Options::parse(rest) {
+            Ok(options) => project().and_then(|project| local::run(&project, &options)),
+            Err(problem) => return misuse(&problem.to_string(), local::USAGE),
+        },
+        #[cfg(target_os = "linux")]
+        ["deploy-check", isolation::ISOLATED] => {
+            project().and_then(|project| deploy::run_isolated(&project))
+        }
+        #[cfg(target_os = "linux")]
+        [task @ ("dist" | "deploy-check"), ref rest @ ..] => {
+            let run = if task == "dist" { dist::run } else { deploy::run };
+            match flags::words(rest).collect::<Vec<_>>()[..] {
+                [] => project().and_then(|project| run(&project, None)),
+                ["--heddle", file] => project().and_then(|project| run(&project, Some(file))),
+                _ => return misuse(&format!("{task} takes only `--heddle FILE`"), USAGE),
+            }
+        }
         [] | ["help" | "-h" | "--help"] => return help(USAGE),
         _ => return misuse(&format!("there is no task {:?}", arguments.join(" ")), USAGE),
     };

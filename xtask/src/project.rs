@@ -116,6 +116,13 @@ impl Project {
         Ok(self.heddle(profile))
     }
 
+    /// The binary that `--heddle` named, or else a new build.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn given_or_built(&self, given: Option<&str>, profile: Profile) -> Result<PathBuf> {
+        let Some(given) = given else { return self.build_heddle(profile) };
+        Path::new(given).canonicalize().with_context(|| format!("cannot find {given}"))
+    }
+
     /// Makes `folder` a virtual environment with the packages of a requirements file, and
     /// returns its interpreter.
     pub(crate) fn python(&self, folder: &Path, requirements: &str) -> Result<PathBuf> {

@@ -57,6 +57,7 @@ pub(crate) async fn am(args: AmArgs) -> Result {
 
 pub(crate) async fn worker(args: WorkerArgs) -> Result {
     let stop = Interrupt::listen()?;
+    let named = [args.cache.clone(), args.server.config];
     let config = WorkerConfig {
         identity: load_identity(&args.identity, Role::Worker)?,
         ams: args.am,
@@ -70,8 +71,8 @@ pub(crate) async fn worker(args: WorkerArgs) -> Result {
         buffer_bytes: args.capacity.buffer_bytes_among(1),
         state_bytes: args.capacity.state_bytes(),
         secrets: args.secrets,
-        reserved: sandbox::code_paths(),
-        sandbox: sandbox::open_for_worker(args.compile_time)?,
+        reserved: sandbox::code_paths().into_iter().chain(named.into_iter().flatten()).collect(),
+        sandbox: sandbox::open_for_worker(args.cache, args.compile_time)?,
     };
     let binding = args
         .monitoring

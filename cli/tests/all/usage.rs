@@ -63,6 +63,26 @@ fn help_lists_the_public_commands_on_stdout() {
 }
 
 #[test]
+fn bash_completes_commands_and_flags() {
+    let project = Project::new();
+    let script = project.heddle(&["completions", "bash"]).succeeds().stdout;
+    project.file("heddle.bash", script);
+    for (before, word, offered) in
+        [("heddle", "com", "completions"), ("worker", "--adv", "--advertise")]
+    {
+        let words = if before == "heddle" { String::new() } else { before.into() };
+        let typing = format!(
+            "source heddle.bash; COMP_WORDS=(heddle {words} {word}); \
+             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _heddle heddle {word} {before}; \
+             echo \"${{COMPREPLY[@]}}\""
+        );
+        let mut bash = std::process::Command::new("bash");
+        bash.args(["-c", &typing]).current_dir(project.path(""));
+        assert_eq!(Process::start(&mut bash).finish().succeeds().stdout.trim(), offered);
+    }
+}
+
+#[test]
 fn a_log_setting_that_is_no_level_is_refused() {
     let project = Project::sample("stock.pass", "");
     let mut command = project.command(&["check", "job.toml"]);

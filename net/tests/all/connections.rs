@@ -1,5 +1,5 @@
 use crate::{VERSION, am_and_worker, connected, listen, meet};
-use heddle_net::{Authority, Endpoint, NetError, Role};
+use heddle_net::{Authority, Endpoint, NetError, Role, Silence};
 use heddle_proto::{Code, Failure};
 
 #[tokio::test]
@@ -13,8 +13,16 @@ async fn each_end_learns_the_role_of_the_other() {
 async fn both_ends_name_a_version_mismatch() {
     let (server, client) = am_and_worker();
     let (accepted, dialled) = meet(&server, &client, 8).await;
-    assert!(matches!(accepted, Err(NetError::Version { ours: 7, theirs: 8, .. })), "{accepted:?}");
-    assert!(matches!(dialled, Err(NetError::Version { ours: 8, theirs: 7, .. })), "{dialled:?}");
+    let release = env!("CARGO_PKG_VERSION");
+    for (attempt, peer, theirs, ours) in [(accepted, "worker", 8, 7), (dialled, "AM", 7, 8)] {
+        let message = attempt.unwrap_err().to_string();
+        assert!(message.starts_with(&format!("the {peer} at 127.0.0.1:")), "{message}");
+        assert!(
+            message.contains(&format!("runs Heddle {release} (protocol {theirs})")),
+            "{message}"
+        );
+        assert!(message.ends_with(&format!("Heddle {release} (protocol {ours})")), "{message}");
+    }
 }
 
 #[tokio::test]
@@ -44,6 +52,20 @@ async fn a_silent_address_is_reported_as_unreachable() {
     let failure = Failure::from(error);
     assert_eq!((failure.code, failure.fatal), (Code::UNREACHABLE, false));
     assert!(failure.message.starts_with(&format!("cannot reach the AM at {address}")), "{failure}");
+    assert!(failure.message.contains("firewall drops"), "{failure}");
+}
+
+#[tokio::test]
+async fn a_closed_port_is_told_from_a_blocked_one() {
+    // It keeps the port from other tests, and takes packets only from itself.
+    let closed = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = closed.local_addr().unwrap();
+    closed.connect(address).unwrap();
+    let dialled = am_and_worker().1.connect(&address.to_string(), Role::Am, VERSION).await;
+    assert!(
+        matches!(dialled, Err(NetError::Silent { cause: Silence::PortClosed, .. })),
+        "{dialled:?}"
+    );
 }
 
 #[tokio::test]
@@ -60,7 +82,9 @@ async fn a_port_in_use_is_named() {
     let identity = Authority::generate().unwrap().issue(Role::Am, "am").unwrap();
     let first = listen(&identity);
     let error = Endpoint::listen(&identity, first.local_addr()).unwrap_err();
-    assert!(error.to_string().contains(&first.local_addr().to_string()), "{error}");
+    let message =
+        format!("cannot listen on {}: its UDP port is already in use", first.local_addr());
+    assert_eq!(error.to_string(), message);
 }
 
 #[test]

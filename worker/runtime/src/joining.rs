@@ -3,25 +3,30 @@
 use crate::lease::Lease;
 use crate::session::{self, Registration};
 use crate::{Node, Standing};
-use heddle_net::{NetError, Role};
+use heddle_net::{NetError, Role, address_towards};
 use heddle_proto::client::{Request, Response};
 use heddle_proto::control::WorkerInfo;
 use heddle_proto::{Code, Failure, PROTOCOL_VERSION};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// The delay doubles up to this while an AM refuses the worker.
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// For an AM that accepts a connection and then says nothing.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn keep_joined(node: Arc<Node>, standing: watch::Sender<Standing>) {
     loop {
         // All at once, since one that is dead takes seconds to give up on.
-        let tries = node.config.ams.iter().map(|address| Box::pin(keep_asking(&node, address)));
-        let (address, registration) = match futures::future::select_ok(tries).await {
-            Ok((joined, _)) => joined,
+        let hopes = Mutex::new(node.config.ams.iter().map(String::as_str).collect());
+        let tries = node.config.ams.iter().map(|am| Box::pin(keep_asking(&node, am, &hopes)));
+        let (address, registration) = match futures::future::select_all(tries).await.0 {
+            Ok(joined) => joined,
             Err(failure) => {
                 standing.send_replace(Standing::Failed(failure));
                 return;
@@ -39,12 +44,14 @@ pub(crate) async fn keep_joined(node: Arc<Node>, standing: watch::Sender<Standin
     }
 }
 
-/// Fails only where asking again cannot help.
+/// `hopes` are the addresses whose last answer was no refusal, and it fails once there are none.
+/// Until then one that refused is asked again, since it may be upgraded, or its name may move.
 async fn keep_asking<'a>(
     node: &Node,
     address: &'a str,
+    hopes: &Mutex<BTreeSet<&'a str>>,
 ) -> Result<(&'a str, Registration), Failure> {
-    let mut last_code = None;
+    let (mut told, mut delay) = (String::new(), RETRY_DELAY);
     loop {
         let silent = |_| Failure::new(Code::UNREACHABLE, format!("{address} does not answer"));
         let joining = tokio::time::timeout(ANSWER_TIMEOUT, join(node, address));
@@ -52,16 +59,25 @@ async fn keep_asking<'a>(
             Ok(registration) => return Ok((address, registration)),
             Err(failure) => failure,
         };
-        if failure.fatal && node.config.ams.len() > 1 {
-            tracing::warn!("cannot join the AM at {address}: {}", failure.message);
-        }
+        let is_news = told != failure.message;
         if failure.fatal {
-            return Err(failure);
+            hopes.lock().remove(address);
+            if is_news && node.config.ams.len() > 1 {
+                tracing::warn!("cannot join the AM at {address}: {failure}");
+            }
+            if hopes.lock().is_empty() {
+                return Err(failure);
+            }
+            delay = (2 * delay).min(LONGEST_RETRY_DELAY);
+        } else {
+            hopes.lock().insert(address);
+            if is_news {
+                tracing::info!("waiting for the AM at {address}: {}", failure.message);
+            }
+            delay = RETRY_DELAY;
         }
-        if last_code.replace(failure.code) != Some(failure.code) {
-            tracing::info!("waiting for the AM at {address}: {}", failure.message);
-        }
-        tokio::time::sleep(RETRY_DELAY).await;
+        told = failure.message;
+        tokio::time::sleep(delay).await;
     }
 }
 
@@ -109,15 +125,7 @@ fn advertised(node: &Node, am: SocketAddr) -> Result<String, Failure> {
             Err(_) => format!("{given}:{}", local.port()),
         }),
         None if local.ip().is_unspecified() => {
-            let any: IpAddr = if am.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            };
-            // Connecting a datagram socket picks a route and sends nothing.
-            let route = UdpSocket::bind((any, 0))
-                .and_then(|socket| socket.connect(am).and_then(|()| socket.local_addr()));
-            route.map(|from| with_port(from.ip())).map_err(|error| {
+            address_towards(am).map(with_port).map_err(|error| {
                 Failure::new(Code::UNREACHABLE, format!("cannot tell this host's address: {error}"))
             })
         }

@@ -74,10 +74,15 @@ impl Daemon {
     pub(crate) fn stop(&mut self) -> Result<()> {
         if self.process.is_some() {
             self.terminate();
-            let name = self.host.name;
-            let status = wait::until(&format!("{name} to stop"), || self.reap())?;
-            ensure!(status.success(), "{name} ended with {status}{}", self.logged());
+            self.await_clean_exit()?;
         }
+        Ok(())
+    }
+
+    pub(crate) fn await_clean_exit(&mut self) -> Result<()> {
+        let name = self.host.name;
+        let status = wait::until(&format!("{name} to stop"), || self.reap())?;
+        ensure!(status.success(), "{name} ended with {status}{}", self.logged());
         Ok(())
     }
 
