@@ -23,6 +23,8 @@ pub const STAGED_FILES: usize = 20_000;
 pub const PREPARED_BYTES: usize = 16 << 20;
 /// The name of a job, vertex, edge, plugin, side file or counter.
 pub const NAME_BYTES: usize = 128;
+/// The path of an input or an output, or one below it.
+pub const PATH_BYTES: usize = 4_096;
 /// One `config` table, as JSON.
 pub const CONFIG_BYTES: usize = 1 << 20;
 /// Counter names in one attempt, and in one vertex.

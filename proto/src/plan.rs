@@ -20,7 +20,7 @@ pub use gangs::{Gang, Gangs};
 pub use kafka::{
     KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
 };
-pub use owner::{Owner, TENANT_KAFKA_OPTIONS, is_below, without_dots};
+pub use owner::{Owner, SHORTEST_PERIOD_MS, TENANT_KAFKA_OPTIONS, is_below, without_dots};
 pub use policy::{
     Blacklist, DEAD_LETTER, Failover, JobPolicy, Recording, Restart, SlowStart, VertexPolicy,
 };

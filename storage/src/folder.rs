@@ -4,6 +4,7 @@
 //! link. Changes are made through the handle of the folder that was opened so.
 
 mod handles;
+mod removal;
 #[cfg(test)]
 mod tests;
 
@@ -350,14 +351,7 @@ impl Place for Folder {
     }
 
     fn remove_all(&self, paths: &[String]) -> Result<()> {
-        paths.iter().try_for_each(|path| {
-            self.undo(path, |folder, name| match fs::unlinkat(folder, name, AtFlags::empty()) {
-                Err(Errno::ISDIR) => {
-                    Dir::from_std_file(folder.try_clone()?.into()).remove_dir_all(name)
-                }
-                removed => Ok(removed?),
-            })
-        })
+        paths.iter().try_for_each(|path| self.undo(path, removal::remove_tree))
     }
 
     fn remove_if_empty(&self, folder: &str) -> Result<()> {

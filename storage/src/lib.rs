@@ -14,12 +14,11 @@ pub use file::{NewFile, Source};
 pub use reach::{Cancelled, Reach};
 pub use reserved::Reserved;
 
+use heddle_proto::limits::PATH_BYTES;
 use heddle_proto::{Code, Failure};
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
-
-const PATH_BYTES: usize = 4_096;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 

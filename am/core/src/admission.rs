@@ -2,6 +2,7 @@
 
 use crate::api::{Purpose, Subject};
 use crate::event::{Event, Outbox};
+use crate::footprint::Footprint;
 use crate::ledger::{Life, Record};
 use crate::machine::{JobEvent, Upgrade, check_fit, unknown_job};
 use crate::run::Opening;
@@ -32,8 +33,8 @@ pub(crate) enum AdmissionEvent {
     Release(JobId, Arc<JobPlan>),
     /// The submission could not be recorded, so the job never was.
     Rejected(JobId),
-    /// At this time.
-    Ended(JobId, u64),
+    /// At this time, leaving so many bytes.
+    Ended(JobId, u64, usize),
     Delete(JobId, RequestId),
     DeletionRecorded(JobId, RequestId, Result<(), Box<Failure>>),
     /// Forgets an ended job if it has been kept long enough.
@@ -46,6 +47,8 @@ struct Entry {
     /// Once for each of its plans that has it.
     paths: Vec<PathBuf>,
     ended_at_ms: Option<u64>,
+    /// Once it has ended.
+    footprint: usize,
     tenant: Option<TenantName>,
 }
 
@@ -55,6 +58,7 @@ struct Tally {
     live: usize,
     /// By the time of their end, and then their order.
     ended: BTreeMap<(u64, u64), JobId>,
+    footprint: usize,
 }
 
 pub(crate) struct Admission {
@@ -94,7 +98,8 @@ impl Admission {
                 }
                 Life::Ended(archive) => {
                     self.enter(*job, *token, archive.status.tenant.as_ref());
-                    self.retire(*job, archive.status.ended_at_ms.unwrap_or(0), out);
+                    let at_ms = archive.status.ended_at_ms.unwrap_or(0);
+                    self.retire(*job, at_ms, archive.footprint(), out);
                 }
             }
         }
@@ -126,7 +131,7 @@ impl Admission {
             }
             AdmissionEvent::Release(job, plan) => self.release(job, &plan),
             AdmissionEvent::Rejected(job) => self.remove(job),
-            AdmissionEvent::Ended(job, at_ms) => self.retire(job, at_ms, out),
+            AdmissionEvent::Ended(job, at_ms, footprint) => self.retire(job, at_ms, footprint, out),
             AdmissionEvent::Delete(job, request) => self.delete(job, request, out),
             AdmissionEvent::DeletionRecorded(job, request, result) => match result {
                 Ok(()) => self.forget(job, Some(request), out),
@@ -208,7 +213,10 @@ impl Admission {
         self.tokens.insert(token, job);
         let (order, tenant) = (self.admitted, tenant.cloned());
         self.tallies.entry(tenant.clone()).or_default().live += 1;
-        self.jobs.insert(job, Entry { order, token, paths: Vec::new(), ended_at_ms: None, tenant });
+        self.jobs.insert(
+            job,
+            Entry { order, token, paths: Vec::new(), ended_at_ms: None, footprint: 0, tenant },
+        );
         self.admitted += 1;
     }
 
@@ -237,15 +245,23 @@ impl Admission {
         }
     }
 
-    fn retire(&mut self, job: JobId, at_ms: u64, out: &mut Outbox) {
+    fn retire(&mut self, job: JobId, at_ms: u64, footprint: usize, out: &mut Outbox) {
         self.free_paths(job);
         let Some(entry) = self.jobs.get_mut(&job) else { return };
-        entry.ended_at_ms = Some(at_ms);
-        let tally = self.tallies.entry(entry.tenant.clone()).or_default();
+        (entry.ended_at_ms, entry.footprint) = (Some(at_ms), footprint);
+        let tenant = entry.tenant.clone();
+        let tally = self.tallies.entry(tenant.clone()).or_default();
+        tally.footprint += footprint;
         tally.ended.insert((at_ms, entry.order), job);
         (tally.live, self.ended) = (tally.live - 1, self.ended + 1);
         if self.retain_ms.is_some() {
             out.tell(Event::Admission(AdmissionEvent::Expire(job)));
+        }
+        while let Some(tally) = self.tallies.get(&tenant).filter(|_| tenant.is_some())
+            && tally.footprint > limits::ENDED_JOBS_BYTES
+            && let Some(&oldest) = tally.ended.values().find(|&&other| other != job)
+        {
+            self.forget(oldest, None, out);
         }
         if self.ended > self.ended_kept {
             // So that no tenant can push another's jobs out by running many.
@@ -282,11 +298,14 @@ impl Admission {
 
     fn remove(&mut self, job: JobId) {
         self.free_paths(job);
-        let Some(Entry { order, token, ended_at_ms, tenant, .. }) = self.jobs.remove(&job) else {
+        let Some(Entry { order, token, ended_at_ms, footprint, tenant, .. }) =
+            self.jobs.remove(&job)
+        else {
             return;
         };
         self.tokens.remove(&token);
         let tally = self.tallies.entry(tenant).or_default();
+        tally.footprint -= footprint;
         match ended_at_ms.and_then(|at_ms| tally.ended.remove(&(at_ms, order))) {
             Some(_) => self.ended -= 1,
             None => tally.live -= 1,

@@ -9,6 +9,7 @@ use heddle_proto::tenancy::{Quotas, TenantName};
 use heddle_proto::{AttemptId, Failure, JobId, VertexId, WorkerId};
 use std::collections::BTreeSet;
 use std::fmt;
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,7 +187,8 @@ pub enum Effect {
     Journal { fact: Fact, receipt: Option<Receipt> },
     /// The one answer to an input that has a `request`.
     Reply { request: RequestId, result: Result<JobId, Failure> },
-    /// Answer with [`Input::Timer`]. Timers are never cancelled; a late one does nothing.
+    /// Answer with [`Input::Timer`]. A late one does nothing, and [`Timer::topic`] says which need
+    /// not be kept.
     StartTimer { after_ms: u64, timer: Timer },
     /// The job's status now shows this state, which is not an end.
     JobChanged(JobId, State),
@@ -265,6 +267,30 @@ pub struct Timer {
     pub(crate) purpose: Purpose,
 }
 
+/// What a timer is about, within its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Topic(Discriminant<Purpose>, VertexId, u32);
+
+impl Timer {
+    /// Present for the waits whose length a plan sets, which may be weeks. Such a timer is needless
+    /// once a later one has the same job and topic, or the job has [ended](Effect::JobEnded).
+    pub fn topic(&self) -> Option<(JobId, Topic)> {
+        use Purpose::*;
+        let (vertex, task) = match self.purpose {
+            Retry { attempt, .. } => (attempt.task.vertex, attempt.task.index),
+            RegionDelay { vertex, task, .. } => (vertex, task),
+            Discover { vertex, .. } => (vertex, 0),
+            DelayOver(_) | CheckpointDue(_) | CheckpointOverdue(_) | TrialOver(_) | SlotTimeout => {
+                (0, 0)
+            }
+            RepeatCommit(_) | GiveUpCall(_) | Abandon | GiveUpKill(_) | Relax(_) | Announce(_)
+            | WishDue | Regroup(_) | Reattach | HoldersAwaited | ReviewPlacement | Inspect
+            | Expire | Rebalance => return None,
+        };
+        Some((self.job, Topic(discriminant(&self.purpose), vertex, task)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     RepeatCommit(OutputId),
@@ -293,6 +319,7 @@ pub(crate) enum Purpose {
     },
     CheckpointDue(u64),
     CheckpointOverdue(u64),
+    WishDue,
     /// For the request for slots with this number.
     Regroup(u64),
     Reattach,

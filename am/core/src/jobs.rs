@@ -2,6 +2,7 @@
 
 use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
+use crate::footprint::Footprint;
 use crate::ledger::{Life, Record};
 use crate::machine::{
     JobEvent, StreamEvent, cancel_after_end, has_ended, save_latest, unknown_job,
@@ -124,8 +125,8 @@ impl Jobs {
             self.live.remove(&job);
             out.tell(Event::Scheduler(SchedulerEvent::Leave(job)));
             let at_ms = archive.status.ended_at_ms.unwrap_or(now_ms);
+            out.tell(Event::Admission(AdmissionEvent::Ended(job, at_ms, archive.footprint())));
             self.ended.insert(job, archive);
-            out.tell(Event::Admission(AdmissionEvent::Ended(job, at_ms)));
             return out.effects.push(Effect::JobEnded(job));
         }
         run.handle(event, cause, now_ms, out);

@@ -35,6 +35,7 @@ mod admission;
 mod api;
 mod dispatcher;
 mod event;
+mod footprint;
 mod jobs;
 mod journal;
 mod lane;
@@ -52,7 +53,7 @@ mod tests;
 mod vet;
 
 pub use api::{
-    Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Sweep, Timer, Turn, Warning,
+    Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Sweep, Timer, Topic, Turn, Warning,
 };
 pub use dispatcher::Core;
 pub use journal::{

@@ -53,6 +53,14 @@ pub const PREEMPT_AFTER_MS: u64 = 2_000;
 pub const REBALANCE_MS: u64 = 250;
 /// Each task of a tenant's quota also allows its job this much of splits.
 pub const SPLIT_BYTES_PER_TASK: u64 = 256;
+/// And this much of each of three more things: winners' reports, failures and retained checkpoints.
+pub const KEPT_BYTES_PER_TASK: u64 = 2 << 10;
+/// Of each of those, however low the quota.
+pub const LEAST_KEPT_BYTES: u64 = 32 << 20;
+/// What all the managers of a tenant's job keep between calls.
+pub const MANAGERS_STATE_BYTES: usize = 16 << 20;
+/// A tenant's oldest ended jobs are forgotten while their statuses and checkpoints take more.
+pub const ENDED_JOBS_BYTES: usize = 256 << 20;
 
 /// How often running attempts are checked for stalls, stragglers and starved producers.
 pub const INSPECTION_MS: u64 = 200;

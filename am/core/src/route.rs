@@ -100,6 +100,7 @@ fn timed(Timer { job, purpose }: Timer) -> Event {
         Purpose::Discover { vertex, at_ms } => InJob::Vertex(vertex, VertexEvent::Discover(at_ms)),
         Purpose::CheckpointDue(at_ms) => return streamed(job, StreamEvent::Due(at_ms)),
         Purpose::CheckpointOverdue(at_ms) => return streamed(job, StreamEvent::Overdue(at_ms)),
+        Purpose::WishDue => return streamed(job, StreamEvent::WishDue),
         Purpose::HoldersAwaited => return streamed(job, StreamEvent::HoldersAwaited),
         Purpose::ReviewPlacement => return streamed(job, StreamEvent::ReviewPlacement),
         Purpose::TrialOver(version) => InJob::Job(JobEvent::TrialOver(version)),

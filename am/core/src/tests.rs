@@ -6,6 +6,7 @@ mod cluster;
 mod commit;
 mod dispatch;
 mod failover;
+mod greed;
 mod lifecycle;
 mod malformed;
 mod managers;

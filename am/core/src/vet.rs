@@ -10,6 +10,7 @@ use heddle_proto::limits::{
 use heddle_proto::plan::OutputId;
 use heddle_proto::status::Metrics;
 use heddle_proto::stream::{SavedSplit, StoredFile, StreamCall, TaskSnapshot};
+use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure, TaskId};
 
 /// Leaves room for the host's words around a plugin's longest message.
@@ -52,6 +53,7 @@ fn trim_counters(metrics: &mut Metrics) {
         kept += usize::from(name.len() <= NAME_BYTES);
         name.len() <= NAME_BYTES && kept <= COUNTERS
     });
+    metrics.accumulators.retain(|name, _| name.len() <= NAME_BYTES);
 }
 
 pub(crate) fn produced(
@@ -160,15 +162,33 @@ pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput,
     if fits { Ok(output) } else { Err(malformed("an answer of the wrong kind or size")) }
 }
 
-/// The AM keeps every split, so a tenant's are bounded as its tasks are.
-pub(crate) fn splits(output: CallOutput, layout: &Layout) -> Result<CallOutput, Failure> {
-    if let (CallOutput::Tasks(tasks), Some(_)) = (&output, &layout.plan.owner) {
-        let hosts = tasks.iter().flat_map(|task| &task.hosts);
-        let splits = tasks.iter().flat_map(|task| &*task.splits).map(Split::footprint);
-        layout
-            .check_splits(splits.chain(hosts.map(|host| size_of_val(host) + host.len())).sum())?;
+/// The AM keeps all of these, so a tenant's are bounded for its job as a whole.
+pub(crate) fn size(output: CallOutput, layout: &Layout) -> Result<CallOutput, Failure> {
+    let plan = &layout.plan;
+    let (what, bytes, most) = match &output {
+        _ if plan.owner.is_none() => return Ok(output),
+        CallOutput::Tasks(tasks) => {
+            let hosts = tasks.iter().flat_map(|task| &task.hosts);
+            let splits = tasks.iter().flat_map(|task| &*task.splits).map(Split::footprint);
+            let bytes = splits.chain(hosts.map(|host| size_of_val(host) + host.len())).sum();
+            return layout.check_splits(bytes).map(|()| output);
+        }
+        CallOutput::Prepared(bytes) => {
+            let most = layout.share_of(PREPARED_BYTES, plan.outputs.len());
+            ("committer", bytes.len(), most)
+        }
+        CallOutput::Managed(orders) => {
+            let managers = plan.vertices.iter().filter(|it| it.manager.is_some()).count();
+            ("manager", orders.state.len(), layout.share_of(limits::MANAGERS_STATE_BYTES, managers))
+        }
+        CallOutput::Missing(_) | CallOutput::Done => return Ok(output),
+    };
+    if bytes <= most {
+        return Ok(output);
     }
-    Ok(output)
+    let most = format_size(most as u64);
+    let problem = format!("the {what} returned over {most}, which is its part of what a job's may");
+    Err(Failure::new(Code::LIMIT, problem).fix("return less, or split the job").fatal())
 }
 
 fn malformed(what: &str) -> Failure {

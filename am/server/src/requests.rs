@@ -50,7 +50,8 @@ impl Exchange<'_> {
                 Response::Submitted(submission::submit(shell, caller, token, *plan, None).await?)
             }
             Request::Jobs => {
-                Response::Jobs(shell.engine.with_core(|core| core.jobs_of(caller.scope()))?)
+                let jobs = shell.engine.with_core(|core| core.jobs_of(caller.scope()))?;
+                Response::Jobs(crate::listing::fitted(jobs))
             }
             Request::Workers => Response::Workers(shell.workers_for(caller)?),
             Request::Usage => Response::Usage(shell.usage_of(caller.scope())?),

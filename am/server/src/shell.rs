@@ -10,11 +10,12 @@ use crate::profiles::Profiles;
 use crate::store::Store;
 use crate::tenants::Tenants;
 use crate::throttle::Throttles;
+use crate::timers::Timers;
 use crate::usage::Usage;
 use crate::vault::Vault;
 use crate::web::Site;
 use crate::workers::Workers;
-use heddle_am_core::{Effect, Fact, Input, Receipt, RequestId};
+use heddle_am_core::{Effect, Fact, Input, Receipt, RequestId, Topic};
 use heddle_proto::status::SavepointStatus;
 use heddle_proto::{Code, Failure, JobId};
 use parking_lot::Mutex;
@@ -58,6 +59,7 @@ pub(crate) struct Shell {
     journal: mpsc::UnboundedSender<Write>,
     replies: Mutex<HashMap<RequestId, Waiting>>,
     next_request: AtomicU64,
+    timers: Timers<Topic>,
     runtime: Handle,
 }
 
@@ -101,6 +103,7 @@ impl Shell {
             journal,
             replies: Mutex::default(),
             next_request: AtomicU64::new(0),
+            timers: Timers::new(),
             runtime: Handle::current(),
         })
     }
@@ -187,13 +190,16 @@ impl Shell {
             Effect::Sweep(sweep) => self.vault.sweep(sweep),
             Effect::StartTimer { after_ms, timer } => {
                 let shell = self.clone();
-                self.runtime.spawn(async move {
+                let wait = self.runtime.spawn(async move {
                     let Reign { lease, heartbeat_timeout, .. } = &shell.reign;
                     let wait = lease.sleep(Duration::from_millis(after_ms), *heartbeat_timeout);
                     if shell.engine.halt().interrupt(wait).await.is_some() {
                         shell.engine.push(Input::Timer(timer));
                     }
                 });
+                if let Some((job, topic)) = timer.topic() {
+                    self.timers.replace(job, topic, wait.abort_handle());
+                }
             }
             Effect::JobChanged(job, state) => self.jobs.announce(job, state),
             Effect::JobEnded(job) => {
@@ -207,10 +213,12 @@ impl Shell {
                     .flatten()
                     .for_each(|status| self.jobs.announce(job, status.state));
                 self.jobs.end(job);
+                self.timers.end(job);
                 self.usage.forget(|of, _| of == job);
             }
             Effect::JobForgotten(job) => {
                 self.jobs.forget(job);
+                self.timers.end(job);
                 self.write(Write::Forget(job));
                 self.vault.tidy(move |files| files.remove_job(job));
                 self.runtime.spawn(crate::bundles::remove(self.store.clone(), job));

@@ -91,3 +91,21 @@ fn a_tenant_that_fills_the_slots_and_the_calls_for_ever_does_not_keep_another_wa
     let events = hogs.map(|id| cluster.heddle(&["events", &id]).stdout).concat();
     assert!(events.contains("more than its share"), "{events}");
 }
+
+#[test]
+fn a_side_file_with_many_names_takes_a_workers_disk_once() {
+    let names = String::from_iter((0..20).map(|number| format!("name-{number} = 'data/a'\n")));
+    let job = one_vertex_job("testing.misbehave", "how = 'sleep'");
+    let project = Project::with_job(&format!("{job}\n[files]\n{names}"));
+    project.file("data/a", "line\n");
+    let cluster = Cluster::start(&project, 1);
+    cluster.add_tenant("acme", &["--read", "data", "--write", "out"]);
+    cluster.heddle_as("acme", &["submit", "job.toml", "--detach"]).succeeds();
+    // By then its initializer has run, which needs the side files too.
+    crate::support::wait_for("the task to start", || {
+        (cluster.heddle(&["workers", "--json"]).json()[0]["busy_slots"] == 1).then_some(())
+    });
+    let folders = std::fs::read_dir(project.path("_cluster/worker-0")).unwrap().flatten();
+    let files = folders.flat_map(|folder| std::fs::read_dir(folder.path())).flatten().flatten();
+    assert_eq!(files.filter(|it| it.file_name().to_string_lossy().starts_with("side-")).count(), 1);
+}

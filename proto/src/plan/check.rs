@@ -123,6 +123,7 @@ impl JobPlan {
             limits::PORTS
         );
         if let Some(path) = vertex.input.as_ref().and_then(|input| input.path.as_ref()) {
+            check_path_length(&path.base).and(check_path_length(&path.written))?;
             require!(path.base.starts_with('/'), "its input's base folder must be absolute");
         }
         Ok(())
@@ -138,6 +139,7 @@ impl JobPlan {
         for (index, output) in self.outputs.iter().enumerate() {
             let path = &output.path;
             output.format.check()?;
+            check_path_length(path)?;
             let plain = |name: &str| !matches!(name, "" | "." | "..");
             require!(
                 (path.strip_prefix('/').or(path.strip_prefix("s3://")))
@@ -164,6 +166,11 @@ fn check_plugin(plugin: &PluginUse) -> Result<(), String> {
         GuestLimits::CALL_TIMEOUT_MS.contains(&plugin.limits.call_timeout_ms),
         "a plugin's call_timeout must be 10 ms to 24 hours"
     );
+    Ok(())
+}
+
+fn check_path_length(path: &str) -> Result<(), String> {
+    require!(path.len() <= limits::PATH_BYTES, "a path has at most {} bytes", limits::PATH_BYTES);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The tenant that a job belongs to, and the check of a plan against what that tenant may do.
 
 use super::check::require;
-use super::{InputPlan, JobPlan, KafkaCluster, OptionValue};
+use super::{InputPlan, JobPlan, KafkaCluster, OptionValue, Route};
 use crate::tenancy::{Grants, Quotas, TenantName, matches_pattern};
 use crate::units::format_size;
 use crate::{Code, Failure};
@@ -16,7 +16,10 @@ const MOST_SIDE_FILES: usize = 256;
 const MOST_PLUGINS: usize = 16;
 /// Each has threads and buffers of its own on a worker.
 const MOST_KAFKA_PORTS: usize = 16;
-const SHORTEST_PERIOD_MS: u64 = 100;
+/// Each has a channel, with a buffer, for every pair of a producer and a consumer.
+const MOST_PIPELINED_EDGES: usize = 64;
+/// Between two of a job's checkpoints, or two listings of an input.
+pub const SHORTEST_PERIOD_MS: u64 = 100;
 const MOST_RETAINED: u32 = 10;
 const LONGEST_CALL_MS: u64 = 3_600_000;
 
@@ -78,9 +81,11 @@ impl JobPlan {
         let kafka_ports = self.kafka_clusters().count();
         let plugins = self.plugin_uses().map(|plugin| plugin.component);
         let plugins = std::collections::BTreeSet::from_iter(plugins).len();
+        let pipelined = self.edges.iter().filter(|it| it.pipelined && it.route != Route::Forward);
         for (count, most, what) in [
             (self.vertices.len(), MOST_VERTICES, "vertices"),
             (self.edges.len(), MOST_EDGES, "edges"),
+            (pipelined.count(), MOST_PIPELINED_EDGES, "pipelined edges that are not `forward`"),
             (self.outputs.len(), MOST_OUTPUTS, "outputs"),
             (self.side_files.len(), MOST_SIDE_FILES, "side files"),
             (plugins, MOST_PLUGINS, "plugins"),

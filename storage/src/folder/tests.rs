@@ -238,3 +238,16 @@ fn what_cannot_be_removed_is_found_without_removing_anything() {
     assert_eq!((while_protected, check()), ([false, false, false, true], [true; 4]));
     assert_eq!(old.read_dir().unwrap().count(), 3);
 }
+
+#[test]
+fn folders_that_were_nested_deeper_than_a_stack_goes_are_removed() {
+    let site = Site::with(&["out/tree/file", "out/kept"]);
+    let (root, deep) = (site.output("out"), "d/".repeat(500));
+    for _ in 0..6 {
+        let moves = [("tree".into(), format!("next/{deep}tree")), ("next".into(), "tree".into())];
+        root.rename_all(&moves).unwrap();
+    }
+    let removing = std::thread::Builder::new().stack_size(64 << 10);
+    removing.spawn(move || root.remove("tree")).unwrap().join().unwrap().unwrap();
+    assert!(!site.path("out/tree").exists() && site.path("out/kept").exists());
+}

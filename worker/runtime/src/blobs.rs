@@ -5,6 +5,7 @@ use heddle_proto::client::{Request, Response};
 use heddle_proto::{BlobHash, Code, Failure, limits};
 use heddle_sandbox::SideFiles;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// A job's side files, deleted on drop.
 pub(crate) struct Downloaded {
     pub paths: SideFiles,
-    _files: Vec<TempPath>,
+    _files: BTreeMap<BlobHash, TempPath>,
 }
 
 pub(crate) async fn fetch(am: &Connection, hash: BlobHash) -> Result<Vec<u8>, Failure> {
@@ -29,13 +30,16 @@ pub(crate) async fn download(
     side_files: &BTreeMap<String, BlobHash>,
     dir: &Path,
 ) -> Result<Downloaded, Failure> {
-    let (mut paths, mut files) = (BTreeMap::new(), Vec::new());
+    let (mut paths, mut files) = (BTreeMap::new(), BTreeMap::new());
     for (name, &hash) in side_files {
-        let mut file = NamedTempFile::with_prefix_in("side-", dir).map_err(unwritable)?;
-        let copied = copy(am, hash, &mut file).await;
-        copied.map_err(|failure| failure.within(format!("side file `{name}`")))?;
-        paths.insert(name.clone(), file.path().to_owned());
-        files.push(file.into_temp_path());
+        // A tenant's quota counts a file once, however many names it has.
+        if let Entry::Vacant(place) = files.entry(hash) {
+            let mut file = NamedTempFile::with_prefix_in("side-", dir).map_err(unwritable)?;
+            let copied = copy(am, hash, &mut file).await;
+            copied.map_err(|failure| failure.within(format!("side file `{name}`")))?;
+            place.insert(file.into_temp_path());
+        }
+        paths.insert(name.clone(), files[&hash].to_path_buf());
     }
     Ok(Downloaded { paths: Arc::new(paths), _files: files })
 }

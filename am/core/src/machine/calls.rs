@@ -95,7 +95,7 @@ impl Calls {
                 match result.map_err(vet::failure) {
                     Ok(output) => {
                         let output = vet::call_output(&pending.call, output);
-                        pending.answer(output.and_then(|it| vet::splits(it, cx.layout)), cx);
+                        pending.answer(output.and_then(|it| vet::size(it, cx.layout)), cx);
                     }
                     Err(failure) if is_workers_fault(&failure) => {
                         self.repeat(pending, worker, failure, cx);

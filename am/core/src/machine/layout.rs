@@ -1,5 +1,6 @@
 //! A plan, with the look-ups that machines make often worked out once.
 
+use crate::limits;
 use heddle_proto::Failure;
 use heddle_proto::limits::STREAM_TASKS;
 use heddle_proto::plan::{EdgeId, Gang, Gangs, JobPlan, Route};
@@ -19,20 +20,37 @@ pub(crate) struct Layout {
 impl Layout {
     pub(crate) fn most_tasks_in_all(&self) -> u32 {
         let quota = self.plan.owner.as_ref().map_or(u32::MAX, |owner| owner.quotas.tasks);
-        quota.min(crate::limits::TASKS_PER_JOB)
+        quota.min(limits::TASKS_PER_JOB)
     }
 
     /// For all that the AM keeps of one input's splits.
     pub(crate) fn check_splits(&self, bytes: usize) -> Result<(), Failure> {
         let Some(owner) = &self.plan.owner else { return Ok(()) };
         let inputs = self.plan.vertices.iter().filter(|vertex| vertex.input.is_some()).count();
-        let all = u64::from(owner.quotas.tasks).max(1_000) * crate::limits::SPLIT_BYTES_PER_TASK;
+        let all = u64::from(owner.quotas.tasks).max(1_000) * limits::SPLIT_BYTES_PER_TASK;
         let most = all / inputs.max(1) as u64;
         if bytes as u64 <= most {
             return Ok(());
         }
         let problem = format!("the splits of an input take more than {}", format_size(most));
         Err(Failure::over_quota(&owner.name, "tasks", owner.quotas.tasks, problem))
+    }
+
+    /// `what` takes `bytes`, and is one of as many as `copies` that the AM keeps.
+    pub(crate) fn check_kept(&self, what: &str, bytes: usize, copies: u32) -> Result<(), Failure> {
+        let Some(owner) = &self.plan.owner else { return Ok(()) };
+        let all = u64::from(owner.quotas.tasks) * limits::KEPT_BYTES_PER_TASK;
+        let most = all.max(limits::LEAST_KEPT_BYTES) / u64::from(copies);
+        if bytes as u64 <= most {
+            return Ok(());
+        }
+        let problem = format!("the AM would keep over {} of {what}", format_size(most));
+        Err(Failure::over_quota(&owner.name, "tasks", owner.quotas.tasks, problem))
+    }
+
+    /// A limit that each of the admin's plugins has to itself, and that a tenant's `sharers` share.
+    pub(crate) fn share_of(&self, bytes: usize, sharers: usize) -> usize {
+        if self.plan.owner.is_some() { bytes / sharers.max(1) } else { bytes }
     }
 
     pub(crate) fn new(plan: Arc<JobPlan>) -> Self {
@@ -87,7 +105,7 @@ impl Layout {
 
     /// Whether records would be lost if the vertex had no task, even with an empty input: an edge
     /// divides records among its tasks, or those of a vertex that must have as many.
-    pub(super) fn needs_a_task(&self, vertex: VertexId) -> bool {
+    pub(crate) fn needs_a_task(&self, vertex: VertexId) -> bool {
         self.needs_a_task[vertex as usize]
     }
 

@@ -22,7 +22,7 @@ pub(super) use cast::Slot;
 pub(crate) use event::StreamEvent;
 pub(crate) use fit::{check_fit, rescaled};
 use heddle_proto::control::{StagedFile, ToWorker};
-use heddle_proto::plan::{OutputId, StreamPolicy};
+use heddle_proto::plan::{OutputId, SHORTEST_PERIOD_MS, StreamPolicy};
 use heddle_proto::status::{CheckpointState, StreamStatus};
 use heddle_proto::stream::{Barrier, Checkpoint, CheckpointId, ToStream, Wish};
 use heddle_proto::{Code, Failure, JobId, VertexId, WorkerId};
@@ -93,6 +93,10 @@ pub(crate) struct Coordinator {
     /// Not even a wish starts a checkpoint before the next is due.
     backing_off: bool,
     was_whole: bool,
+    /// Of the latest checkpoint.
+    started_at_ms: u64,
+    /// A processor has asked for the next too soon after that.
+    puts_off_wish: bool,
     /// Each names the one timer of its kind that counts.
     due_at_ms: Option<u64>,
     overdue_at_ms: Option<u64>,
@@ -132,6 +136,8 @@ impl Coordinator {
             due: false,
             backing_off: false,
             was_whole: false,
+            started_at_ms: 0,
+            puts_off_wish: false,
             due_at_ms: None,
             overdue_at_ms: None,
             failures_in_a_row: 0,
@@ -274,11 +280,15 @@ impl Coordinator {
             StreamEvent::ReviewPlacement => self.placer.wake(),
             StreamEvent::Proceed(checkpoint) => Self::proceed(checkpoint, cx),
             StreamEvent::Ready(vertex, task) => self.cast.ready(vertex, task),
-            StreamEvent::Wished(_, _, Wish::Commit) => self.wishes.commit = true,
+            StreamEvent::Wished(_, _, Wish::Commit) => self.wish_to_commit(cx),
+            StreamEvent::WishDue => self.wishes.commit |= std::mem::take(&mut self.puts_off_wish),
             StreamEvent::Wished(vertex, task, Wish::Shutdown) => {
                 self.stoppers.insert((vertex, task));
             }
-            StreamEvent::Finished(vertex, task, last) => self.cast.finish(vertex, task, *last),
+            StreamEvent::Finished(vertex, task, last) => {
+                self.cast.finish(vertex, task, *last);
+                self.check_size(cx);
+            }
             StreamEvent::Left(vertex, task) => {
                 self.stoppers.remove(&(vertex, task));
                 self.wishes.suspension = false;
@@ -293,7 +303,10 @@ impl Coordinator {
                     return;
                 }
                 match *result {
-                    Ok(snapshot) => self.cast.answer(vertex, task, *snapshot),
+                    Ok(snapshot) => {
+                        self.cast.answer(vertex, task, *snapshot);
+                        self.check_size(cx);
+                    }
                     Err(failure) => {
                         let place = format!("task {}", cast::name(vertex, task, cx.layout));
                         self.fail(failure.within(place), cx);
@@ -382,6 +395,27 @@ impl Coordinator {
         }
     }
 
+    /// A tenant's processors get checkpoints no faster than its plan could.
+    fn wish_to_commit(&mut self, cx: &mut Context) {
+        let left_ms = (self.started_at_ms + SHORTEST_PERIOD_MS).saturating_sub(cx.now_ms);
+        if left_ms == 0 || cx.layout.plan.owner.is_none() {
+            self.wishes.commit = true;
+        } else if !std::mem::replace(&mut self.puts_off_wish, true) {
+            cx.start_timer(left_ms.min(SHORTEST_PERIOD_MS), Purpose::WishDue);
+        }
+    }
+
+    /// A checkpoint that is too large must not complete, as it would then be kept.
+    fn check_size(&mut self, cx: &mut Context) {
+        let what = "one checkpoint's splits, positions, counters, accumulators and file names";
+        if let Err(excess) = cx.layout.check_kept(what, self.cast.footprint, self.policy.retained) {
+            match self.phase {
+                Phase::Pending { .. } => self.fail(excess, cx),
+                _ => cx.fail_job(excess),
+            }
+        }
+    }
+
     fn set_due(&mut self, after_ms: u64, cx: &mut Context) {
         self.due = false;
         let at_ms = *self.due_at_ms.insert(cx.now_ms + after_ms);
@@ -394,7 +428,7 @@ impl Coordinator {
             self.phase = Phase::Numbering;
             return cx.journal(Subject::Number, Fact::Numbered { job: cx.job, id });
         }
-        self.next_id += 1;
+        (self.next_id, self.started_at_ms) = (id + 1, cx.now_ms);
         self.serving = std::mem::take(&mut self.wishes);
         self.set_due(self.policy.interval_ms, cx);
         self.log.open(id, cx.now_ms);

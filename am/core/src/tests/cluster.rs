@@ -81,7 +81,7 @@ pub(super) struct Cluster {
     held: Vec<(Fact, Receipt)>,
     pub(super) replies: BTreeMap<RequestId, Result<JobId, Failure>>,
     /// Each with the time at which it is due.
-    timers: Vec<(u64, Timer)>,
+    pub(super) timers: Vec<(u64, Timer)>,
     pub(super) infos: Vec<WorkerInfo>,
     /// The effects that no field above keeps.
     pub(super) notices: Vec<Effect>,
@@ -171,6 +171,8 @@ impl Cluster {
                 assert!(self.replies.insert(request, result).is_none())
             }
             Effect::StartTimer { timer, after_ms } => {
+                let topic = timer.topic();
+                self.timers.retain(|(_, earlier)| topic.is_none() || earlier.topic() != topic);
                 self.timers.push((self.now_ms + after_ms, timer))
             }
             Effect::JobChanged(..) => {}

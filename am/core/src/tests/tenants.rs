@@ -8,7 +8,7 @@ use heddle_proto::tenancy::Quotas;
 const PATIENCE_MS: u64 = PREEMPT_AFTER_MS + 2 * REBALANCE_MS;
 
 impl Plan {
-    fn of(mut self, tenant: &str, quotas: Quotas) -> Self {
+    pub(super) fn of(mut self, tenant: &str, quotas: Quotas) -> Self {
         let (name, grants) = (tenant.into(), Default::default());
         self.0.owner = Some(Owner { name, is_dedicated: false, grants, quotas });
         self

@@ -184,3 +184,25 @@ async fn tenants_usage_and_the_audit_log_outlast_the_am() {
         ]
     );
 }
+
+#[tokio::test]
+async fn a_tenants_large_jobs_do_not_make_the_list_of_all_too_long_to_send() {
+    let cluster = Cluster::in_memory().await;
+    let quotas = Quotas { jobs: 1_000, request_rate: 100_000, ..Quotas::default() };
+    let tenant = cluster.add_tenant("a", quotas).await;
+    let small = cluster.admin.submit(0, plan("small", 1)).await;
+    for number in 0..270 {
+        let mut large = plan("large", 1);
+        let (sink, output) = (large.vertices[1].sinks.remove(0), large.outputs.remove(0));
+        for id in 0..64 {
+            let (mut sink, mut output) = (sink.clone(), output.clone());
+            (sink.name, sink.output) = (id.to_string(), id);
+            output.path = format!("/out/{number}-{id}/{}", "x".repeat(4_000));
+            large.vertices[1].sinks.push(sink);
+            large.outputs.push(output);
+        }
+        tenant.submit(number, large).await;
+    }
+    let Response::Jobs(jobs) = cluster.admin.ask(Request::Jobs).await else { panic!("no list") };
+    assert_eq!((jobs.len(), jobs[0].id, jobs[0].outputs.len()), (271, small, 1));
+}

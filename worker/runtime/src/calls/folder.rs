@@ -7,6 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 /// How many changes to a bucket are gathered, to be sent together.
 const QUEUED: usize = 64;
+/// Once the names of what is unsynced take this much, it is synced early.
+const UNSYNCED_BYTES: usize = 16 << 20;
 
 /// Asked before every change.
 pub(super) type Permit = Box<dyn Fn() -> Result<(), String> + Send>;
@@ -16,6 +18,7 @@ pub(super) struct Folder {
     permit: Permit,
     /// Files and folders that changed since the last sync. Absent where nothing is synced.
     unsynced: Option<BTreeSet<String>>,
+    unsynced_bytes: usize,
     /// What is known of some paths until the next change.
     known: HashMap<String, Option<heddle_storage::Entry>>,
     /// At most one of these holds anything, and the order within it does not matter.
@@ -41,7 +44,7 @@ impl Folder {
         // The root counts as changed, as an interrupted call may have left it unsynced.
         let unsynced = (sync && !root.is_bucket()).then(|| [String::new()].into());
         let (known, moves, removals) = Default::default();
-        Self { root, permit, unsynced, known, moves, removals }
+        Self { root, permit, unsynced, unsynced_bytes: 0, known, moves, removals }
     }
 
     /// Asks a bucket about all of these at once, since the guest will ask about one after another.
@@ -63,19 +66,24 @@ impl Folder {
         Ok(&self.root)
     }
 
-    /// Checks that a change may be made, and notes the folders above its path for the next sync.
-    fn changing(&mut self, path: &str) -> Result<(), String> {
+    /// Checks that a change may be made, and notes the folders above its paths for the next sync.
+    fn changing(&mut self, paths: &[&str]) -> Result<(), String> {
         (self.permit)()?;
-        heddle_storage::check_relative(path)?;
+        if self.unsynced_bytes > UNSYNCED_BYTES {
+            self.sync()?;
+        }
         self.known.clear();
-        path.match_indices('/').for_each(|(at, _)| self.note(&path[..at]));
+        for path in paths {
+            heddle_storage::check_relative(path)?;
+            path.match_indices('/').for_each(|(at, _)| self.note(&path[..at]));
+        }
         self.note("");
         Ok(())
     }
 
     fn note(&mut self, changed: &str) {
-        if let Some(unsynced) = &mut self.unsynced {
-            unsynced.insert(changed.into());
+        if self.unsynced.as_mut().is_some_and(|unsynced| unsynced.insert(changed.into())) {
+            self.unsynced_bytes += size_of::<String>() + changed.len();
         }
     }
 }
@@ -101,17 +109,17 @@ impl Storage for Folder {
     }
 
     fn write(&mut self, path: &str, bytes: &[u8]) -> Result<(), String> {
-        self.changing(path)?;
+        self.changing(&[path])?;
         self.settled()?.write(path, bytes).map(|()| self.note(path)).map_err(text)
     }
 
     fn append(&mut self, path: &str, bytes: &[u8]) -> Result<(), String> {
-        self.changing(path)?;
+        self.changing(&[path])?;
         self.settled()?.append(path, bytes).map(|()| self.note(path)).map_err(text)
     }
 
     fn rename(&mut self, source: &str, target: &str) -> Result<(), String> {
-        self.changing(source).and_then(|()| self.changing(target))?;
+        self.changing(&[source, target])?;
         if self.unsynced.as_mut().is_some_and(|unsynced| unsynced.remove(source)) {
             // The new name must not reach the disk before the contents do.
             self.root.sync(source).map_err(text)?;
@@ -125,7 +133,7 @@ impl Storage for Folder {
     }
 
     fn remove(&mut self, path: &str) -> Result<(), String> {
-        self.changing(path)?;
+        self.changing(&[path])?;
         if !self.moves.is_empty() || self.removals.len() >= QUEUED {
             self.settled()?;
         }
@@ -134,7 +142,7 @@ impl Storage for Folder {
     }
 
     fn remove_if_empty(&mut self, path: &str) -> Result<(), String> {
-        self.changing(path)?;
+        self.changing(&[path])?;
         self.root.remove_if_empty(path).map_err(text)
     }
 
@@ -145,6 +153,7 @@ impl Storage for Folder {
 
     fn sync(&mut self) -> Result<(), String> {
         self.settled()?;
+        self.unsynced_bytes = 0;
         let unsynced = self.unsynced.as_mut().map(std::mem::take).into_iter().flatten();
         // Deepest first, so that a file is whole before its folder names it.
         unsynced.rev().try_for_each(|path| self.root.sync(&path)).map_err(text)
@@ -155,6 +164,18 @@ impl Storage for Folder {
 mod tests {
     use super::*;
     use heddle_proto::Code;
+
+    #[test]
+    fn the_names_that_wait_to_be_synced_are_bounded() {
+        let dir = tempfile::tempdir().unwrap();
+        let reach = heddle_storage::Reach::of_cluster();
+        let root = reach.output(dir.path().to_str().unwrap(), Code::OUTPUT).unwrap();
+        let mut folder = Folder::writable(root, true, Box::new(|| Ok(())));
+        for number in 0..20 {
+            folder.remove(&format!("{number}{}", "/d".repeat(1_900))).unwrap();
+        }
+        assert!(folder.unsynced.unwrap().iter().map(String::len).sum::<usize>() < 24 << 20);
+    }
 
     #[test]
     fn a_fenced_worker_changes_nothing() {

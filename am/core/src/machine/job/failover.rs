@@ -32,6 +32,11 @@ impl Job {
         let failed_over = mishap.failed_over && self.state == State::Running && !self.is_paused();
         let failure = mishap.failure.clone();
         self.troubles.add_cause(&mishap, cx.layout);
+        let checkpoints = self.stream.as_ref().map_or(0, Coordinator::completed);
+        let bytes = self.troubles.weigh(&mishap, checkpoints);
+        if let Err(excess) = cx.layout.check_kept("the errors of failed attempts", bytes, 1) {
+            cx.fail_job(excess);
+        }
         cx.journal_aside(Fact::AttemptFailed(Arc::new(Mishap {
             failed_over,
             ..Arc::unwrap_or_clone(mishap)
@@ -125,6 +130,7 @@ impl Job {
         self.restarts.count = past.stream.totals.restarts;
         for mishap in &past.mishaps {
             self.troubles.add_cause(mishap, cx.layout);
+            self.troubles.weigh(mishap, past.stream.totals.completed_checkpoints);
             if mishap.failed_over {
                 self.restarts.admit(plan.policy.restart, cx.job, mishap.at_ms);
             }

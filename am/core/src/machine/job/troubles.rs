@@ -1,6 +1,7 @@
 //! What a job has learnt from its failed attempts: their causes, and which workers to avoid.
 
 use super::super::Layout;
+use crate::footprint::Footprint;
 use crate::{Mishap, limits};
 use heddle_proto::WorkerId;
 use heddle_proto::status::Cause;
@@ -11,6 +12,8 @@ pub(crate) struct Troubles {
     pub(crate) causes: Vec<Cause>,
     pub(crate) blacklisted: Vec<WorkerId>,
     failures: BTreeMap<WorkerId, u32>,
+    /// Of the failed attempts since so many checkpoints had completed. The ledger keeps just those.
+    footprint: (u64, usize),
 }
 
 impl Troubles {
@@ -29,6 +32,13 @@ impl Troubles {
             let failure = failure.clone().within(layout.describe(attempt.task));
             self.causes.push(Cause { failure, attempts: 1 });
         }
+    }
+
+    /// Returns how much the failed attempts since the latest checkpoint take.
+    pub(super) fn weigh(&mut self, mishap: &Mishap, checkpoints: u64) -> usize {
+        let earlier = if self.footprint.0 == checkpoints { self.footprint.1 } else { 0 };
+        self.footprint = (checkpoints, earlier + size_of::<Mishap>() + mishap.failure.footprint());
+        self.footprint.1
     }
 
     /// Returns whether this failure puts the worker on the blacklist.

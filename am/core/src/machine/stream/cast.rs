@@ -3,6 +3,7 @@
 use super::super::{Context, Layout};
 use super::fit;
 use super::splits::Splits;
+use crate::footprint::Footprint;
 use heddle_proto::control::{Split, StagedFile, ToWorker};
 use heddle_proto::plan::OutputId;
 use heddle_proto::stream::{
@@ -32,6 +33,8 @@ struct Seat {
     committed_below: CheckpointId,
     /// What that will be if the present checkpoint completes.
     drafted_below: CheckpointId,
+    /// Of the latest snapshot that it gave.
+    footprint: usize,
 }
 
 pub(super) struct Member {
@@ -51,6 +54,8 @@ pub(super) struct Cast {
     latest_to_answer: Option<(VertexId, u32)>,
     /// Tasks that may have spent some of their budgets since the latest checkpoint.
     restarted: BTreeSet<(VertexId, u32)>,
+    /// Of all seats.
+    pub(super) footprint: usize,
 }
 
 /// A gang's position in the plan's, and an index. The gang's tasks of that index run together.
@@ -106,6 +111,7 @@ impl Cast {
             awaited: BTreeSet::new(),
             latest_to_answer: None,
             restarted: BTreeSet::new(),
+            footprint: 0,
         }
     }
 
@@ -161,7 +167,10 @@ impl Cast {
     }
 
     pub(super) fn finish(&mut self, vertex: VertexId, task: u32, last: TaskSnapshot) {
-        self.edit(vertex, task, |seat| seat.stage = Stage::Finished(Box::new(last)));
+        self.edit(vertex, task, |seat| {
+            seat.footprint = last.footprint();
+            seat.stage = Stage::Finished(Box::new(last));
+        });
         self.hear_from(vertex, task);
     }
 
@@ -182,7 +191,10 @@ impl Cast {
 
     pub(super) fn answer(&mut self, vertex: VertexId, task: u32, snapshot: TaskSnapshot) {
         if self.hear_from(vertex, task) {
-            self.edit(vertex, task, |seat| seat.answer = Some(Box::new(snapshot)));
+            self.edit(vertex, task, |seat| {
+                seat.footprint = snapshot.footprint();
+                seat.answer = Some(Box::new(snapshot));
+            });
         }
     }
 
@@ -303,7 +315,9 @@ impl Cast {
         let seats = self.members.get_mut(&vertex).and_then(|member| member.seats.as_mut());
         if let Some(seat) = seats.and_then(|seats| seats.get_mut(task as usize)) {
             self.absent += usize::from(seat.is_present());
+            self.footprint -= seat.footprint;
             change(seat);
+            self.footprint += seat.footprint;
             self.absent -= usize::from(seat.is_present());
         }
     }

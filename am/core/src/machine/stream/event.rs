@@ -36,6 +36,7 @@ pub(crate) enum StreamEvent {
     /// These two name the time that they were set for.
     Due(u64),
     Overdue(u64),
+    WishDue,
     Numbered(Result<(), Box<Failure>>),
     ListingRecorded(Result<(), Box<Failure>>),
     Prepared(Box<Result<Decision, Failure>>),

@@ -3,7 +3,7 @@
 use super::super::Layout;
 use heddle_proto::plan::{JobPlan, Route, VertexPlan};
 use heddle_proto::stream::{Checkpoint, Rescale, SavedSource, TaskSnapshot, VertexState};
-use heddle_proto::{Code, Failure, VertexId};
+use heddle_proto::{Code, Failure, VertexId, limits};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -81,6 +81,10 @@ pub(super) fn state_for(
 
 /// The plan with these numbers of tasks. It is left unchecked.
 pub(crate) fn rescaled(plan: &JobPlan, changes: &[Rescale]) -> Result<JobPlan, Failure> {
+    if changes.len() > limits::VERTICES {
+        let problem = format!("one resumption sets at most {} parallelisms", limits::VERTICES);
+        return Err(Failure::new(Code::LIMIT, problem).fatal());
+    }
     let (gangs, mut rescaled) = (plan.gangs(), plan.clone());
     let is_free = |&id: &VertexId| {
         let mut edges = plan.edges_into(id).map(|(_, edge)| edge);

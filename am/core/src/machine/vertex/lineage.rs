@@ -31,6 +31,12 @@ impl Vertex {
             let changed = earlier.differences(&winner).fold(0, |edges, at| edges | 1 << at);
             self.disown(changed, &[task], cx);
         }
+        if cx.layout.plan.owner.is_some() {
+            let all = others.before.iter().chain(others.after).chain([&*self]);
+            let bytes = all.map(|vertex| vertex.results.footprint).sum();
+            let what = "the tasks' events, counters, accumulators, sampled keys and file names";
+            cx.layout.check_kept(what, bytes, 1).unwrap_or_else(|failure| cx.fail_job(failure));
+        }
         self.refresh([task], others, cx);
         crate::machine::dead_letters::check(self.id, self.results.dead_letters(), cx);
         Ok(())

@@ -1,6 +1,7 @@
 //! What a vertex's winning attempts left behind, and which tasks must therefore run.
 
 use crate::Winner;
+use crate::footprint::Footprint;
 use heddle_proto::control::{Location, StagedFile};
 use heddle_proto::plan::OutputId;
 use heddle_proto::status::Metrics;
@@ -48,6 +49,8 @@ pub(super) struct Results {
     metrics_are_stale: bool,
     /// What all winners wrote to each edge.
     bytes: Vec<u64>,
+    /// Of all winners' reports.
+    pub(super) footprint: usize,
     /// The tasks whose winners lack some of their data.
     incomplete: BTreeSet<u32>,
     /// Those whose data a worker could bring back, by its instance.
@@ -64,6 +67,7 @@ impl Results {
             metrics: Metrics::default(),
             metrics_are_stale: false,
             bytes: vec![0; edges],
+            footprint: 0,
             incomplete: BTreeSet::new(),
             absent: BTreeSet::new(),
         }
@@ -163,6 +167,7 @@ impl Results {
     ) -> Option<Arc<Winner>> {
         let (task, earlier) = (winner.task, self.revoke(winner.task));
         self.won += 1;
+        self.footprint += winner.produced.footprint();
         for (total, edge) in self.bytes.iter_mut().zip(&winner.produced.edges) {
             *total = total.wrapping_add(edge.bytes);
         }
@@ -175,6 +180,7 @@ impl Results {
     pub(super) fn revoke(&mut self, task: u32) -> Option<Arc<Winner>> {
         let Kept { winner, .. } = *self.tasks.get_mut(task as usize)?.kept.take()?;
         self.won -= 1;
+        self.footprint -= winner.produced.footprint();
         for (total, edge) in self.bytes.iter_mut().zip(&winner.produced.edges) {
             *total = total.wrapping_sub(edge.bytes);
         }

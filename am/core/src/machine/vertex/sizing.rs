@@ -11,6 +11,7 @@ use crate::{Step, limits};
 use heddle_proto::control::{Call, InputEvent, TaskInput};
 use heddle_proto::limits::{EVENT_OVERHEAD_BYTES, INPUT_EVENT_BYTES};
 use heddle_proto::plan::{InputPlan, Route};
+use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure};
 use std::ops::Range;
 use std::sync::Arc;
@@ -128,13 +129,16 @@ impl Vertex {
         if self.calling || !senders.clone().all(Self::has_all_winners) {
             return Ok(());
         }
+        let inputs = cx.layout.plan.vertices.iter().filter_map(|vertex| vertex.input.as_ref());
+        let receivers = inputs.filter(|input| !input.after.is_empty()).count();
+        let most = cx.layout.share_of(INPUT_EVENT_BYTES, receivers);
         let (mut events, mut bytes) = (Vec::new(), 0);
         for sender in senders {
             for winner in sender.results.winners() {
                 for payload in winner.produced.events.iter().cloned() {
                     bytes += payload.len() + EVENT_OVERHEAD_BYTES;
-                    if bytes > INPUT_EVENT_BYTES {
-                        return Err(too_many_events(&cx.layout.plan.vertex(self.id).name));
+                    if bytes > most {
+                        return Err(too_many_events(&cx.layout.plan.vertex(self.id).name, most));
                     }
                     events.push(InputEvent { vertex: sender.id, task: winner.task, payload });
                 }
@@ -282,8 +286,8 @@ fn deal(inputs: &[TaskInput], tasks: u32) -> Arc<[TaskInput]> {
     hands.into_iter().map(|hand| TaskInput { splits: hand.into(), hosts: Vec::new() }).collect()
 }
 
-fn too_many_events(vertex: &str) -> Failure {
-    let most_mib = INPUT_EVENT_BYTES >> 20;
-    let message = format!("the input of vertex `{vertex}` was sent over {most_mib} MiB of events");
+fn too_many_events(vertex: &str, most: usize) -> Failure {
+    let most = format_size(most as u64);
+    let message = format!("the input of vertex `{vertex}` was sent over {most} of events");
     Failure::new(Code::LIMIT, message).fix("send a summary, and the data itself over an edge")
 }
