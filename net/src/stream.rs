@@ -1,6 +1,7 @@
 //! The two halves of a stream. A frame is a 32-bit little-endian length and that many bytes of
 //! postcard. Raw bytes may go between frames wherever both ends expect them.
 
+use crate::frames::{BadFrame, Frames, HEADER_BYTES, recycle};
 use crate::{Connection, NetError};
 use bytes::{Buf, Bytes};
 use heddle_proto::limits::FRAME_BYTES;
@@ -8,9 +9,6 @@ use quinn::{ReadError, ReadExactError, VarInt, WriteError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const HEADER_BYTES: usize = 4;
-/// A buffer that one large message has grown past this is given back afterwards.
-const KEPT_BUFFER_BYTES: usize = 256 << 10;
 /// Raw bytes up to this size are copied, to share a packet with the frame before them.
 const COPIED_RAW_BYTES: usize = 4 << 10;
 
@@ -28,10 +26,7 @@ pub struct Sender {
 #[derive(Debug)]
 pub struct Receiver {
     stream: quinn::RecvStream,
-    /// The start of a frame that spans chunks. It grows only as bytes arrive.
-    partial: Vec<u8>,
-    /// What came after `partial` and has not been looked at.
-    chunk: Bytes,
+    frames: Frames,
     connection: Connection,
 }
 
@@ -124,7 +119,7 @@ impl Sender {
 
 impl Receiver {
     pub(crate) fn new(stream: quinn::RecvStream, connection: Connection) -> Self {
-        Self { stream, partial: Vec::new(), chunk: Bytes::new(), connection }
+        Self { stream, frames: Frames::default(), connection }
     }
 
     /// The next message, or `None` where the peer ended the stream between two. Cancel-safe.
@@ -142,9 +137,8 @@ impl Receiver {
     /// The size of the next message, without waiting for the message itself. Cancel-safe.
     pub async fn next_size(&mut self) -> Result<Option<usize>, NetError> {
         loop {
-            self.gather(HEADER_BYTES);
-            if let Some(&header) = self.partial.first_chunk() {
-                return Ok(Some(u32::from_le_bytes(header) as usize));
+            if let Some(size) = self.frames.next_size() {
+                return Ok(Some(size as usize));
             }
             if !self.read_more().await? {
                 return Ok(None);
@@ -155,8 +149,8 @@ impl Receiver {
     /// False where the stream ends between two messages.
     async fn read_more(&mut self) -> Result<bool, NetError> {
         match self.stream.read_chunk(usize::MAX, true).await {
-            Ok(Some(chunk)) => self.chunk = chunk.bytes,
-            Ok(None) if self.partial.is_empty() => return Ok(false),
+            Ok(Some(chunk)) => self.frames.feed(chunk.bytes),
+            Ok(None) if self.frames.partial.is_empty() => return Ok(false),
             Ok(None) => return Err(self.cut_short()),
             Err(error) => return Err(self.error(error)),
         }
@@ -165,43 +159,25 @@ impl Receiver {
 
     /// Fills `buffer` with bytes from [`Sender::send_raw`]. Not cancel-safe.
     pub async fn read_raw(&mut self, buffer: &mut [u8]) -> Result<(), NetError> {
-        let (ready, rest) = buffer.split_at_mut(self.chunk.len().min(buffer.len()));
-        self.chunk.copy_to_slice(ready);
+        let (ready, rest) = buffer.split_at_mut(self.frames.chunk.len().min(buffer.len()));
+        self.frames.chunk.copy_to_slice(ready);
         self.stream.read_exact(rest).await.map_err(|error| match error {
             ReadExactError::FinishedEarly(_) => self.cut_short(),
             ReadExactError::ReadError(error) => self.error(error),
         })
     }
 
-    /// Gives `None` only when `chunk` is used up.
     fn take_frame<T: DeserializeOwned>(&mut self) -> Result<Option<T>, NetError> {
-        self.gather(HEADER_BYTES);
-        let Some(&header) = self.partial.first_chunk() else { return Ok(None) };
-        let length = u32::from_le_bytes(header);
-        if length as usize > FRAME_BYTES {
-            // The size is the stop code, so that the sender can name the cause as well.
-            let _ = self.stream.stop(VarInt::from_u32(length));
-            return Err(NetError::FrameTooLarge { bytes: length.into() });
-        }
-        let frame_bytes = HEADER_BYTES + length as usize;
-        self.gather(frame_bytes);
-        if self.partial.len() < frame_bytes {
-            return Ok(None);
-        }
-        let decoded = match postcard::take_from_bytes(&self.partial[HEADER_BYTES..]) {
-            Ok((message, [])) => Ok(Some(message)),
-            Ok((_, extra)) => Err(format!("{} bytes are left over", extra.len())),
-            Err(cause) => Err(cause.to_string()),
-        };
-        recycle(&mut self.partial);
-        let peer = self.connection.remote_addr();
-        decoded.map_err(|problem| NetError::Malformed { peer, problem })
-    }
-
-    fn gather(&mut self, total: usize) {
-        let count = total.saturating_sub(self.partial.len()).min(self.chunk.len());
-        self.partial.extend_from_slice(&self.chunk[..count]);
-        self.chunk.advance(count);
+        self.frames.take().map_err(|bad| match bad {
+            BadFrame::TooLarge(length) => {
+                // The size is the stop code, so that the sender can name the cause as well.
+                let _ = self.stream.stop(VarInt::from_u32(length));
+                NetError::FrameTooLarge { bytes: length.into() }
+            }
+            BadFrame::Malformed(problem) => {
+                NetError::Malformed { peer: self.connection.remote_addr(), problem }
+            }
+        })
     }
 
     fn cut_short(&self) -> NetError {
@@ -214,9 +190,4 @@ impl Receiver {
             _ => NetError::lost(self.connection.remote_addr(), "it gave up the stream"),
         }
     }
-}
-
-fn recycle(buffer: &mut Vec<u8>) {
-    buffer.clear();
-    buffer.shrink_to(KEPT_BUFFER_BYTES);
 }

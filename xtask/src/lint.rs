@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: format and lints of all code, with warnings denied.
+//! `cargo xtask lint`: format and lints of all code, with warnings denied, and what it depends on.
 
 use crate::process::CommandExt;
 use crate::project::Project;
@@ -21,6 +21,22 @@ pub(crate) fn run(project: &Project) -> Result<()> {
         clippy.arg("--keep-going").arg("--target-dir").arg(target).args(DENY_WARNINGS);
         checks
             .extend([(format!("rustfmt ({name})"), format), (format!("clippy ({name})"), clippy)]);
+    }
+
+    // The fuzz targets take the host's versions, and so have no lock file to keep in step.
+    let fuzz = project.root.join("fuzz");
+    std::fs::copy(project.root.join("Cargo.lock"), fuzz.join("Cargo.lock"))?;
+    let (mut format, mut clippy) = (project.cargo(), project.cargo());
+    format.current_dir(&fuzz).args(["fmt", "--check"]);
+    clippy.current_dir(&fuzz).args(["clippy", "--no-default-features", "--keep-going"]);
+    clippy.arg("--target-dir").arg(&project.target).args(DENY_WARNINGS);
+    checks.extend([("rustfmt (fuzz)".into(), format), ("clippy (fuzz)".into(), clippy)]);
+
+    for (name, folder) in [("host", project.root.clone()), ("guests", project.guests())] {
+        let mut deny = project.cargo();
+        deny.current_dir(folder).args(["deny", "--locked", "check", "--config"]);
+        deny.arg(project.root.join("deny.toml")).args(["licenses", "bans", "sources"]);
+        checks.push((format!("cargo deny ({name})"), deny));
     }
 
     // Some guest code exists only when compiled for WebAssembly.

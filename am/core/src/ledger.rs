@@ -1,6 +1,7 @@
 //! Folds the journal into what is still worth knowing of each job.
 
 mod checkpoints;
+mod fit;
 mod past;
 
 use crate::Fact;
@@ -30,15 +31,20 @@ pub(crate) enum Life {
 }
 
 impl Ledger {
-    /// Takes facts in the journal's order. One about a job that is not known is ignored.
+    /// Takes facts in the journal's order. One about a job that is not known is ignored, and one
+    /// that cannot follow the others ends its job. A submitted plan must have passed its check.
     pub fn apply(&mut self, fact: &Fact) {
         let job = fact.job();
         let known = self.jobs.get_mut(&job).map(|(_, record)| &mut record.life);
         match (known, fact) {
             (_, Fact::Deleted { .. }) => _ = self.jobs.remove(&job),
             (None, Fact::Submitted { token, at_ms, plan, origin, .. }) => {
-                let past =
-                    Box::new(Past::new(*at_ms, plan.clone(), StreamPast::new(origin.clone())));
+                let sound = origin.clone().filter(|checkpoint| fit::is_sound(checkpoint));
+                let is_misfit = sound.is_some() != origin.is_some();
+                let mut past = Box::new(Past::new(*at_ms, plan.clone(), StreamPast::new(sound)));
+                if is_misfit {
+                    past.quarantine(past::MISFIT);
+                }
                 self.enter(job, Record { token: *token, life: Life::Unfinished(past) });
             }
             (

@@ -10,6 +10,7 @@ mod greed;
 mod lifecycle;
 mod malformed;
 mod managers;
+mod misfits;
 mod placement;
 mod plans;
 mod protocol;

@@ -18,6 +18,7 @@ mod writer;
 
 pub(crate) use history::{FOLDER as HISTORIES, History};
 pub(crate) use lookout::Lookout;
+pub use segment::facts_in_segment;
 pub(crate) use segment::{FOLDER as SEGMENTS, Terms};
 pub(crate) use writer::{Write, write_queued};
 

@@ -38,5 +38,6 @@ mod why;
 mod workers;
 
 pub use am::{Am, AmConfig};
+pub use journal::facts_in_segment;
 pub use store::StoreLocation;
 pub use web::HttpConfig;

@@ -11,6 +11,7 @@ mod folder;
 mod index;
 mod mark;
 mod restore;
+mod soundness;
 mod write;
 
 pub(crate) use mark::{Mark, Marks};

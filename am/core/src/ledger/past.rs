@@ -10,6 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(super) const MISFIT: &str = "what the journal says of this job does not fit together";
+
 pub(crate) struct Past {
     pub(crate) submitted_at_ms: u64,
     pub(crate) layout: Layout,
@@ -64,6 +66,7 @@ impl Past {
 
     pub(super) fn apply(&mut self, fact: &Fact) {
         match fact {
+            _ if !self.fits(fact) => self.quarantine(MISFIT),
             Fact::Vertex { vertex, step, .. } => self.step(*vertex, step),
             Fact::AttemptFailed(mishap) => self.mishaps.push(mishap.clone()),
             Fact::Restarted { version, .. } => {
@@ -71,13 +74,7 @@ impl Past {
                 self.vertices.iter_mut().for_each(|vertex| vertex.winners.clear());
             }
             Fact::Stopping { ending, .. } => _ = self.ending.get_or_insert_with(|| ending.clone()),
-            Fact::Quarantined { .. } => {
-                let failure = Failure::new(Code::INTERNAL, "this job made an earlier AM crash")
-                    .fix("this is a fault in Heddle; report it with the job file and the AM's log");
-                self.ending.get_or_insert(Ending::Error(failure));
-                self.vertices.fill_with(VertexPast::default);
-                self.mishaps.clear();
-            }
+            Fact::Quarantined { .. } => self.quarantine("this job made an earlier AM crash"),
             Fact::Decided { decisions, .. } => {
                 self.decisions.extend(decisions.iter().map(|it| (it.output, it.clone())));
             }
@@ -102,6 +99,14 @@ impl Past {
             }
             Fact::Submitted { .. } | Fact::Ended { .. } | Fact::Deleted { .. } => {}
         }
+    }
+
+    pub(super) fn quarantine(&mut self, problem: &str) {
+        let failure = Failure::new(Code::INTERNAL, problem)
+            .fix("this is a fault in Heddle; report it with the job file and the AM's log");
+        self.ending.get_or_insert(Ending::Error(failure));
+        self.vertices.fill_with(VertexPast::default);
+        self.mishaps.clear();
     }
 
     fn replan(&mut self, plan: &Arc<JobPlan>) {

@@ -52,14 +52,21 @@ pub(super) fn encode(header: &Header, facts: &[Fact]) -> Bytes {
 }
 
 pub(super) fn decode(file: &[u8], number: u64) -> Result<Segment, Problem> {
-    let (header, facts): (Header, _) = sealed::decode(MAGIC, file)?;
+    let (header, facts): (Header, Vec<Fact>) = sealed::decode(MAGIC, file)?;
     if header.number != number {
         return Err(Problem::Misnumbered(header.number));
     }
-    if header.previous >= number {
+    let has_bad_plan =
+        |it: &Fact| matches!(it, Fact::Submitted { plan, .. } if plan.check().is_err());
+    if header.previous >= number || facts.iter().any(has_bad_plan) {
         return Err(Problem::Unexpected);
     }
     Ok(Segment { header, facts, bytes: file.len() })
+}
+
+/// The facts in the file of the segment with this number, unless it is not sound.
+pub fn facts_in_segment(file: &[u8], number: u64) -> Option<Vec<Fact>> {
+    decode(file, number).ok().map(|segment| segment.facts)
 }
 
 pub(super) fn decode_header(file: &[u8]) -> Result<Header, Problem> {

@@ -296,3 +296,14 @@ async fn facts_share_a_segment_and_none_that_is_confirmed_is_in_the_last() {
     store.write(&path(3), Bytes::new()).await.unwrap();
     assert_eq!(open(&store).await.facts()[0], submitted(1));
 }
+
+#[tokio::test]
+async fn a_segment_with_a_plan_that_fails_its_check_is_refused() {
+    let (store, mut fact) = (memory(), submitted(1));
+    let mut journal = open(&store).await;
+    if let Fact::Submitted { plan, .. } = &mut fact {
+        Arc::make_mut(plan).vertices[0].parallelism = Some(0);
+    }
+    journal.append(vec![fact]).await.unwrap();
+    assert!(refusal(&store).await.ends_with("it does not hold what its name says"));
+}

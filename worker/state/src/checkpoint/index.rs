@@ -3,6 +3,7 @@
 
 use super::blocks::{self, BLOCK_BYTES, Extent, Files, VERSION, Writer};
 use super::folder::Folder;
+use super::soundness::are_within;
 use super::{Mark, Marks};
 use crate::{KeyGroups, NEVER, Table};
 use heddle_proto::batch::Encoding;
@@ -85,7 +86,7 @@ impl Default for Shape {
 impl Shape {
     /// About how much so many removals make dead.
     pub(super) fn weigh(&self, removals: u64) -> u64 {
-        removals * (self.base_bytes / self.base_records.max(1))
+        removals.saturating_mul(self.base_bytes / self.base_records.max(1)).min(1 << 48)
     }
 }
 
@@ -187,11 +188,16 @@ impl Index {
             return Err(unreadable("does not match its files"));
         }
         let files = manifest.numbers.into_iter().zip(snapshot.files.iter().cloned()).collect();
+        if !are_within(manifest.stored.iter(), &files) {
+            return Err(unreadable("does not match its files"));
+        }
         let mut encoded = inline.to_vec();
         blocks::read(folder, &files, &manifest.stored, |block| {
             encoded.extend_from_slice(block);
             Ok(())
         })?;
-        Ok((postcard::from_bytes(&encoded).map_err(|_| unreadable("is damaged"))?, files))
+        let mut index: Self =
+            postcard::from_bytes(&encoded).map_err(|_| unreadable("is damaged"))?;
+        if index.is_sound(&files) { Ok((index, files)) } else { Err(unreadable("is damaged")) }
     }
 }

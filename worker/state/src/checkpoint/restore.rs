@@ -5,12 +5,14 @@ use super::blocks::{self, Extent, Files};
 use super::folder::Folder;
 use super::index::{Chain, Index, OwnState, Schema};
 use super::mark::digest_with;
+use super::soundness::suits;
 use super::write::Ledger;
 use super::{Checkpoints, Mark, Marks};
 use crate::key::{self, Bytes, Kind};
 use crate::live::{Live, Log, Undo};
 use crate::record::records;
-use crate::{TaskState, stop_if};
+use crate::{Table, TaskState, stop_if};
+use heddle_proto::batch::Encoding;
 use heddle_proto::limits::STATE_TABLES;
 use heddle_proto::stream::{CheckpointId, TaskSnapshot};
 use heddle_proto::{Code, Failure};
@@ -71,6 +73,9 @@ fn merge_schema(task: &mut TaskState, schema: &Schema) -> Result<Vec<u8>, Failur
 struct Origin<'a> {
     folder: &'a Folder,
     files: &'a Files,
+    /// As the snapshot has them.
+    tables: Vec<Table>,
+    timer_keys: Option<Encoding>,
     /// The task's number for each of its tables, if they differ.
     renumbered: Option<&'a [u8]>,
     cancelled: &'a dyn Fn() -> bool,
@@ -113,7 +118,10 @@ impl Origin<'_> {
     ) -> Result<u64, Failure> {
         blocks::read(self.folder, self.files, extents, |block| {
             digest = digest_with(digest, block);
-            for record in records(block) {
+            let mut size = 0;
+            for record in records(block).take_while(|&it| suits(it, &self.tables, self.timer_keys))
+            {
+                size += record.size();
                 let key = match (key::kind(record.key), self.renumbered) {
                     (Kind::Entry { table }, Some(numbers)) => {
                         key::in_table(numbers[usize::from(table)], record.key)
@@ -121,6 +129,10 @@ impl Origin<'_> {
                     _ => Bytes::join([record.key]),
                 };
                 live.write(group, key, record.value, record.expires_at);
+            }
+            if size != block.len() as u64 {
+                let problem = "a file of the checkpoint is damaged: it has a malformed record";
+                return Err(Failure::new(Code::CHECKPOINT, problem).fatal());
             }
             stop_if(self.cancelled)?;
             live.settle()
@@ -194,7 +206,14 @@ impl TaskState {
             let tables = merge_schema(self, &index.schema)?;
             let differ = tables.iter().enumerate().any(|(old, &new)| old != usize::from(new));
             let renumbered = differ.then_some(&tables[..]);
-            let origin = Origin { folder: &folder, files: &files, renumbered, cancelled };
+            let origin = Origin {
+                folder: &folder,
+                files: &files,
+                tables: index.schema.tables().collect::<Result<_, _>>()?,
+                timer_keys: index.schema.timer_keys()?,
+                renumbered,
+                cancelled,
+            };
             let chains = std::mem::take(&mut index.chains);
             for (group, mut chain) in chains.into_iter().filter(|(it, _)| owned.contains(it)) {
                 let (at, live) = ((group - owned.start) as usize, &mut self.live);

@@ -197,3 +197,45 @@ fn a_running_task_that_finds_a_file_gone_stores_its_state_anew() {
     let saved = rig.checkpoint(&mut task, 1);
     assert_eq!(get(&rig.restore(&saved).unwrap().0, 0), [0; 1_000]);
 }
+
+#[test]
+fn a_record_that_no_task_writes_is_refused_though_its_checksums_are_good() {
+    let mut rig = Rig::new(ROOMY, 1);
+    let mut task = rig.task();
+    put(&mut task, [7], b"v", NEVER);
+    let saved = rig.checkpoint(&mut task, 1);
+    let sound = std::fs::read(rig.path(&saved.files[0])).unwrap();
+    let checksum = |file: &[u8]| xxhash_rust::xxh3::xxh3_64(&file[24..]);
+    // In turn: no key, a value that runs past the block, no such kind, no such table, a long key.
+    for (at, byte) in [(0, 0), (2, 9), (6, 3), (7, 1), (9, 200)] {
+        let (mut file, mut forged) = (sound.clone(), TaskSnapshot::clone(&saved));
+        file[24 + at] = byte;
+        let sum = checksum(&file);
+        file[16..24].copy_from_slice(&sum.to_le_bytes());
+        let [old, new] = [checksum(&sound), sum].map(|sum| postcard::to_stdvec(&sum).unwrap());
+        let start = forged.manifest.windows(old.len()).position(|bytes| bytes == old).unwrap();
+        forged.manifest.splice(start..start + old.len(), new);
+        std::fs::write(rig.path(&saved.files[0]), file).unwrap();
+        let failure = rig.restore(&forged.into()).err().unwrap();
+        assert!(failure.fatal && failure.message.contains("malformed record"), "{at}: {failure}");
+    }
+}
+
+#[test]
+fn no_change_to_a_manifest_makes_a_restore_or_the_next_checkpoint_panic() {
+    let mut rig = Rig::new(ROOMY, 1);
+    let mut task = rig.task();
+    put(&mut task, [7], b"v", NEVER);
+    let (saved, mut refused) = (rig.checkpoint(&mut task, 1), 0);
+    for at in 0..saved.manifest.len() {
+        for number in [0, u32::MAX.into(), u64::MAX] {
+            let mut forged = TaskSnapshot::clone(&saved);
+            forged.manifest.splice(at..=at, postcard::to_stdvec(&number).unwrap());
+            match rig.restore(&forged.into()) {
+                Ok((mut task, _)) => _ = task.freeze(rig.next(1)).unwrap().write(&|| true),
+                Err(failure) => refused += usize::from(failure.fatal),
+            }
+        }
+    }
+    assert!(refused > saved.manifest.len());
+}
