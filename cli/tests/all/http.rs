@@ -53,6 +53,27 @@ fn as_many_requests_are_on_their_way_as_records_are_pending() {
 }
 
 #[test]
+fn a_tenants_jobs_share_a_bounded_number_of_a_workers_connections() {
+    let service = Service::start(None);
+    let top = allowing(&service) + "params = { timeout = '1h', in = 'data', out = 'out' }";
+    let (top, hangs) = (top + "\nhttp.timeout = '${timeout}'", "get:hang\n".repeat(300));
+    let project = calling(&service, &top, "max_concurrency = 300, timeout = '1h'", &hangs);
+    let job = fs::read_to_string(project.path("job.toml")).unwrap();
+    project.job(
+        &job.replace("path = 'data'", "path = '${in}'").replace("path = 'out'", "path = '${out}'"),
+    );
+    project.file("one", "try:x\n");
+    let cluster = Cluster::start(&project, 1);
+    cluster.add_tenant("acme", &["--write", ".", "--host", &service.url]);
+    cluster.heddle_as("acme", &["submit", "job.toml", "--detach"]).succeeds();
+    wait_for("the connections", || (service.seen().connections >= 256).then_some(()));
+    let sets = ["timeout=200ms", "in=one", "out=second"].map(|set| ["--set", set]);
+    cluster.heddle_as("acme", &[&["submit", "job.toml"], sets.as_flattened()].concat()).succeeds();
+    assert_eq!(project.output("second"), ["timeout"]);
+    assert_eq!(service.seen().connections, 256);
+}
+
+#[test]
 fn a_host_that_is_not_listed_is_denied_with_the_line_to_add_and_no_redirect_leads_there() {
     let (listed, other) = (Service::start(None), Service::start(None));
     let run = calling(&other, "", "", "get:x\n").run(&[]).exits(1);

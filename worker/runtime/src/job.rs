@@ -44,9 +44,11 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(session: Arc<Session>, id: JobId, fence: Fence, plan: Arc<JobPlan>) -> Self {
+        let restraint = plan.owner.as_ref().map(|owner| session.node.tenants.restrain(owner));
+        let turns = restraint.as_ref().map(Restraint::request_turns);
         Self {
             closed: session.ended.child_token(),
-            web: Arc::new(JobWeb::new(plan.clone(), session.node.network.clone())),
+            web: Arc::new(JobWeb::new(plan.clone(), session.node.network.clone(), turns)),
             reach: files::reach(
                 &plan,
                 session.reserved.clone(),
@@ -55,7 +57,7 @@ impl Job {
             kafka: topics::Clients::default(),
             standbys: Standbys::default(),
             meter: session.node.meters.of(id),
-            restraint: plan.owner.as_ref().map(|owner| session.node.tenants.restrain(owner)),
+            restraint,
             secrets: OnceLock::new(),
             session,
             id,

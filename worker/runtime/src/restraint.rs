@@ -1,4 +1,4 @@
-//! Keeps a tenant's work on this worker to the threads and the log rate that are its due.
+//! Keeps a tenant's work on this worker to the threads, connections and log rate that are its due.
 
 use crate::meter::thread_cpu_time;
 use heddle_proto::control::Launch;
@@ -17,6 +17,8 @@ use tokio_util::sync::PollSemaphore;
 
 /// Of one tenant's initializers, managers and committers.
 const CALLS_AT_ONCE: usize = 4;
+/// Of one tenant's HTTP requests, each of which may take one of the worker's file handles.
+const REQUESTS_AT_ONCE: usize = 256;
 /// A call that has used more CPU time than this gives way to tasks, which have slots.
 const BRIEF_CALL: Duration = Duration::from_millis(100);
 const NICENESS: i32 = 15;
@@ -28,6 +30,7 @@ pub(crate) struct Tenants(Mutex<HashMap<TenantName, Arc<Allowance>>>);
 
 struct Allowance {
     calls: Arc<Semaphore>,
+    requests: Arc<Semaphore>,
     log: Mutex<Pace>,
 }
 
@@ -48,8 +51,11 @@ pub(crate) enum Line {
 
 impl Tenants {
     pub(crate) fn restrain(&self, owner: &Owner) -> Restraint {
-        let new =
-            || Allowance { calls: Semaphore::new(CALLS_AT_ONCE).into(), log: Mutex::default() };
+        let new = || Allowance {
+            calls: Semaphore::new(CALLS_AT_ONCE).into(),
+            requests: Semaphore::new(REQUESTS_AT_ONCE).into(),
+            log: Mutex::default(),
+        };
         Restraint {
             allowance: self
                 .0
@@ -76,6 +82,10 @@ impl Restraint {
 
     pub(crate) async fn turn_to_call(&self) -> Option<OwnedSemaphorePermit> {
         self.allowance.calls.clone().acquire_owned().await.ok()
+    }
+
+    pub(crate) fn request_turns(&self) -> Arc<Semaphore> {
+        self.allowance.requests.clone()
     }
 
     /// What the attempts in one slot of a region take turns on.

@@ -2,6 +2,7 @@
 
 mod resolver;
 
+use futures::future::OptionFuture;
 use heddle_proto::limits::BODY_BYTES;
 use heddle_proto::plan::{JobPlan, Site};
 use heddle_proto::units::format_size;
@@ -14,7 +15,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 const MOST_REDIRECTS: usize = 5;
 const MOST_HEADERS: usize = 256;
@@ -26,6 +27,8 @@ const HOSTS_HEADERS: [&str; 6] =
 pub(crate) struct JobWeb {
     plan: Arc<JobPlan>,
     runtime: Handle,
+    /// Present for a tenant's job, and shared with its others.
+    turns: Option<Arc<Semaphore>>,
     /// Made when first needed, since reading the machine's certificates takes a while.
     client: OnceCell<Result<Client, HttpFailure>>,
 }
@@ -70,8 +73,8 @@ fn make_client(plan: &Arc<JobPlan>) -> Result<Client, HttpFailure> {
 }
 
 impl JobWeb {
-    pub(crate) fn new(plan: Arc<JobPlan>, runtime: Handle) -> Self {
-        Self { plan, runtime, client: OnceCell::new() }
+    pub(crate) fn new(plan: Arc<JobPlan>, runtime: Handle, turns: Option<Arc<Semaphore>>) -> Self {
+        Self { plan, runtime, turns, client: OnceCell::new() }
     }
 
     fn vet(&self, asked: HttpRequest) -> Result<(Request, Site), HttpFailure> {
@@ -134,6 +137,7 @@ impl JobWeb {
         site: &Site,
         charge: &mut Charge,
     ) -> Result<HttpResponse, HttpFailure> {
+        let _turn = OptionFuture::from(self.turns.as_deref().map(Semaphore::acquire)).await;
         let client = self.client.get_or_init(async || {
             let plan = self.plan.clone();
             let made = tokio::task::spawn_blocking(move || make_client(&plan)).await;
