@@ -409,9 +409,9 @@ impl Coordinator {
     fn check_size(&mut self, cx: &mut Context) {
         let what = "one checkpoint's splits, positions, counters, accumulators and file names";
         if let Err(excess) = cx.layout.check_kept(what, self.cast.footprint, self.policy.retained) {
-            match self.phase {
-                Phase::Pending { .. } => self.fail(excess, cx),
-                _ => cx.fail_job(excess),
+            match matches!(self.phase, Phase::Pending { .. }) {
+                true => self.fail(excess, cx),
+                false => cx.fail_job(excess),
             }
         }
     }
