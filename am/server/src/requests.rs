@@ -90,8 +90,7 @@ impl Exchange<'_> {
             Request::Stream(request) => streams::answer(shell, caller, self.pass, request).await?,
             Request::PutBundle { job, task, size } => {
                 self.status(job)?;
-                bundles::receive(&shell.store, (job, &task), size, self.line.stream()?)
-                    .await?;
+                bundles::receive(&shell.store, (job, &task), size, self.line.stream()?).await?;
                 Response::Done
             }
             Request::GetBundle { job, task } => {

@@ -51,7 +51,8 @@ pub(crate) fn start(job: Arc<Job>, id: CallId, call: Arc<Call>) {
 
 async fn answer(job: &Arc<Job>, id: CallId, call: &Call, cancelled: &CancellationToken) {
     let cpu_ns = Default::default();
-    let running = job.meter.time(&cpu_ns, crate::without_panic(Box::pin(run(job, call, cancelled))));
+    let running =
+        job.meter.time(&cpu_ns, crate::without_panic(Box::pin(run(job, call, cancelled))));
     let explaining = async {
         let mut result = running.await.flatten();
         if let Err(failure) = &mut result {
