@@ -27,12 +27,15 @@ pub(crate) type ByVertex<T> = BTreeMap<String, T>;
 #[serde(deny_unknown_fields)]
 pub struct Case {
     pub name: String,
+    /// That of its file.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
     #[serde(default)]
     set: BTreeMap<String, Value>,
     #[serde(default)]
     pub(crate) secrets: BTreeMap<String, String>,
     #[serde(default)]
-    pub(crate) input: ByVertex<Lines>,
+    pub(crate) input: ByVertex<Input>,
     #[serde(default)]
     pub(crate) records: ByVertex<Vec<Record>>,
     #[serde(default, rename = "step")]
@@ -50,7 +53,7 @@ pub struct Case {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Step {
     #[serde(default)]
-    pub input: ByVertex<Lines>,
+    pub input: ByVertex<Input>,
     #[serde(default)]
     pub records: ByVertex<Vec<Record>>,
     pub watermark: Option<Time>,
@@ -69,6 +72,13 @@ pub(crate) struct Record {
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Lines(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) enum Input {
+    Lines(Lines),
+    File(PathBuf),
+}
 
 /// For each output that is named, or for the vertex's usual one.
 #[derive(Deserialize)]
@@ -100,10 +110,12 @@ impl CaseFile {
                 "`{shown}` is over the limit of 16 MiB for a file of cases"
             )));
         }
-        let file: Self = toml::from_str(&text).map_err(|error| {
+        let mut file: Self = toml::from_str(&text).map_err(|error| {
             faulty(format!("`{shown}` is not a file of cases: {}", error.to_string().trim_end()))
         })?;
-        Ok(Self { job: path.with_file_name("").join(file.job), ..file })
+        let folder = path.with_file_name("");
+        file.cases.iter_mut().for_each(|case| case.folder.clone_from(&folder));
+        Ok(Self { job: folder.join(file.job), ..file })
     }
 }
 
@@ -122,6 +134,19 @@ impl TryFrom<Value> for Lines {
         match value {
             Value::String(text) => Ok(Self(text.lines().map(str::to_owned).collect())),
             list => list.try_into().map(Self).map_err(|_| "write a list of lines, or one text"),
+        }
+    }
+}
+
+impl TryFrom<Value> for Input {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match (value.get("file").and_then(Value::as_str), value.as_table()) {
+            (Some(path), Some(table)) if table.len() == 1 => Ok(Self::File(path.into())),
+            _ => <Lines as TryFrom<Value>>::try_from(value)
+                .map(Self::Lines)
+                .map_err(|_| "write a list of lines, one text, or `{ file = \"PATH\" }`"),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod check;
 mod file;
+mod input;
 mod ports;
 mod script;
 mod task;

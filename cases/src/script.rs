@@ -2,7 +2,8 @@
 //!
 //! The moments are the case's own input, then each of its steps, and then the end of all inputs.
 
-use crate::file::{ByVertex, Case, Expected, Lines, Record, faulty};
+use crate::file::{ByVertex, Case, Expected, Input, Lines, Record, faulty};
+use crate::input;
 use crate::ports::{Chunk, outputs_of};
 use crate::task::Yield;
 use heddle_proto::batch::{BatchBuf, Encoding};
@@ -10,6 +11,7 @@ use heddle_proto::plan::JobPlan;
 use heddle_proto::{Failure, VertexId};
 use heddle_sandbox::Secrets;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use toml::Value;
 
@@ -51,14 +53,14 @@ impl Script {
             return Err(faulty("it has steps, but the job does not stream")
                 .fix("give the case itself the `input` and `expect`"));
         }
-        let mut moments = vec![Moment::feeding(&case.input, &case.records, plan)?];
+        let mut moments = vec![Moment::feeding(&case.input, &case.records, plan, &case.folder)?];
         for step in &case.steps {
             let watermark = step.watermark.map(|time| time.0);
             if watermark.is_some() && moments.iter().any(|earlier| earlier.watermark > watermark) {
                 return Err(faulty(format!("the watermark falls in step {}", moments.len())));
             }
             let expectations = expectations(&step.expect, plan)?;
-            let feeding = Moment::feeding(&step.input, &step.records, plan)?;
+            let feeding = Moment::feeding(&step.input, &step.records, plan, &case.folder)?;
             moments.push(Moment { watermark, expectations, ..feeding });
         }
         let expectations = expectations(&case.expect, plan)?;
@@ -134,20 +136,19 @@ impl Script {
 
 impl Moment {
     fn feeding(
-        inputs: &ByVertex<Lines>,
+        inputs: &ByVertex<Input>,
         records: &ByVertex<Vec<Record>>,
         plan: &JobPlan,
+        folder: &Path,
     ) -> Result<Self, Failure> {
         let mut moment = Self::default();
-        for (name, Lines(lines)) in inputs {
+        for (name, given) in inputs {
             let vertex = find_vertex(plan, name)?;
-            if plan.vertex(vertex).input.is_none() {
+            let Some(input) = &plan.vertex(vertex).input else {
                 return Err(faulty(format!("the vertex `{name}` has no input"))
                     .fix("give `input` to a vertex that has, or `records` to one that feeds it"));
-            }
-            let mut records = BatchBuf::new((Encoding::Unit, Encoding::Bytes));
-            lines.iter().for_each(|line| records.push(&[], line.as_bytes()));
-            moment.inputs.insert(vertex, vec![Chunk { records, times: Vec::new() }]);
+            };
+            moment.inputs.insert(vertex, input::read(given, input, folder)?);
         }
         for (name, records) in records {
             moment.records.insert(find_vertex(plan, name)?, records.iter().map(encode).collect());

@@ -93,3 +93,19 @@ fn a_failed_case_shows_the_last_lines_of_the_log() {
     let passed = test(&project, "input.work = ['a']\nexpect.work = ['a']").succeeds();
     assert!(!passed.stdout.contains("warp"));
 }
+
+#[test]
+fn input_is_read_in_the_format_that_the_job_or_a_files_name_gives() {
+    let job = |input| {
+        format!("[vertex.v]\nprocessor = 'stock.pass'\noutput.path = 'out'\ninput = {input}")
+    };
+    let expected = r#"expect.v = ['{"loom":"alder","metres":7}']"#;
+    let project = Project::with_job(&job("{ path = '*.csv', schema.metres = 'int' }"));
+    test(&project, &format!("input.v = ['loom,metres', 'alder,7']\n{expected}")).succeeds();
+
+    project.job(&job("{ path = 'data', schema.metres = 'int' }"));
+    project.file("tests/one.tsv", "loom\tmetres\r\nalder\t7\r\n");
+    test(&project, &format!("input.v.file = 'one.tsv'\n{expected}")).succeeds();
+    test(&project, &format!("input.v.file = 'two.tsv'\n{expected}")).exits(2).says("no file");
+    test(&project, &format!("input.v = ['a']\n{expected}")).exits(2).says("a `format`");
+}

@@ -230,3 +230,21 @@ fn a_python_attribute_that_a_checkpoint_would_lose_is_named() {
     let test = project.file("tests/a.toml", cases).heddle(&["test"]);
     test.exits(1).prints("`self.last` has changed since `open`");
 }
+
+#[test]
+fn rows_of_a_file_are_read_by_type_and_passed_on_unchanged() {
+    let csv = "code,count,price,day,is_gift,discount,at\n007,3,0.50,2026-03-01,true,,2026-03-01T09:30:00.123456789Z\n";
+    let expected =
+        [("python", r#"["1.50",true,null]"#), ("c", r#"{"cost":1.5,"discounted":false}"#)];
+    for (language, order) in expected {
+        let project = one_vertex(language, "orders", "input.format = 'csv'");
+        project.file("in", csv).run(&[]).succeeds();
+        assert_eq!(project.output("out"), [format!("2026-03-01\t007\t{order}")]);
+
+        let typed = "input.format = 'csv'\noutput.format = 'csv'\n\
+            input.schema = { price = 'decimal', day = 'date', at = 'timestamp', count = 'int' }";
+        let project = one_vertex(language, "rows", typed);
+        project.file("in", csv).run(&[]).succeeds();
+        assert_eq!(project.output("out"), Vec::from_iter(csv.lines()), "{language}");
+    }
+}
