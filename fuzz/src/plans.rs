@@ -86,8 +86,9 @@ fn add_vertex(plan: &mut JobPlan, dice: &mut Dice) {
         plan.outputs.push(OutputPlan {
             committer: plugin(),
             path: format!("/{id}/{}", dice.below(3)),
-            format: Format::Lines,
+            format: OutputFormat::default(),
             overwrite: false,
+            binds_names: false,
             rolling: Rolling::default(),
         });
     }
@@ -125,7 +126,7 @@ fn input(vertex: u32, streams: bool, dice: &mut Dice) -> InputPlan {
     InputPlan {
         lister: if reads_kafka { Lister::Kafka(kafka) } else { Lister::Initializer(plugin()) },
         path: (!reads_kafka).then(|| InputPath { base: "/".into(), written: "i".into() }),
-        format: Format::Lines,
+        format: InputFormat::default(),
         limit: None,
         after: (0..vertex).filter(|_| dice.one_in(6)).collect(),
         source: SourcePolicy { follow, ..SourcePolicy::default() },

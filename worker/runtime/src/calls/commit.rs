@@ -111,6 +111,7 @@ impl<'a> Output<'a> {
         let owner = job.clone();
         let permit = Box::new(move || check_current(&owner).map_err(|failure| failure.message));
         let mut folder = Folder::writable(self.root.clone(), job.plan.sync, permit);
+        folder.meter = job.meter.clone();
         let is_commit = matches!(step, CommitStep::Commit { .. });
         let targets = files.iter().filter(|_| is_commit).filter_map(|file| bound_path(&file.path));
         let targets = Vec::from_iter(targets);

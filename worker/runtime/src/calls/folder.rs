@@ -1,9 +1,11 @@
 //! The `storage` interface on an input's or output's root.
 
+use crate::meter::Meter;
 use heddle_proto::Failure;
 use heddle_sandbox::{Entry, Storage};
 use heddle_storage::{Root, bound_path};
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 /// How many changes to a bucket are gathered, to be sent together.
 const QUEUED: usize = 64;
@@ -16,6 +18,8 @@ pub(super) type Permit = Box<dyn Fn() -> Result<(), String> + Send>;
 pub(super) struct Folder {
     root: Root,
     permit: Permit,
+    /// What the guest writes counts as output there.
+    pub meter: Arc<Meter>,
     /// Files and folders that changed since the last sync. Absent where nothing is synced.
     unsynced: Option<BTreeSet<String>>,
     unsynced_bytes: usize,
@@ -43,8 +47,8 @@ impl Folder {
     pub(super) fn writable(root: Root, sync: bool, permit: Permit) -> Self {
         // The root counts as changed, as an interrupted call may have left it unsynced.
         let unsynced = (sync && !root.is_bucket()).then(|| [String::new()].into());
-        let (known, moves, removals) = Default::default();
-        Self { root, permit, unsynced, unsynced_bytes: 0, known, moves, removals }
+        let (meter, known, moves, removals) = Default::default();
+        Self { root, permit, meter, unsynced, unsynced_bytes: 0, known, moves, removals }
     }
 
     /// Asks a bucket about all of these at once, since the guest will ask about one after another.
@@ -110,11 +114,13 @@ impl Storage for Folder {
 
     fn write(&mut self, path: &str, bytes: &[u8]) -> Result<(), String> {
         self.changing(&[path])?;
+        self.meter.output_bytes.add(bytes.len());
         self.settled()?.write(path, bytes).map(|()| self.note(path)).map_err(text)
     }
 
     fn append(&mut self, path: &str, bytes: &[u8]) -> Result<(), String> {
         self.changing(&[path])?;
+        self.meter.output_bytes.add(bytes.len());
         self.settled()?.append(path, bytes).map(|()| self.note(path)).map_err(text)
     }
 
@@ -175,6 +181,17 @@ mod tests {
             folder.remove(&format!("{number}{}", "/d".repeat(1_900))).unwrap();
         }
         assert!(folder.unsynced.unwrap().iter().map(String::len).sum::<usize>() < 24 << 20);
+    }
+
+    #[test]
+    fn what_a_committer_writes_counts_as_output() {
+        let (dir, meters) = (tempfile::tempdir().unwrap(), crate::meter::Meters::default());
+        let reach = heddle_storage::Reach::of_cluster();
+        let root = reach.output(dir.path().to_str().unwrap(), Code::OUTPUT).unwrap();
+        let mut folder = Folder::writable(root, false, Box::new(|| Ok(())));
+        folder.meter = meters.of(heddle_proto::JobId(1));
+        folder.write("index", b"abc").and_then(|()| folder.append("index", b"de")).unwrap();
+        assert_eq!(meters.report()[0].1.output_bytes, 5);
     }
 
     #[test]
