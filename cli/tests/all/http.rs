@@ -59,8 +59,9 @@ fn a_tenants_jobs_share_a_bounded_number_of_a_workers_connections() {
     let (top, hangs) = (top + "\nhttp.timeout = '${timeout}'", "get:hang\n".repeat(300));
     let project = calling(&service, &top, "max_concurrency = 300, timeout = '1h'", &hangs);
     let job = fs::read_to_string(project.path("job.toml")).unwrap();
-    project.job(
-        &job.replace("path = 'data'", "path = '${in}'").replace("path = 'out'", "path = '${out}'"),
+    project.file(
+        "job.toml",
+        job.replace("path = 'data'", "path = '${in}'").replace("path = 'out'", "path = '${out}'"),
     );
     project.file("one", "try:x\n");
     let cluster = Cluster::start(&project, 1);

@@ -7,7 +7,6 @@ use crate::job::{Job, Pace, Shape, Workload};
 use crate::process::CommandExt;
 use crate::{files, step};
 use anyhow::{Context, Result, ensure};
-use heddle_toolchain::{BuildOptions, build_plugin};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -95,20 +94,23 @@ impl Trials<'_> {
 }
 
 impl<'a> Suite<'a> {
-    fn new(trials: &'a Trials<'a>, cluster: &'a Cluster<'a>, home: PathBuf) -> Result<Self> {
+    fn new(trials: &Trials, cluster: &'a Cluster<'a>, home: PathBuf) -> Result<Self> {
         let root = &trials.bench.project.root;
         let mut cases = files::below(&root.join(SUITE));
         cases.retain(|case| case.extension().is_some_and(|it| it == "toml"));
         cases.sort();
         files::write(&home.join("input"), "line\n")?;
-        let raw = build_plugin(&root.join("plugins/testing-raw"), &BuildOptions::default())?;
-        let suite =
-            Self { cluster, cases, home, stand_in: blake3::hash(&raw.component).to_string() };
-        for case in suite.cases.iter().filter(|case| !case.with_extension("wat").exists()) {
+        let compile = |case: &Path| {
             let mut check = trials.bench.project.command(trials.binary);
-            check.env("HEDDLE_CACHE", suite.home.join("cache")).arg("check").arg(case).read()?;
-        }
-        Ok(suite)
+            check.env("HEDDLE_CACHE", home.join("cache")).arg("check").arg(case).read()?;
+            anyhow::Ok(files::names(&home.join("cache")))
+        };
+        // Only the second has the raw plugin, and a cached file's name starts with its hash.
+        let before = compile(&root.join(SUITE).join("endless-loop.toml"))?;
+        let after = compile(&root.join(SUITE).join("timer-flood.toml"))?;
+        let raw = after.iter().find(|name| !before.contains(name)).and_then(|name| name.get(..64));
+        let stand_in = raw.context("the raw plugin was not cached")?.to_owned();
+        Ok(Self { cluster, cases, home, stand_in })
     }
 
     fn run(&self, round: usize) -> Result<()> {
