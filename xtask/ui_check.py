@@ -228,12 +228,12 @@ def check_tenants_view(page: Page, foreign: str) -> None:
 def drive(page: Page, failed: str) -> None:
     link = heddle("admin", "ui")
     origin = link.split("/#")[0]
-    trouble: list[str] = []
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on(
-        "console", lambda it: "Security Policy" in it.text and trouble.append(it.text)
-    )
-    page.on("request", lambda it: it.url.startswith(origin) or trouble.append(it.url))
+    errors: list[str] = []
+    said: list[str] = []
+    asked: list[str] = []
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("console", lambda message: said.append(message.text))
+    page.on("request", lambda request: asked.append(request.url))
     page.goto(origin)
     expect(page.locator("main")).to_contain_text("Run heddle ui")
     page.goto(link)
@@ -251,7 +251,8 @@ def drive(page: Page, failed: str) -> None:
         expect(page.locator("tbody")).to_contain_text(text)
         shoot(page, name.lower())
     check_tenants_view(page, failed)
-    if trouble:
+    errors += [text for text in said if "Security Policy" in text]
+    if trouble := errors + [url for url in asked if not url.startswith(origin)]:
         sys.exit(f"the page had errors, or asked another origin: {trouble}")
 
 
