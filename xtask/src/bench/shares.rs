@@ -35,7 +35,7 @@ impl Trials<'_> {
         let mut cluster =
             Cluster::start(&scratch, &Layout::plain(&hosts[..1], &hosts[1..]), &launcher)?;
         let drain = |cluster: &Cluster, flag| {
-            ["1", "2"]
+            ["w1", "w2"]
                 .into_iter()
                 .try_for_each(|worker| cluster.query("drain", &[worker, flag]).map(drop))
         };
