@@ -80,6 +80,7 @@ pub(crate) fn number_fact<T: std::str::FromStr>(name: &str) -> Option<T> {
 
 /// How much a line of the log matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Level {
     /// Detail for the plugin's author.
     Debug,

@@ -198,6 +198,7 @@ impl<P: StreamProcessor> Handle for Streaming<P> {
 
 /// What a `source` function says of its split after reading a little of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reading {
     /// It has more, now.
     More,

@@ -12,6 +12,7 @@ const BATCH: usize = 4_096;
 
 /// What a timer is set by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Clock {
     /// The timer fires once the [watermark](crate::watermark) has reached its time.
     Event,

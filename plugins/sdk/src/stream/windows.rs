@@ -12,6 +12,7 @@ const MOST_OVERLAPPING: i64 = 10_000;
 
 /// How event time is cut up. Windows are aligned to the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Windows {
     /// Of this size, end to end.
     Tumbling(Duration),
