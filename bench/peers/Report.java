@@ -4,6 +4,6 @@ import java.util.Locale;
 class Report {
   static void job(double seconds) {
     long cpuMillis = ProcessHandle.current().info().totalCpuDuration().orElseThrow().toMillis();
-    System.out.printf(Locale.ROOT, "job-finished %.3f %.3f%n", seconds, cpuMillis / 1e3);
+    System.out.printf(Locale.ROOT, "job-finished %.6f %.3f%n", seconds, cpuMillis / 1e3);
   }
 }

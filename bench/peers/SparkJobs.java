@@ -21,7 +21,7 @@ import scala.Tuple2;
 public class SparkJobs {
   static final int PARTITIONS = 8;
 
-  public static void main(String[] args) throws Exception {
+  static JavaSparkContext context() {
     SparkConf conf = new SparkConf().setMaster("local[2]").setAppName("peers")
         .set("spark.driver.host", "127.0.0.1")
         .set("spark.driver.bindAddress", "127.0.0.1")
@@ -34,8 +34,13 @@ public class SparkJobs {
         .set("spark.sql.shuffle.partitions", "" + PARTITIONS)
         .set("spark.hadoop.fs.local.block.size", "" + (256 << 20))
         .set("spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version", "2");
-    try (JavaSparkContext sc = new JavaSparkContext(conf)) {
-      sc.setLogLevel("WARN");
+    JavaSparkContext sc = new JavaSparkContext(conf);
+    sc.setLogLevel("WARN");
+    return sc;
+  }
+
+  public static void main(String[] args) throws Exception {
+    try (JavaSparkContext sc = context()) {
       SparkSession sql = args[0].equals("ds") ? SparkSession.builder().getOrCreate() : null;
       for (int run = 1; run <= Integer.parseInt(args[4]); run++) {
         long start = System.nanoTime();

@@ -1,18 +1,24 @@
 //! `cargo xtask bench`: times Heddle beside other engines. `bench/README.md` gives the method.
 
+mod chart;
+mod engine;
 mod enrich;
 mod heddle;
 mod machine;
 mod measure;
 mod neighbours;
 mod options;
+mod parts;
 mod peers;
+mod report;
 mod resilience;
 mod shares;
 mod soak;
 mod standby;
 mod streaming;
 mod table;
+mod targets;
+mod tasks;
 mod workload;
 
 pub(crate) use options::{Options, USAGE};
@@ -21,15 +27,17 @@ use crate::process::CommandExt;
 use crate::project::{Profile, Project};
 use crate::{files, job, step};
 use anyhow::{Context, Result, anyhow};
+use heddle::Heddle;
 use options::Trial;
+use parts::Comparison;
 use peers::Peers;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use workload::Input;
+use table::Table;
 
 struct Bench<'a> {
     project: &'a Project,
-    /// Holds the peers' packages, the inputs and the scratch folder.
+    /// Holds the peers' packages, the inputs, the results and the scratch folder.
     home: PathBuf,
     /// The program of `bench/native`.
     native: PathBuf,
@@ -45,32 +53,20 @@ pub(crate) fn run(project: &Project, options: &Options) -> Result<()> {
         Some(binary) => Some(binary.clone()),
         None => Some(project.build_heddle(Profile::Release)?),
     };
-    let compares = options.workloads.iter().any(|workload| workload.is_comparison());
+    let compares = options.parts.iter().any(|part| part.has_peers());
     let peers = (options.with_peers && compares).then(|| Peers::install(&bench)).transpose()?;
     machine::confine()?;
 
-    let mut lines = Vec::new();
-    let outcome = options.workloads.iter().try_for_each(|workload| {
-        let input = Input::prepare(&bench, workload, options.scale)?;
-        let mut rows = Vec::new();
-        if let Some(binary) = &binary {
-            rows.extend(heddle::run(&bench, binary, &input)?);
-        }
-        if let Some(peers) = peers.as_ref().filter(|_| workload.is_comparison()) {
-            rows.extend(peers.run(&input)?);
-        }
-        lines.extend(table::lines(workload.name, &rows));
+    let heddle = binary.as_deref().map(|binary| Heddle { bench: &bench, binary });
+    let mut comparison =
+        Comparison { bench: &bench, heddle, peers, scale: options.scale, table: Table::default() };
+    let outcome = options.parts.iter().try_for_each(|part| {
+        comparison.run(*part)?;
         files::remove(&bench.scratch())
     });
-    // The workloads that ended before a failure took too long to throw away.
-    if !lines.is_empty() {
-        println!("{}\n{}\n", table::HEADER, lines.join("\n"));
-        println!(
-            "Scale {}; timed runs of each: {}; {}. Every result above matched its digest.",
-            options.scale,
-            options.runs,
-            machine::describe()?
-        );
+    // What was measured before a failure took too long to throw away.
+    if !comparison.table.rows.is_empty() {
+        report::publish(&bench, &comparison.table, options.scale)?;
     }
     outcome?;
     let Some(binary) = &binary else { return Ok(()) };

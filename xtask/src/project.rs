@@ -45,9 +45,9 @@ impl Project {
     }
 
     /// The job file and parameters with which `heddle run` or `heddle submit` runs an example.
-    /// With no `input`, the example reads its sample data.
+    /// `name` is its folder, or a job file in that. With no `input`, it reads its sample data.
     pub(crate) fn example(&self, name: &str, input: Option<&Path>, output: &Path) -> Vec<OsString> {
-        let mut arguments = vec![self.root.join("examples").join(name).join("job.toml").into()];
+        let mut arguments = vec![self.root.join("examples").join(name).into()];
         for (parameter, path) in [("input=", input), ("output=", Some(output))] {
             if let Some(path) = path {
                 arguments.extend([

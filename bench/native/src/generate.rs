@@ -32,7 +32,10 @@ pub fn run(workload: &str, scale: f64, dir: &Path) {
         "wordcount" => text(dir, scaled((1 << 30) / FILES)),
         "sort" => records(dir, scaled(10_000_000 / FILES)),
         "join" => tables(dir, scaled(20_000_000 / FILES), scaled(2_000_000 / FILES)),
-        "stream" => bids(dir, scaled(20_000_000 / 2)),
+        "stream" => bids(dir, scaled(20_000_000 / 2), uniform),
+        "stream-skewed" => bids(dir, scaled(20_000_000 / 2), skewed),
+        "keys" => keys(dir, scaled(12_000_000 / FILES), uniform),
+        "keys-skewed" => keys(dir, scaled(12_000_000 / FILES), skewed),
         _ => panic!("unknown workload {workload}"),
     }
 }
@@ -60,6 +63,28 @@ fn text(dir: &Path, bytes_per_file: u64) {
                 out.write_all(word).unwrap();
                 out.write_all(&[*separator]).unwrap();
                 written += word.len() as u64 + 1;
+            }
+        }
+    });
+}
+
+const KEYS: u64 = 100_000;
+
+fn uniform(rng: &mut Rng) -> u64 {
+    rng.below(KEYS)
+}
+
+/// Half of all draws give one key, which has as many digits as most.
+fn skewed(rng: &mut Rng) -> u64 {
+    if rng.below(2) == 0 { KEYS / 2 } else { uniform(rng) }
+}
+
+/// Lines of 12 words, all of one length.
+fn keys(dir: &Path, lines_per_file: u64, key: fn(&mut Rng) -> u64) {
+    write_parts(dir, FILES, |_, rng, out| {
+        for _ in 0..lines_per_file {
+            for separator in "           \n".chars() {
+                write!(out, "k{:05}{separator}", key(rng)).unwrap();
             }
         }
     });
@@ -95,11 +120,11 @@ fn tables(dir: &Path, orders_per_file: u64, customers_per_file: u64) {
 }
 
 /// Each of two files covers all the event time, 50 bids a millisecond, up to 1 s out of order.
-fn bids(dir: &Path, bids_per_file: u64) {
+fn bids(dir: &Path, bids_per_file: u64, key: fn(&mut Rng) -> u64) {
     const START_MS: u64 = 1_700_000_000_000;
     write_parts(dir, 2, |_, rng, out| {
         for number in 0..bids_per_file {
-            let auction = rng.below(100_000);
+            let auction = key(rng);
             let (bidder, price) = (rng.below(1_000_000), rng.below(1_000_000));
             let ts = START_MS + number / 50 - rng.below(1_001);
             let fields = format_args!(r#""auction":{auction},"bidder":{bidder},"price":{price}"#);

@@ -22,7 +22,18 @@ pub(super) struct Sample {
 /// Runs a command from its start to its exit, with its output going to `log`.
 pub(super) fn whole_process(command: &mut Command, log: &Path) -> Result<Sample> {
     let file = File::create(log)?;
-    command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+    to_exit(command.stdout(file.try_clone()?).stderr(file), log)
+}
+
+/// The same, but what it prints on its standard output is returned.
+pub(super) fn printing(command: &mut Command, log: &Path) -> Result<(Sample, String)> {
+    let printed = log.with_extension("out");
+    let sample = to_exit(command.stdout(File::create(&printed)?).stderr(File::create(log)?), log)?;
+    Ok((sample, fs::read_to_string(printed)?))
+}
+
+fn to_exit(command: &mut Command, log: &Path) -> Result<Sample> {
+    command.stdin(Stdio::null());
     let start = Instant::now();
     let id = command.start()?.id().cast_signed();
     let mut status = 0;

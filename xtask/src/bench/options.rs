@@ -1,6 +1,6 @@
 //! The command line of `cargo xtask bench`.
 
-use super::workload::{WORKLOADS, Workload};
+use super::parts::Part;
 use crate::flags;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::PathBuf;
@@ -8,7 +8,8 @@ use std::path::PathBuf;
 pub(crate) const USAGE: &str = "\
 usage: cargo xtask bench [WORKLOAD...] [OPTION...]
 
-WORKLOAD is wordcount, sort, join, stream or big-sort. The default is the first four.
+WORKLOAD is wordcount, sort, join or stream; q1, q3, q5 or q8 of Nexmark; or noop, tiny, cold,
+growth or skew. The default is all of those. big-sort runs only when it is named.
 It can also be a trial of Heddle alone: takeover, straggler or neighbours, which ignore --scale, or
 rescale, latency, big-state, soak, enrich, standby or shares, which ignore --runs.
 
@@ -18,7 +19,7 @@ rescale, latency, big-state, soak, enrich, standby or shares, which ignore --run
   --only-peers    run only the other engines
   --heddle FILE   time this binary instead of building one
 
-Packages and data are kept in HEDDLE_BENCH_DIR, by default `bench` in the target directory.";
+Packages, data and results are kept in HEDDLE_BENCH_DIR, by default `bench` in the target directory.";
 
 /// A measurement of Heddle alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +37,7 @@ pub(super) enum Trial {
 }
 
 pub(crate) struct Options {
-    pub(super) workloads: Vec<&'static Workload>,
+    pub(super) parts: Vec<Part>,
     pub(super) trials: Vec<Trial>,
     pub(super) runs: usize,
     pub(super) scale: f64,
@@ -48,7 +49,7 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) fn parse(arguments: &[&str]) -> Result<Self> {
         let mut options = Self {
-            workloads: Vec::new(),
+            parts: Vec::new(),
             trials: Vec::new(),
             runs: 3,
             scale: 1.0,
@@ -75,8 +76,8 @@ impl Options {
                 "--no-peers" => options.with_peers = false,
                 "--only-peers" => options.with_heddle = false,
                 "--heddle" => options.binary = Some(std::path::absolute(value()?)?),
-                _ => match Workload::named(word) {
-                    Some(workload) => options.workloads.push(workload),
+                _ => match Part::named(word) {
+                    Some(part) => options.parts.push(part),
                     None => bail!("{word:?} is neither a workload nor an option"),
                 },
             }
@@ -89,8 +90,8 @@ impl Options {
             options.with_heddle || options.trials.is_empty(),
             "no peer runs a trial; leave out --only-peers"
         );
-        if options.workloads.is_empty() && options.trials.is_empty() {
-            options.workloads.extend(WORKLOADS.iter().filter(|workload| workload.is_comparison()));
+        if options.parts.is_empty() && options.trials.is_empty() {
+            options.parts = Part::defaults();
         }
         Ok(options)
     }
@@ -105,12 +106,13 @@ mod tests {
     }
 
     fn names(options: &Options) -> Vec<&str> {
-        options.workloads.iter().map(|workload| workload.name).collect()
+        options.parts.iter().map(|part| part.name()).collect()
     }
 
     #[test]
     fn the_big_sort_runs_only_when_named() {
-        assert_eq!(names(&parse("").unwrap()), ["wordcount", "sort", "join", "stream"]);
+        let defaults = "wordcount sort join stream q1 q3 q5 q8 noop tiny cold growth skew";
+        assert_eq!(names(&parse("").unwrap()).join(" "), defaults);
         let options = parse("--runs 5 big-sort --scale=0.5").unwrap();
         assert_eq!((names(&options), options.runs, options.scale), (vec!["big-sort"], 5, 0.5));
     }

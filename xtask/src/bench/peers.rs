@@ -1,14 +1,13 @@
 //! Installs and times the engines that Heddle is compared with.
 
 use super::measure::{self, Sample};
-use super::table::Row;
 use super::workload::Input;
 use super::{Bench, machine};
 use crate::isolation::Isolation;
 use crate::process::CommandExt;
 use anyhow::{Context, Result, ensure};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const JVM_FLAGS: [&str; 4] =
@@ -27,7 +26,6 @@ pub(super) struct Peers<'a> {
 }
 
 struct JvmProgram {
-    class: &'static str,
     classes: PathBuf,
     jars: PathBuf,
 }
@@ -43,49 +41,65 @@ impl<'a> Peers<'a> {
             .read()?;
 
         // The jars are used in place, inside the Python packages that ship them.
-        let compile = |class: &'static str, jars: &str| -> Result<JvmProgram> {
-            let (classes, jars) = (bench.home.join(class), PathBuf::from(&packages).join(jars));
+        let compile = |name: &str, sources: &[&str], jars: &str| -> Result<JvmProgram> {
+            let (classes, jars) = (bench.home.join(name), PathBuf::from(&packages).join(jars));
             let mut javac = project.command("javac");
             javac.args(["-proc:none", "-d"]).arg(&classes).arg("-cp").arg(jars.join("*"));
-            javac
-                .args(["-sourcepath", "bench/peers", &format!("bench/peers/{class}.java")])
-                .read()?;
-            Ok(JvmProgram { class, classes, jars })
+            javac.args(["-sourcepath", "bench/peers"]);
+            javac.args(sources.iter().map(|class| format!("bench/peers/{class}.java"))).read()?;
+            Ok(JvmProgram { classes, jars })
         };
-        let (spark, flink) =
-            (compile("SparkJobs", "pyspark/jars")?, compile("FlinkJobs", "pyflink/lib")?);
+        let spark = compile("spark", &["SparkJobs", "SparkTasks"], "pyspark/jars")?;
+        let flink = compile("flink", &["FlinkJobs"], "pyflink/lib")?;
         Ok(Self { bench, isolation, python, spark, flink })
     }
 
-    pub(super) fn run(&self, input: &Input) -> Result<Vec<Row>> {
-        machine::require_disk(&self.bench.home, input.scratch_bytes(self.bench.runs + 1))?;
-        let (is_batch, mut jvm_peers) = (input.workload.job != "stream", Vec::new());
-        if is_batch {
-            jvm_peers.push(("Spark RDD, warm", &self.spark, Some("rdd")));
-            jvm_peers.push(("Spark Dataset, warm", &self.spark, Some("ds")));
-        }
-        if matches!(input.workload.job, "wordcount" | "stream") {
-            jvm_peers.push(("Flink, warm", &self.flink, None));
-        }
-
-        let mut rows = Vec::new();
-        for (engine, program, api) in jvm_peers {
-            let row =
-                Row::measure(input, engine, || self.warm(self.java(program)?.args(api), input))?;
-            rows.push(Row { is_baseline: true, ..row });
-        }
-        if is_batch {
-            let mut duckdb = self.isolation.command(&self.python);
-            duckdb.arg(self.bench.project.root.join("bench/peers/duckdb_jobs.py"));
-            rows.push(Row::measure(input, "DuckDB, warm", || self.warm(&mut duckdb, input))?);
-        }
-        rows.push(Row::measure(input, "Rust, by hand", || {
-            (0..self.bench.runs).map(|_| self.native(input)).collect()
-        })?);
-        Ok(rows)
+    /// `api` is `rdd` or `ds`.
+    pub(super) fn spark(&self, api: &str, input: &Input) -> Result<Vec<Sample>> {
+        self.warm_on(input, self.java(&self.spark, "SparkJobs")?.arg(api))
     }
 
-    fn java(&self, program: &JvmProgram) -> Result<Command> {
+    pub(super) fn flink(&self, input: &Input) -> Result<Vec<Sample>> {
+        self.warm_on(input, &mut self.java(&self.flink, "FlinkJobs")?)
+    }
+
+    pub(super) fn duckdb(&self, input: &Input) -> Result<Vec<Sample>> {
+        self.warm_on(input, &mut self.python("duckdb_jobs.py"))
+    }
+
+    pub(super) fn spark_tasks(&self, job: &str, count: usize) -> Result<Vec<Sample>> {
+        self.warm(self.java(&self.spark, "SparkTasks")?.args([job, &count.to_string()]))
+    }
+
+    pub(super) fn ray_tasks(&self, job: &str, count: usize) -> Result<Vec<Sample>> {
+        let mut ray = self.python("ray_tasks.py");
+        // It keeps settings in the home folder.
+        ray.env("RAY_USAGE_STATS_ENABLED", "0").env("HOME", self.bench.scratch());
+        self.warm(ray.args([job, &count.to_string()]))
+    }
+
+    /// Times a new process for each job.
+    pub(super) fn flink_cold(&self, input: &Input) -> Result<Vec<Sample>> {
+        let output = self.bench.scratch().join("output");
+        let mut java = self.java(&self.flink, "FlinkJobs")?;
+        java.arg(input.workload.job).arg(&input.folder).arg(&output).arg("1");
+        self.whole_processes(input, &mut java, &output.join("1"))
+    }
+
+    pub(super) fn native(&self, input: &Input) -> Result<Vec<Sample>> {
+        let output = self.bench.scratch().join("output");
+        let mut command = Command::new(&self.bench.native);
+        command.args(["run", input.workload.job]).arg(&input.folder).arg(&output);
+        self.whole_processes(input, &mut command, &output)
+    }
+
+    fn python(&self, script: &str) -> Command {
+        let mut python = self.isolation.command(&self.python);
+        python.arg(self.bench.project.root.join("bench/peers").join(script));
+        python
+    }
+
+    fn java(&self, program: &JvmProgram, class: &str) -> Result<Command> {
         machine::read_all(&program.jars)?;
         let mut java = self.isolation.command("java");
         java.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
@@ -96,36 +110,49 @@ impl<'a> Peers<'a> {
                 .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")),
         );
         java.arg("-cp").arg(std::env::join_paths([&program.classes, &program.jars.join("*")])?);
-        java.arg(program.class);
+        java.arg(class);
         Ok(java)
     }
 
     /// Has one process run the job once to warm up, and then once for each sample.
-    fn warm(&self, command: &mut Command, input: &Input) -> Result<Vec<Sample>> {
+    fn warm(&self, command: &mut Command) -> Result<Vec<Sample>> {
         let scratch = self.bench.fresh_scratch()?;
-        let (outputs, log, jobs) =
-            (scratch.join("output"), scratch.join("log"), self.bench.runs + 1);
-        command.arg(input.workload.job).arg(&input.folder).arg(&outputs).arg(jobs.to_string());
-        machine::settle(&input.folder)?;
-        let process = measure::whole_process(command.current_dir(&scratch), &log)?;
-        for job in 1..=jobs {
-            input.accept(self.bench, &outputs.join(job.to_string()))?;
-        }
+        let log = scratch.join("log");
+        command.arg((self.bench.runs + 1).to_string()).current_dir(&scratch);
+        let process = measure::whole_process(command, &log)?;
         let samples =
             warm_samples(&String::from_utf8_lossy(&fs::read(&log)?), process.peak_rss_kib);
         ensure!(samples.len() == self.bench.runs, "{} does not report every job", log.display());
         Ok(samples)
     }
 
-    fn native(&self, input: &Input) -> Result<Sample> {
-        let scratch = self.bench.fresh_scratch()?;
-        let output = scratch.join("output");
-        let mut command = Command::new(&self.bench.native);
-        command.args(["run", input.workload.job]).arg(&input.folder).arg(&output);
+    /// The same for a job with files, whose every result is checked.
+    fn warm_on(&self, input: &Input, command: &mut Command) -> Result<Vec<Sample>> {
+        let (outputs, jobs) = (self.bench.fresh_scratch()?.join("output"), self.bench.runs + 1);
+        machine::require_disk(&self.bench.home, input.scratch_bytes(jobs))?;
         machine::settle(&input.folder)?;
-        let sample = measure::whole_process(&mut command, &scratch.join("log"))?;
-        input.accept(self.bench, &output)?;
-        Ok(sample)
+        let samples =
+            self.warm(command.arg(input.workload.job).arg(&input.folder).arg(&outputs))?;
+        for job in 1..=jobs {
+            input.accept(self.bench, &outputs.join(job.to_string()))?;
+        }
+        Ok(samples)
+    }
+
+    fn whole_processes(
+        &self,
+        input: &Input,
+        command: &mut Command,
+        output: &Path,
+    ) -> Result<Vec<Sample>> {
+        let run = |_| {
+            let scratch = self.bench.fresh_scratch()?;
+            machine::settle(&input.folder)?;
+            let sample =
+                measure::whole_process(command.current_dir(&scratch), &scratch.join("log"))?;
+            input.accept(self.bench, output).map(|()| sample)
+        };
+        (0..self.bench.runs).map(run).collect()
     }
 }
 

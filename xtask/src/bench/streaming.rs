@@ -1,6 +1,6 @@
 //! Trials of streaming jobs: rescaling, latency, and more state than memory.
 
-use super::workload::{Input, Workload};
+use super::workload::{Input, STREAM};
 use super::{Trials, machine, measure};
 use crate::cluster::{Cluster, Host, Layout};
 use crate::process::CommandExt;
@@ -51,8 +51,7 @@ impl Trials<'_> {
     }
 
     pub(super) fn rescale(&self) -> Result<()> {
-        let workload = Workload::named("stream").context("there is no such workload")?;
-        let input = Input::prepare(self.bench, workload, self.scale)?;
+        let input = Input::prepare(self.bench, STREAM, self.scale)?;
         step("rescale");
         self.with_cluster(&["worker-1", "worker-2"], "2", |cluster| {
             let output = self.bench.scratch().join("output");

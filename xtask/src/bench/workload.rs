@@ -8,53 +8,62 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Workload {
     pub(super) name: &'static str,
-    /// The name of the example, and of the peers' job.
+    /// What the peers and the reference program call it.
     pub(super) job: &'static str,
-    /// Set for a test of Heddle's memory use, which no peer runs.
-    pub(super) buffer_memory: Option<&'static str>,
-    /// The generator's scale when `--scale` is 1.
-    base_scale: f64,
-    /// About how much the generator writes at its scale 1.
-    input_bytes: f64,
+    /// Its folder or job file in `examples`.
+    pub(super) example: &'static str,
+    /// What the generator calls its input.
+    pub(super) data: &'static str,
+    /// About how much the generator writes at scale 1.
+    pub(super) input_bytes: f64,
 }
 
-pub(super) static WORKLOADS: [Workload; 5] = [
-    Workload::comparison("wordcount", 1.08e9),
-    Workload::comparison("sort", 1e9),
-    Workload::comparison("join", 0.53e9),
-    Workload::comparison("stream", 1.35e9),
-    Workload {
-        name: "big-sort",
-        buffer_memory: Some("256MiB"),
-        // The first tenth past 4 GiB.
-        base_scale: 4.3,
-        ..Workload::comparison("sort", 1e9)
-    },
+pub(super) const WORDCOUNT: Workload = Workload::plain("wordcount", 1.08e9);
+pub(super) const SORT: Workload = Workload::plain("sort", 1e9);
+pub(super) const JOIN: Workload = Workload::plain("join", 0.53e9);
+pub(super) const STREAM: Workload = Workload::plain("stream", 1.35e9);
+pub(super) const EXAMPLES: [Workload; 4] = [WORDCOUNT, SORT, JOIN, STREAM];
+
+pub(super) const NEXMARK: [Workload; 4] = [
+    Workload::query("q1", "nexmark/q1.toml", "nexmark-bids", 0.85e9),
+    Workload::query("q3", "nexmark/q3.toml", "nexmark-sellers", 1.3e9),
+    Workload::query("q5", "nexmark/q5.toml", "nexmark-bids", 0.85e9),
+    Workload::query("q8", "nexmark/q8.toml", "nexmark-sellers", 1.3e9),
 ];
 
 impl Workload {
-    pub(super) fn named(name: &str) -> Option<&'static Self> {
-        WORKLOADS.iter().find(|workload| workload.name == name)
+    const fn plain(name: &'static str, input_bytes: f64) -> Self {
+        Self { name, job: name, example: name, data: name, input_bytes }
     }
 
-    const fn comparison(job: &'static str, input_bytes: f64) -> Self {
-        Self { name: job, job, buffer_memory: None, base_scale: 1.0, input_bytes }
+    const fn query(
+        name: &'static str,
+        example: &'static str,
+        data: &'static str,
+        input_bytes: f64,
+    ) -> Self {
+        Self { example, data, ..Self::plain(name, input_bytes) }
     }
 
-    pub(super) fn is_comparison(&self) -> bool {
-        self.buffer_memory.is_none()
+    pub(super) fn is_nexmark(&self) -> bool {
+        NEXMARK.contains(self)
     }
 
-    /// A sort's output is as large as its input, and must be in order.
+    pub(super) fn is_batch(&self) -> bool {
+        self.job != STREAM.job && !self.is_nexmark()
+    }
+
+    /// A sort's output must be in order, and has the digest of its input.
     fn is_sort(&self) -> bool {
-        self.job == "sort"
+        self.job == SORT.job
     }
 }
 
 pub(super) struct Input {
-    pub(super) workload: &'static Workload,
+    pub(super) workload: Workload,
     pub(super) folder: PathBuf,
     bytes: u64,
     /// Of the right result.
@@ -62,26 +71,27 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// Generates the input, unless an earlier run did.
-    pub(super) fn prepare(bench: &Bench, workload: &'static Workload, scale: f64) -> Result<Self> {
-        let scale = scale * workload.base_scale;
+    /// Generates the input and works out its result, unless an earlier run did.
+    pub(super) fn prepare(bench: &Bench, workload: Workload, scale: f64) -> Result<Self> {
         let bytes = (scale * workload.input_bytes) as u64;
-        let folder = bench.home.join(format!("data/{}-{scale}", workload.job));
-        // Written last, so it also marks the input as complete.
-        let digest_file = folder.with_added_extension("digest");
-        let mut digest = fs::read_to_string(&digest_file).unwrap_or_default().trim().to_owned();
-        if digest.is_empty() || !folder.exists() {
+        let folder = bench.home.join(format!("data/{}-{scale}", workload.data));
+        let native = || Command::new(&bench.native);
+        if !folder.exists() {
             step(format_args!("generating {}", folder.display()));
             machine::require_disk(&bench.home, bytes)?;
-            if digest_file.exists() {
-                fs::remove_file(&digest_file)?;
-            }
-            files::remove(&folder)?;
-            let native = || Command::new(&bench.native);
-            native().args(["gen", workload.job, &scale.to_string()]).arg(&folder).run()?;
-            let reference =
-                if workload.is_sort() { folder.clone() } else { bench.fresh_scratch()? };
+            // It gets its name only when it is whole.
+            let partial = bench.home.join("data/partial");
+            files::remove(&partial)?;
+            native().args(["gen", workload.data, &scale.to_string()]).arg(&partial).run()?;
+            fs::rename(partial, &folder)?;
+        }
+        // Every engine passes over hidden files.
+        let digest_file = folder.join(format!(".{}.digest", workload.job));
+        let mut digest = fs::read_to_string(&digest_file).unwrap_or_default();
+        if digest.is_empty() {
+            let mut reference = folder.clone();
             if !workload.is_sort() {
+                reference = bench.fresh_scratch()?;
                 native().args(["run", workload.job]).arg(&folder).arg(&reference).run()?;
             }
             digest = native().arg("digest").arg(reference).read()?;
@@ -92,7 +102,8 @@ impl Input {
 
     /// The disk that an engine may need for its shuffle and for `outputs` results.
     pub(super) fn scratch_bytes(&self, outputs: usize) -> u64 {
-        self.bytes * (2 + if self.workload.is_sort() { outputs as u64 } else { 0 })
+        let keeps_every_record = self.workload.is_sort() || self.workload.job == "q1";
+        self.bytes * (2 + if keeps_every_record { outputs as u64 } else { 0 })
     }
 
     /// Checks a result, then removes it.
