@@ -20,11 +20,10 @@ import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
 import org.apache.flink.streaming.api.transformations.PhysicalTransformation;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
-/** Arguments: wordcount|stream IN OUT RUNS. */
+/** Arguments: WORKLOAD IN OUT RUNS. */
 public class FlinkJobs {
   public static void main(String[] args) throws Exception {
-    boolean streams = args[0].equals("stream");
-    if (!streams && !args[0].equals("wordcount")) throw new IllegalArgumentException(args[0]);
+    boolean streams = !args[0].equals("wordcount");
     for (int run = 1; run <= Integer.parseInt(args[3]); run++) {
       Configuration conf = new Configuration();
       for (String key : new String[] {"rest.address", "rest.bind-address", "jobmanager.rpc.address",
@@ -37,15 +36,29 @@ public class FlinkJobs {
       conf.setString("execution.runtime-mode", streams ? "STREAMING" : "BATCH");
       if (streams) FlinkBids.checkpointTo(args[2] + "/_checkpoints", conf);
       var env = StreamExecutionEnvironment.createLocalEnvironment(2, conf);
-      var source = FileSource.forRecordStreamFormat(new TextLineInputFormat(), new Path(args[1]));
-      DataStream<String> lines =
-          env.fromSource(source.build(), WatermarkStrategy.noWatermarks(), "lines");
-      (streams ? FlinkBids.totals(lines) : wordcount(lines)).sinkTo(
+      results(env, args[0], args[1]).sinkTo(
           FileSink.forRowFormat(new Path(args[2] + "/" + run), new SimpleStringEncoder<String>())
               .withBucketAssigner(new BasePathBucketAssigner<>())
               .withRollingPolicy(OnCheckpointRollingPolicy.build()).build());
       Report.job(env.execute().getNetRuntime() / 1e3);
     }
+  }
+
+  static DataStream<String> results(StreamExecutionEnvironment env, String workload, String in) {
+    return switch (workload) {
+      case "wordcount" -> wordcount(lines(env, in));
+      case "stream" -> FlinkBids.totals(lines(env, in));
+      case "q1" -> FlinkNexmark.q1(lines(env, in + "/bids"));
+      case "q3" -> FlinkNexmark.q3(lines(env, in + "/persons"), lines(env, in + "/auctions"));
+      case "q5" -> FlinkNexmark.q5(lines(env, in + "/bids"));
+      case "q8" -> FlinkNexmark.q8(lines(env, in + "/persons"), lines(env, in + "/auctions"));
+      default -> throw new IllegalArgumentException(workload);
+    };
+  }
+
+  static DataStream<String> lines(StreamExecutionEnvironment env, String folder) {
+    var source = FileSource.forRecordStreamFormat(new TextLineInputFormat(), new Path(folder));
+    return env.fromSource(source.build(), WatermarkStrategy.noWatermarks(), "lines");
   }
 
   static DataStream<String> wordcount(DataStream<String> lines) {

@@ -1,22 +1,31 @@
 //! Seeded inputs. Integer arithmetic only, so a scale gives the same bytes everywhere.
 
-use crate::{SORT_KEY, THREADS, create, mix, parallel};
+use crate::{SORT_KEY, THREADS, create, mix, nexmark, parallel};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 const FILES: u64 = 8;
+pub const START_MS: u64 = 1_700_000_000_000;
 
-struct Rng(u64);
+pub struct Rng(u64);
 
 impl Rng {
-    fn below(&mut self, bound: u64) -> u64 {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len() as u64) as usize]
+    }
+
+    pub fn below(&mut self, bound: u64) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         ((mix(self.0) as u128 * bound as u128) >> 64) as u64
     }
 }
 
-fn write_parts(dir: &Path, parts: u64, fill: impl Fn(u64, &mut Rng, &mut BufWriter<File>) + Sync) {
+pub fn write_parts(
+    dir: &Path,
+    parts: u64,
+    fill: impl Fn(u64, &mut Rng, &mut BufWriter<File>) + Sync,
+) {
     parallel(0..THREADS as u64, |thread| {
         for part in (thread..parts).step_by(THREADS) {
             let mut out = create(dir, part as usize);
@@ -36,6 +45,8 @@ pub fn run(workload: &str, scale: f64, dir: &Path) {
         "stream-skewed" => bids(dir, scaled(20_000_000 / 2), skewed),
         "keys" => keys(dir, scaled(12_000_000 / FILES), uniform),
         "keys-skewed" => keys(dir, scaled(12_000_000 / FILES), skewed),
+        "nexmark-bids" => nexmark::generate::bids(dir, scaled(175_000)),
+        "nexmark-sellers" => nexmark::generate::sellers(dir, scaled(1_500_000)),
         _ => panic!("unknown workload {workload}"),
     }
 }
@@ -121,7 +132,6 @@ fn tables(dir: &Path, orders_per_file: u64, customers_per_file: u64) {
 
 /// Each of two files covers all the event time, 50 bids a millisecond, up to 1 s out of order.
 fn bids(dir: &Path, bids_per_file: u64, key: fn(&mut Rng) -> u64) {
-    const START_MS: u64 = 1_700_000_000_000;
     write_parts(dir, 2, |_, rng, out| {
         for number in 0..bids_per_file {
             let auction = key(rng);

@@ -1,5 +1,6 @@
 //! The workloads by hand on two threads: in memory, with no spilling, scheduling or recovery.
 
+use crate::nexmark::queries;
 use crate::{SORT_KEY, THREADS, create, each_line, files, mix, parallel};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
@@ -12,12 +13,20 @@ pub fn run(workload: &str, input: &Path, output: &Path) {
         "sort" => sort(input, output),
         "join" => join(input, output),
         "stream" => stream(input, output),
+        "q1" => queries::q1(input, output),
+        "q3" => queries::q3(input, output),
+        "q5" => queries::q5(input, output),
+        "q8" => queries::q8(input, output),
         _ => panic!("unknown workload {workload}"),
     }
 }
 
 /// Folds the lines of `dir` into one state per thread.
-fn fold_lines<S: Clone + Send>(dir: &Path, empty: S, f: impl Fn(&mut S, &[u8]) + Sync) -> Vec<S> {
+pub fn fold_lines<S: Clone + Send>(
+    dir: &Path,
+    empty: S,
+    f: impl Fn(&mut S, &[u8]) + Sync,
+) -> Vec<S> {
     let paths = files(dir);
     parallel(vec![empty; THREADS].into_iter().enumerate(), |(thread, mut state)| {
         for path in paths.iter().skip(thread).step_by(THREADS) {

@@ -2,6 +2,7 @@
 
 mod generate;
 mod jobs;
+mod nexmark;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter};

@@ -4,9 +4,10 @@ use crate::support::{Cluster, Project, repository};
 use std::collections::BTreeMap;
 use std::fs;
 
-/// The example's output in the order of its files, from `run` and then from a cluster.
+/// The output of an example's folder or job file in the order of its files, from `run` and then
+/// from a cluster.
 fn outputs(example: &str) -> [Vec<String>; 2] {
-    let job = repository(&format!("examples/{example}/job.toml"));
+    let job = repository(&format!("examples/{example}"));
     let (project, job) = (Project::new(), job.to_str().unwrap());
     project.heddle(&["run", job, "--set", "output=local"]).succeeds();
     Cluster::start(&project, 2).heddle(&["submit", job, "--set", "output=remote"]).succeeds();
@@ -92,6 +93,33 @@ fn sessions_puts_each_order_down_to_the_last_click_within_an_hour() {
 }
 
 #[test]
+fn nexmark_answers_its_four_queries() {
+    let converted = [
+        "101 2 908 10500",
+        "101 3 1362 11200",
+        "103 1 907 12000",
+        "103 3 227 11999",
+        "105 1 36320 15000",
+    ];
+    // 101 leads from the first window, 103 draws level in the second, and 105 in the last two.
+    let tied = [4000, 6000, 8000, 10000].map(|at| format!("{at} 101 2,{at} 103 2")).join(",");
+    let hottest = format!("2000 101 2,{tied},12000 103 1,12000 105 1,14000 105 1");
+    for (query, mut expected) in [
+        ("q1", converted.to_vec()),
+        ("q3", vec!["Ada Reed Portland OR 101", "Cy Dyer Boise ID 104"]),
+        ("q5", hottest.split(',').collect()),
+        ("q8", vec!["1 Ada Reed 0", "2 Bo Weaver 0", "4 Di Fuller 10000"]),
+    ] {
+        expected.sort_unstable();
+        for output in outputs(&format!("nexmark/{query}.toml")) {
+            let mut lines: Vec<_> = output.iter().map(|line| line.replace('\t', " ")).collect();
+            lines.sort();
+            assert_eq!(lines, expected, "{query}");
+        }
+    }
+}
+
+#[test]
 fn daily_reads_only_the_chosen_days() {
     let read = |day| fs::read_to_string(repository(&format!("examples/daily/data/{day}.log")));
     let text = ["2026-03-02", "2026-03-03", "2026-03-04"].map(|day| read(day).unwrap()).concat();
@@ -135,8 +163,8 @@ fn tfidf_finds_the_term_that_sets_each_document_apart() {
 
 #[test]
 fn the_examples_cases_pass() {
-    for example in ["examples/tfidf", "examples/visits"] {
-        let folder = repository(example);
-        Project::new().heddle(&["test", folder.to_str().unwrap()]).succeeds().prints("3 passed");
+    for (example, cases) in [("tfidf", 3), ("visits", 3), ("nexmark", 4)] {
+        let (folder, passed) = (repository("examples").join(example), format!("{cases} passed"));
+        Project::new().heddle(&["test", folder.to_str().unwrap()]).succeeds().prints(&passed);
     }
 }
