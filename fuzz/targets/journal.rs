@@ -2,12 +2,8 @@
 
 #![no_main]
 
-use heddle_am_core::JOURNAL_VERSION;
 use heddle_fuzz::{Cluster, Dice};
 use xxhash_rust::xxh3::xxh3_64;
-
-/// Number 1, continuing none, with no writer, epoch or terms, and of the kind that holds a batch.
-const HEADER: [u8; 9] = [1, 0, 0, 0, 0, 0, 0, 0, 1];
 
 fn sealed(mut file: Vec<u8>) -> Vec<u8> {
     file.extend(xxh3_64(&file).to_le_bytes());
@@ -30,8 +26,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             _ => facts[at] = damage.damaged(&facts[at]).unwrap_or_else(|| facts[at].clone()),
         }
     }
-    let start = [&b"HEDLJRNL"[..], &1u32.to_le_bytes(), &JOURNAL_VERSION.to_le_bytes(), &HEADER];
-    let mut file = postcard::to_extend(&facts, start.concat()).unwrap();
+    // Number 1, continuing none, with no writer, epoch or terms.
+    let header = (1, 0, 0, 0, ((0, 0), (0, 0)), "Batch");
+    let mut file = b"HEDLJRNL\x02\0\0\0".to_vec();
+    rmp_serde::encode::write(&mut file, &(header, &facts)).unwrap();
     let read = |file| heddle_am::facts_in_segment(&sealed(file), 1);
     // Otherwise the layout has changed, and nothing below would get past the header.
     assert!(!facts.is_empty() || read(file.clone()).is_some());

@@ -1,7 +1,8 @@
 //! What the AM, workers and clients say to each other: ids, job plans, messages and error codes.
 //!
 //! Plain data with no I/O. Postcard numbers enum variants and struct fields by position, so any
-//! change to a type that travels needs a new [`PROTOCOL_VERSION`].
+//! change to a type that travels needs a new [`PROTOCOL_VERSION`]. Plans, statuses, failures,
+//! checkpoints and tenants are also stored, and `docs/development.md` says how those may change.
 
 pub mod batch;
 pub mod client;

@@ -1,4 +1,6 @@
 //! The facts that outlive an AM.
+//!
+//! They are stored, with every type inside them. `docs/development.md` says how those may change.
 
 use heddle_proto::control::{KeyRange, Produced, Split, StagedFile, TaskInput};
 use heddle_proto::plan::{EdgeId, JobPlan, OutputId};
@@ -8,10 +10,6 @@ use heddle_proto::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
-
-/// Stored with every run of facts. It must rise when the encoding of a [`Fact`], or of anything
-/// inside one, changes.
-pub const JOURNAL_VERSION: u32 = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {

@@ -57,7 +57,6 @@ pub use api::{
 };
 pub use dispatcher::Core;
 pub use journal::{
-    Bounds, Decision, Ending, Fact, JOURNAL_VERSION, Listing, Mishap, Revision, Step, Taken,
-    Totals, Winner,
+    Bounds, Decision, Ending, Fact, Listing, Mishap, Revision, Step, Taken, Totals, Winner,
 };
 pub use ledger::Ledger;

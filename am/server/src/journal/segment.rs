@@ -6,6 +6,7 @@ use bytes::Bytes;
 use heddle_am_core::Fact;
 use heddle_proto::Failure;
 use object_store::path::Path;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -70,7 +71,7 @@ pub fn facts_in_segment(file: &[u8], number: u64) -> Option<Vec<Fact>> {
 }
 
 pub(super) fn decode_header(file: &[u8]) -> Result<Header, Problem> {
-    sealed::decode(MAGIC, file)
+    sealed::decode(MAGIC, file).map(|(header, IgnoredAny)| header)
 }
 
 /// In no order. Files that are not named like segments are left alone.

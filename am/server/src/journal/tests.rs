@@ -258,11 +258,8 @@ async fn an_unknown_version_a_renamed_segment_and_a_gap_are_told_apart() {
     let store = memory();
     open(&store).await.append(vec![submitted(1)]).await.unwrap();
     let good = store.read(&path(2)).await.unwrap().unwrap();
-    let mut newer = good[..good.len() - 8].to_vec();
-    newer[8] = 9;
-    newer.extend(xxhash_rust::xxh3::xxh3_64(&newer).to_le_bytes());
-    store.write(&path(3), newer.into()).await.unwrap();
-    assert!(refusal(&store).await.contains("it has format version 9."));
+    store.write(&path(3), crate::sealed::tests::with_version(&good, 9)).await.unwrap();
+    assert!(refusal(&store).await.contains("it has format version 9,"));
     store.write(&path(3), good).await.unwrap();
     assert!(refusal(&store).await.ends_with("it holds segment 2"));
     store.discard(&path(3)).await;
@@ -306,4 +303,13 @@ async fn a_segment_with_a_plan_that_fails_its_check_is_refused() {
     }
     journal.append(vec![fact]).await.unwrap();
     assert!(refusal(&store).await.ends_with("it does not hold what its name says"));
+}
+
+#[test]
+fn a_segment_is_laid_out_as_documented() {
+    let (header, facts) = ((1, 0, 0, 0, ((0, 0), (0, 0)), "Batch"), vec![submitted(1)]);
+    let mut file = b"HEDLJRNL\x02\0\0\0".to_vec();
+    rmp_serde::encode::write(&mut file, &(header, &facts)).unwrap();
+    file.extend(xxhash_rust::xxh3::xxh3_64(&file).to_le_bytes());
+    assert_eq!(facts_in_segment(&file, 1), Some(facts));
 }

@@ -4,11 +4,12 @@
 
 use super::medium::{self, is_in_bucket, names_in, remove, size_of, sync};
 use crate::requests::random;
-use crate::sealed::{self, Magic};
+use crate::sealed::{self, Magic, Problem};
 use heddle_am_core::Sweep;
 use heddle_proto::status::SavepointStatus;
 use heddle_proto::stream::{Checkpoint, StoredFile, check_savepoint_name};
 use heddle_proto::{Code, Failure, JobId};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -127,7 +128,7 @@ impl Files {
 
     /// Returns its checkpoint, and the folder with that one's files.
     pub(crate) fn load(&self, name: &str) -> Result<(Arc<Checkpoint>, PathBuf), Failure> {
-        let (_, checkpoint): (SavepointStatus, _) = self.read(name)?;
+        let (_, checkpoint) = self.read(name)?;
         Ok((checkpoint, self.of_savepoint(name)?))
     }
 
@@ -136,10 +137,10 @@ impl Files {
         let names = names_in(&self.root.join(SAVEPOINTS))?.into_iter();
         let names = names.filter(|name| tenant.is_none() || owner(name) == tenant);
         let read = |name: String| {
-            let status =
-                self.read(&name).inspect_err(|failure| tracing::warn!("{}", failure.message));
+            let record = self.read::<IgnoredAny>(&name);
+            let (status, _) = record.inspect_err(|it| tracing::warn!("{}", it.message)).ok()?;
             // Its folder may have been renamed.
-            Some(SavepointStatus { tenant: owner(&name).map(Into::into), name, ..status.ok()? })
+            Some(SavepointStatus { tenant: owner(&name).map(Into::into), name, ..status })
         };
         let mut all: Vec<_> =
             names.filter(|name| !name.starts_with('.')).filter_map(read).collect();
@@ -157,12 +158,17 @@ impl Files {
         remove(&draft)
     }
 
-    fn read<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<T, Failure> {
+    /// `T` stands for its checkpoint.
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<(SavepointStatus, T), Failure> {
         let path = self.existing(name)?.join(RECORD);
         let bytes = medium::read(&path)?;
         sealed::decode(MAGIC, &bytes).map_err(|problem| {
             let message = format!("cannot read {}: {}", path.display(), problem.cause());
-            Failure::new(Code::CHECKPOINT, message).fix("start from another savepoint").fatal()
+            let fix = match problem {
+                Problem::Version(_) => "run the release of Heddle that wrote it",
+                _ => "start from another savepoint",
+            };
+            Failure::new(Code::CHECKPOINT, message).fix(fix).fatal()
         })
     }
 
@@ -203,5 +209,28 @@ impl Files {
             medium::duplicate(&self.root, &source, &target)?;
         }
         sync(to)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_savepoint_of_a_later_release_is_refused_by_its_version() {
+        let root = tempfile::tempdir().unwrap();
+        let files = Files::new(root.path().into());
+        let (job_name, vertices, outputs) = Default::default();
+        let checkpoint =
+            Checkpoint { id: 3, job_name, taken_at_ms: 1, key_groups: 8, vertices, outputs };
+        let saved = files.save("kept", JobId(1), &checkpoint).unwrap();
+        assert_eq!(files.savepoints(None).unwrap(), [saved]);
+        let (loaded, folder) = files.load("kept").unwrap();
+        assert_eq!(*loaded, checkpoint);
+
+        let record = std::fs::read(folder.join(RECORD)).unwrap();
+        std::fs::write(folder.join(RECORD), sealed::tests::with_version(&record, 9)).unwrap();
+        let refusal = files.load("kept").unwrap_err().to_string();
+        assert!(refusal.contains("format version 9") && refusal.contains("release"), "{refusal}");
     }
 }

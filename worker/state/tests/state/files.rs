@@ -239,3 +239,14 @@ fn no_change_to_a_manifest_makes_a_restore_or_the_next_checkpoint_panic() {
     }
     assert!(refused > saved.manifest.len());
 }
+
+#[test]
+fn a_manifest_of_a_later_release_is_refused_by_its_version() {
+    let mut rig = Rig::new(ROOMY, 4);
+    let mut task = rig.task();
+    put(&mut task, 0..10, b"v", NEVER);
+    let mut saved = rig.checkpoint(&mut task, 1);
+    Arc::make_mut(&mut saved).manifest[0] = 9;
+    let failure = rig.restore(&saved).err().unwrap();
+    assert!(failure.fatal && failure.message.contains("format version 9"), "{failure}");
+}

@@ -296,3 +296,24 @@ fn unknown_position(split: &Split) -> Failure {
     .fix("use the release of Heddle that took the checkpoint")
     .fatal()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use heddle_proto::control::Partition;
+    use std::sync::Arc;
+
+    #[test]
+    fn a_position_of_a_later_release_is_refused() {
+        let open = |saved| Cursor::new(saved, Arc::new(|| {})).map_err(|failure| failure.code);
+        let file = Split::File { path: "/a".into(), start: 0, end: 9, version: String::new() };
+        let partition = Partition { topic: "a".into(), number: 0, start: None, end: None };
+        let position = Some(topics::position(5));
+        let of_partition = SavedSplit { position, ..Split::Partition(partition).into() };
+        for mut saved in [open(file.into()).unwrap().save(None, false), of_partition] {
+            assert_eq!(open(saved.clone()).err(), None);
+            saved.position.as_mut().unwrap()[0] += 1;
+            assert_eq!(open(saved).err(), Some(Code::STATE_MISMATCH));
+        }
+    }
+}
