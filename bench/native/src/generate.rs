@@ -45,8 +45,8 @@ pub fn run(workload: &str, scale: f64, dir: &Path) {
         "stream-skewed" => bids(dir, scaled(20_000_000 / 2), skewed),
         "keys" => keys(dir, scaled(12_000_000 / FILES), uniform),
         "keys-skewed" => keys(dir, scaled(12_000_000 / FILES), skewed),
-        "nexmark-bids" => nexmark::generate::bids(dir, scaled(175_000)),
-        "nexmark-sellers" => nexmark::generate::sellers(dir, scaled(1_500_000)),
+        "nexmark-bids" => nexmark::generate::bids(dir, scaled(130_000)),
+        "nexmark-sellers" => nexmark::generate::sellers(dir, scaled(1_250_000)),
         _ => panic!("unknown workload {workload}"),
     }
 }

@@ -28,10 +28,10 @@ pub(super) const STREAM: Workload = Workload::plain("stream", 1.35e9);
 pub(super) const EXAMPLES: [Workload; 4] = [WORDCOUNT, SORT, JOIN, STREAM];
 
 pub(super) const NEXMARK: [Workload; 4] = [
-    Workload::query("q1", "nexmark/q1.toml", "nexmark-bids", 0.8e9),
-    Workload::query("q3", "nexmark/q3.toml", "nexmark-sellers", 1.2e9),
-    Workload::query("q5", "nexmark/q5.toml", "nexmark-bids", 0.8e9),
-    Workload::query("q8", "nexmark/q8.toml", "nexmark-sellers", 1.2e9),
+    Workload::query("q1", "nexmark/q1.toml", "nexmark-bids", 0.6e9),
+    Workload::query("q3", "nexmark/q3.toml", "nexmark-sellers", 1e9),
+    Workload::query("q5", "nexmark/q5.toml", "nexmark-bids", 0.6e9),
+    Workload::query("q8", "nexmark/q8.toml", "nexmark-sellers", 1e9),
 ];
 
 impl Workload {
