@@ -14,6 +14,13 @@ function tickStep(spanMs, width) {
   return steps.find((step) => step >= least) ?? Math.ceil(least / 36e5) * 36e5;
 }
 
+// Exact, since neighbours may differ by only a millisecond.
+function tickLabel(ms) {
+  if (ms < 1000) return `${ms} ms`;
+  const parts = [[Math.floor(ms / 36e5), "h"], [Math.floor(ms / 6e4) % 60, "min"], [(ms % 6e4) / 1000, "s"]];
+  return parts.filter(([amount]) => amount).map((part) => part.join(" ")).join(" ");
+}
+
 export function timelinePanel({ root, signal }) {
   const [key, canvas, tip, nothing] = [h("p", { class: "legend" }), h("canvas", { class: "timeline" }), h("div", { class: "tip", hidden: true }), empty("No attempt has run yet.")];
   root.append(key, canvas, tip, nothing);
@@ -57,19 +64,22 @@ export function timelinePanel({ root, signal }) {
       pen.fillStyle = colour("line");
       pen.fillRect(Math.round(x(whole.from + ms)), TOP - 6, 1, height);
       pen.fillStyle = colour("faint");
-      pen.fillText(step < 100 ? `${count(ms)} ms` : duration(ms), x(whole.from + ms) - 2, 11);
+      const [label, left] = [tickLabel(ms), x(whole.from + ms) - 2];
+      if (left + pen.measureText(label).width <= width) pen.fillText(label, left, 11);
     }
     const fills = { failed: colour("bad"), killed: colour("faint") };
     const palette = Array.from({ length: COLOURS }, (_, at) => colour(`series-${at}`));
     for (const { worker, bars, y, height, isFirst } of rows) {
-      pen.fillStyle = colour("text");
+      [pen.fillStyle, pen.globalAlpha] = [colour("text"), 1];
       if (isFirst) pen.fillText(`w${worker}`, 8, y + Math.max(9, height / 2 + 3));
       // Failures go last and are never thinner than can be seen.
       for (const isFailure of [false, true]) {
         for (const bar of bars) {
           if (bar.ended_at_ms < from || bar.started_at_ms > to || isFailure !== (bar.state === "failed")) continue;
-          const left = Math.max(LEFT, x(bar.started_at_ms));
-          const length = Math.min(width - RIGHT, x(bar.ended_at_ms)) - left;
+          // On whole pixels, or thin bars make stripes that are not in the job.
+          const left = Math.round(Math.max(LEFT, x(bar.started_at_ms)));
+          const length = Math.round(Math.min(width - RIGHT, x(bar.ended_at_ms))) - left;
+          pen.globalAlpha = bar.attempts > 1 ? 0.6 : 1;
           pen.fillStyle = fills[bar.state] ?? palette[bar.vertex % COLOURS];
           pen.fillRect(left, y, Math.max(isFailure ? 3 : 1, length > 4 ? length - 1 : length), Math.max(1, height - 2));
         }

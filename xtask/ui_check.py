@@ -21,6 +21,7 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 HEDDLE, REPOSITORY, FOLDER = (Path(argument).resolve() for argument in sys.argv[1:4])
 PATIENCE_S = 300
+TASKS = int(os.environ.get("HEDDLE_UI_TASKS", "300"))
 MARKUP = "<img src=x onerror='document.title=1'><script>document.title=1</script>"
 PLUGIN = f"plugins.testing = {json.dumps(str(REPOSITORY / 'plugins/testing'))}\n"
 
@@ -135,6 +136,7 @@ def start_cluster(stack: ExitStack) -> None:
         )
     for tenant, weight in [("acme", "2"), ("globex", "1")]:
         terms = ["--write", tenant, "--weight", weight, "--slots", "4"]
+        terms += ["--tasks", str(max(2 * TASKS, 100_000))]
         heddle("admin", "tenant", "add", tenant, "--cluster", "keys", *terms)
 
 
@@ -199,11 +201,16 @@ def check_wide_job(page: Page) -> None:
     canvas.hover(position={"x": 300, "y": 30})
     expect(page.locator(".tip")).to_contain_text("succeeded on w")
     shoot(page, "timeline")
+    page.get_by_role("button", name="Theme").click()
+    shoot(page, "timeline-dark")
+    page.get_by_role("button", name="Theme").click()
+    canvas.hover(position={"x": 300, "y": 30})
     whole = canvas.evaluate("canvas => canvas.toDataURL()")
     page.mouse.wheel(0, -800)
     wait_for(
         "the zoom", lambda: "done" * (canvas.evaluate("it => it.toDataURL()") != whole)
     )
+    shoot(page, "timeline-zoomed")
 
 
 def check_tenants_view(page: Page, foreign: str) -> None:
@@ -265,7 +272,7 @@ def main() -> None:
     Path("globex/in/march.txt").write_text(MARKUP + "\n")
     with ExitStack() as stack:
         start_cluster(stack)
-        wide = submit("globex", WIDE % int(os.environ.get("HEDDLE_UI_TASKS", "300")))
+        wide = submit("globex", WIDE % TASKS)
         heddle("globex", "wait", wide)
         failed = submit("globex", FAILING)
         heddle("globex", "wait", failed, check=False)
