@@ -181,7 +181,7 @@ fn overlap(folder: &Path, plan: &JobPlan) -> Option<String> {
         Some(("input", Path::new(&it.base).join(&it.written).canonicalize().ok()?))
     });
     let is_hidden = |below: &Path| {
-        below.iter().any(|name| matches!(name.as_encoded_bytes(), [b'_' | b'.', ..]))
+        below.iter().any(|name| heddle_proto::plan::is_hidden(name.as_encoded_bytes()))
     };
     let (kind, path) = outputs.chain(inputs).find(|(kind, path)| {
         let is_inside =

@@ -22,6 +22,7 @@ pub(crate) fn of_input(table: &Table) -> Result<InputFormat, Problem> {
         header: table.optional("header", header)?.unwrap_or_default(),
         skip_lines: table.optional("skip_lines", |node| node.count(0..=u32::MAX))?,
         fill_missing: table.optional("fill_missing", Node::flag)? == Some(true),
+        keep_empty_rows: table.optional("keep_empty_rows", Node::flag)?,
     };
     format.check().map_err(|problem| table.blame(&problem))?;
     Ok(format)

@@ -91,7 +91,7 @@ impl<'a> Selection<'a> {
         let mut patterns = self.patterns.iter().take_while(|pattern| **pattern != "**").fuse();
         below.iter().map(|name| name.to_string_lossy()).all(|name| match patterns.next() {
             Some(pattern) => may_match(pattern, &name),
-            None => !name.starts_with(['_', '.']),
+            None => !heddle_proto::plan::is_hidden(name.as_bytes()),
         })
     }
 }

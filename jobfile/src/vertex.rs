@@ -44,6 +44,7 @@ const INPUT_KEYS: &[&str] = &[
     "header",
     "skip_lines",
     "fill_missing",
+    "keep_empty_rows",
     "initializer",
     "after",
     "config",

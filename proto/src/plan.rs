@@ -15,6 +15,7 @@ pub use access::{HttpPolicy, Site, check_secret_name};
 pub use asynchrony::AsyncPolicy;
 pub use format::{
     ColumnType, Columns, Compression, Format, Header, InputFormat, MOST_COLUMNS, OutputFormat,
+    is_hidden,
 };
 pub use gangs::{Gang, Gangs};
 pub use kafka::{

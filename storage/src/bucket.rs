@@ -1,5 +1,6 @@
 //! A root in S3, or in a store that speaks its protocol.
 
+mod answers;
 mod client;
 mod download;
 mod settings;
@@ -22,7 +23,7 @@ use heddle_proto::plan::split_url;
 use heddle_proto::{Code, Failure};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Error, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use std::sync::Arc;
 use upload::{Ticket, abort_uploads};
 
@@ -170,6 +171,25 @@ impl Prefix {
         }))
     }
 
+    fn entries(&self, path: &str, listed: &ListResult, hidden: bool) -> Result<Vec<Entry>> {
+        let key = self.key(path)?;
+        let folders = listed.common_prefixes.iter().filter(|it| **it != key);
+        let files = listed.objects.iter().filter(|it| it.location != key);
+        let mut entries: Vec<_> = (folders.map(|it| folder(last_name(it.as_ref()))))
+            .chain(files.map(|it| file(last_name(it.location.as_ref()), it.size, version_of(it))))
+            .filter(|entry| hidden || !is_hidden(entry.name.as_bytes()))
+            .collect();
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        entries.dedup_by(|marker, folder| marker.name == folder.name && marker.size == 0);
+        match entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            Some([both, _]) => {
+                let cause = format!("`{}` is both an object and a folder; rename one", both.name);
+                Err(self.label.cannot("list", path, cause).fatal())
+            }
+            _ => Ok(entries),
+        }
+    }
+
     /// The objects at and below a path, with the paths that they have in this root.
     fn all_at(&self, path: &str) -> Result<Work<Vec<(String, u64)>>> {
         let whole = self.label.whole(path);
@@ -193,25 +213,18 @@ impl Place for Prefix {
     }
 
     fn list(&self, path: &str, hidden: bool) -> Result<Vec<Entry>> {
-        let (client, key) = (self.client.clone(), self.key(path)?);
-        let asked = key.clone();
-        let listing = async move { client.store.list_with_delimiter(Some(&asked)).await };
-        let listed = self.run("list", path, Box::pin(listing))?;
-        let folders = listed.common_prefixes.iter().filter(|it| **it != key);
-        let files = listed.objects.iter().filter(|it| it.location != key);
-        let mut entries: Vec<_> = (folders.map(|it| folder(last_name(it.as_ref()))))
-            .chain(files.map(|it| file(last_name(it.location.as_ref()), it.size, version_of(it))))
-            .filter(|entry| hidden || !is_hidden(entry.name.as_bytes()))
-            .collect();
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        entries.dedup_by(|marker, folder| marker.name == folder.name && marker.size == 0);
-        match entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            Some([both, _]) => {
-                let cause = format!("`{}` is both an object and a folder; rename one", both.name);
-                Err(self.label.cannot("list", path, cause).fatal())
-            }
-            _ => Ok(entries),
-        }
+        self.list_all(&[path], hidden).map(|mut listed| listed.pop().unwrap_or_default())
+    }
+
+    fn list_all(&self, paths: &[&str], hidden: bool) -> Result<Vec<Vec<Entry>>> {
+        let all = paths.iter().map(|&path| {
+            let (client, key) = (self.client.clone(), self.key(path)?);
+            let work: Work<_> =
+                Box::pin(async move { client.store.list_with_delimiter(Some(&key)).await });
+            Ok((path.to_owned(), work))
+        });
+        let listed = self.run_all("list", all.collect::<Result<_>>()?)?;
+        paths.iter().zip(listed).map(|(path, listed)| self.entries(path, &listed, hidden)).collect()
     }
 
     fn open(&self, path: &str, version: &str) -> Result<Option<Source>> {

@@ -15,6 +15,7 @@ pub use reach::{Cancelled, Reach};
 pub use reserved::Reserved;
 
 use heddle_proto::limits::PATH_BYTES;
+use heddle_proto::plan::is_hidden;
 use heddle_proto::{Code, Failure};
 use std::fmt::Display;
 use std::io;
@@ -60,6 +61,10 @@ trait Place: Send + Sync {
 
     fn copy(&self, source: &str, target: &str) -> Result<()>;
 
+    fn list_all(&self, folders: &[&str], hidden: bool) -> Result<Vec<Vec<Entry>>> {
+        folders.iter().map(|folder| self.list(folder, hidden)).collect()
+    }
+
     // A bucket has no folders of its own, and no change to it is delayed.
 
     fn make(&self, _folder: &str, _sync: bool) -> Result<usize> {
@@ -95,10 +100,6 @@ pub fn check_relative(path: &str) -> std::result::Result<(), String> {
 /// The failure that a [`NewFile`] or a [`Source`] passed through [`std::io`], if it is one.
 pub fn failure_in(error: &io::Error) -> Option<Failure> {
     error.get_ref()?.downcast_ref().cloned()
-}
-
-fn is_hidden(name: &[u8]) -> bool {
-    matches!(name, [b'_' | b'.', ..])
 }
 
 fn last_name(path: &str) -> &str {
@@ -152,6 +153,12 @@ impl Root {
     /// In name order. What cannot be used is listed as empty, and using its path says why.
     pub fn list(&self, folder: &str, hidden: bool) -> Result<Vec<Entry>> {
         self.reading(folder).and_then(|()| self.place.list(folder, hidden))
+    }
+
+    /// Like [`list`](Self::list) for each, but in a bucket several at a time.
+    pub fn list_all(&self, folders: &[&str], hidden: bool) -> Result<Vec<Vec<Entry>>> {
+        folders.iter().try_for_each(|folder| self.reading(folder))?;
+        self.place.list_all(folders, hidden)
     }
 
     /// Gives nothing for a missing file. Unless `version` is empty, the file must still have it.

@@ -46,7 +46,8 @@ class Storage:
     """The files below an input's or output's root, and no others. An initializer can only read.
 
     Paths are relative to the root, with `/` between names; the empty path is the root itself.
-    A name is hidden if it starts with `_` or `.`. A failure raises an `OSError`.
+    A name is hidden if it starts with `.`, or with `_` and has no `=`. A failure raises an
+    `OSError`.
     """
 
     def stat(self, path: str) -> Entry | None:

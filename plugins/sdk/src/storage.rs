@@ -10,7 +10,8 @@ const MAX_DEPTH: usize = 64;
 /// The files below an input's or output's root, and no others. An initializer can only read.
 ///
 /// Paths are relative to the root, with `/` between names; the empty path is the root itself.
-/// A name is hidden if it starts with `_` or `.`. Every error names the path and the cause.
+/// A name is hidden if it starts with `.`, or with `_` and has no `=`. Every error names the path and
+/// the cause.
 #[derive(Debug)]
 pub struct Storage(pub(crate) ());
 

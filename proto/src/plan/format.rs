@@ -80,6 +80,9 @@ pub struct InputFormat {
     pub skip_lines: Option<u32>,
     /// Cells that a row lacks, and columns that a file lacks, are null.
     pub fill_missing: bool,
+    /// Whether rows of CSV whose cells are all empty are read. If it is open, they go with a warning.
+    #[serde(default)]
+    pub keep_empty_rows: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +95,11 @@ pub struct OutputFormat {
     pub separator: Option<u8>,
     pub omits_header: bool,
     pub spreadsheet: bool,
+}
+
+/// Whether listings leave out a file or folder. `_day=mon` is how other engines write a column `_day`.
+pub fn is_hidden(name: &[u8]) -> bool {
+    name.starts_with(b".") || (name.starts_with(b"_") && !name.contains(&b'='))
 }
 
 impl Format {
@@ -272,6 +280,7 @@ impl InputFormat {
                 ("quotes", self.ignores_quotes, is_csv),
                 ("header", self.header != Header::Likely, is_csv),
                 ("skip_lines", self.skip_lines.is_some(), is_csv),
+                ("keep_empty_rows", self.keep_empty_rows.is_some(), is_csv),
                 ("fill_missing", self.fill_missing, format.has_rows()),
             ],
         )

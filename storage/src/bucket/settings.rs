@@ -153,6 +153,7 @@ impl S3Settings {
             .with_bucket_name(bucket)
             .with_region(&self.region)
             .with_client_options(options)
+            .with_http_connector(super::answers::Connector)
             .with_retry(RetryConfig { backoff, max_retries, retry_timeout: PATIENCE });
         if let Some(endpoint) = &self.endpoint {
             builder = builder.with_endpoint(endpoint);

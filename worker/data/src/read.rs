@@ -78,8 +78,6 @@ pub struct Reader {
     file: Source,
     is_checked: bool,
     kind: Kind,
-    /// For the job's log, if this reader is the one to tell.
-    note: Option<String>,
 }
 
 enum Kind {
@@ -112,13 +110,13 @@ fn lacking(file: &Source) -> impl Fn(String) -> Failure {
 
 impl Reader {
     pub fn open(request: Request<'_>) -> Result<Self, Failure> {
-        let (file, mut note) = (request.file.clone(), None);
+        let file = request.file.clone();
         let kind = match request.range.is_empty() || file.size() == 0 && !request.manner.is_followed
         {
             true => Kind::Nothing,
-            false => Kind::open(&request, &mut note)?,
+            false => Kind::open(&request)?,
         };
-        let reader = Self { file, is_checked: request.manner.is_checked, kind, note };
+        let reader = Self { file, is_checked: request.manner.is_checked, kind };
         Ok(Self { is_checked: reader.is_checked && !reader.may_grow(), ..reader })
     }
 
@@ -181,13 +179,14 @@ impl Reader {
         }
     }
 
+    /// For the job's log. There may be more after each piece, and after the end.
     pub fn take_note(&mut self) -> Option<String> {
-        self.note.take()
+        if let Kind::Text(reader) = &mut self.kind { reader.take_note() } else { None }
     }
 }
 
 impl Kind {
-    fn open(request: &Request<'_>, note: &mut Option<String>) -> Result<Self, Failure> {
+    fn open(request: &Request<'_>) -> Result<Self, Failure> {
         let Request { file, range, format: options, .. } = request;
         let (named, compression) = Format::of_path(file.name());
         let stated = options.format.or(named);
@@ -215,7 +214,7 @@ impl Kind {
             }
             _ => {
                 let shape = format.has_rows().then(shape).flatten();
-                let reader = TextReader::open(request, format, &head, shape, note)?;
+                let reader = TextReader::open(request, format, &head, shape)?;
                 reader.map_or(Self::Nothing, |reader| Self::Text(Box::new(reader)))
             }
         })

@@ -4,6 +4,7 @@ mod commit;
 mod folder;
 mod initialize;
 mod manage;
+mod walk;
 
 use crate::job::Job;
 use crate::restraint::{Restraint, giving_way};

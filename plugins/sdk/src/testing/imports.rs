@@ -199,7 +199,9 @@ pub(crate) mod storage {
             for (path, bytes) in &host.files {
                 let Some(rest) = below(folder, path) else { continue };
                 let name = rest.split('/').next().unwrap_or(rest);
-                if hidden || !name.starts_with(['_', '.']) {
+                if hidden
+                    || !(name.starts_with('.') || name.starts_with('_') && !name.contains('='))
+                {
                     entries.insert(name, entry(name, (name == rest).then_some(bytes)));
                 }
             }

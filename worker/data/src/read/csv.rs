@@ -13,7 +13,6 @@ use crate::rows::names::Names;
 use crate::rows::{NULL, Token, excerpt, put_text};
 use heddle_proto::Failure;
 use heddle_proto::plan::{Format, Header, InputFormat, MOST_COLUMNS};
-use heddle_storage::Source;
 use layout::{Doubt, Layout, Sample};
 use syntax::{State, Syntax};
 
@@ -34,7 +33,9 @@ pub(super) struct Table {
     /// A row that equals it is from another file that was joined on.
     header: Option<Vec<u8>>,
     fills_missing: bool,
-    title: Option<Vec<u8>>,
+    keeps_empty: Option<bool>,
+    /// For the job's log, to follow the file's name.
+    notes: Vec<String>,
     unquoted: Vec<u8>,
 }
 
@@ -60,10 +61,12 @@ fn names_from(cells: &[Vec<u8>]) -> Names {
 
 impl Table {
     /// Takes all that is above the rows of data. Gives nothing if there is no first row, or none yet.
+    /// Only the reader that `is_first` in its file tells of a title.
     pub(super) fn open(
         window: &mut Window,
         format: Format,
         options: &InputFormat,
+        is_first: bool,
     ) -> Result<Option<Self>, Failure> {
         let mut wanted = SAMPLE_BYTES.min(window.longest);
         let layout = loop {
@@ -112,16 +115,19 @@ impl Table {
             key
         };
         let (keys, fills_missing) = (names.iter().map(encoded).collect(), options.fill_missing);
-        Ok(Some(Self { syntax, names, keys, header, fills_missing, title, unquoted: Vec::new() }))
+        let notes = Vec::from_iter(title.filter(|_| is_first).map(|title| {
+            format!("has the title {} above its header, which is skipped", excerpt(&title))
+        }));
+        let (keeps_empty, unquoted) = (options.keep_empty_rows, Vec::new());
+        Ok(Some(Self { syntax, names, keys, header, fills_missing, keeps_empty, notes, unquoted }))
     }
 
     pub(super) fn names(&self) -> &Names {
         &self.names
     }
 
-    pub(super) fn note(&self, file: &Source) -> Option<String> {
-        let title = excerpt(self.title.as_ref()?);
-        Some(format!("{} has the title {title} above its header, which is skipped", file.name()))
+    pub(super) fn take_note(&mut self) -> Option<String> {
+        self.notes.pop()
     }
 
     pub(super) fn seek(
@@ -151,11 +157,37 @@ impl Table {
         }
     }
 
-    /// Appends nothing for an empty row.
+    /// Whether a blank row is to be read. One with just the table's cells is how databases write a
+    /// row of nulls, and how spreadsheets write a gap.
+    #[cold]
+    fn keeps(&mut self, row: &[u8]) -> bool {
+        let separators = row.iter().filter(|&&byte| byte == self.syntax.separator).count();
+        if self.keeps_empty == Some(false) || separators + 1 != self.keys.len() {
+            return false;
+        }
+        if self.keeps_empty.is_none() {
+            self.keeps_empty = Some(false);
+            let note = "has rows whose cells are all empty, which are skipped; set the input's \
+                        `keep_empty_rows` to true to read them, or to false if that is right";
+            self.notes.push(note.into());
+        }
+        self.keeps_empty == Some(true)
+    }
+
+    /// Reads the row at the window's position. Appends nothing for one that is skipped.
     #[inline]
-    pub(super) fn read(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
-        let (separator, width) = (self.syntax.separator, self.keys.len());
-        if row.iter().all(|&byte| byte == separator || (width > 1 && byte.is_ascii_whitespace())) {
+    pub(super) fn read(
+        &mut self,
+        window: &Window,
+        length: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Flaw> {
+        let (row, separator, width) =
+            (&window.rest()[..length], self.syntax.separator, self.keys.len());
+        let is_blank = |&byte: &u8| byte == separator || (width > 1 && byte.is_ascii_whitespace());
+        if (length == 0 && (width > 1 || window.is_within_crlf()))
+            || (row.iter().all(is_blank) && !self.keeps(row))
+        {
             return Ok(());
         } else if !row.is_ascii() && str::from_utf8(row).is_err() {
             return Err(Flaw("it is not UTF-8".into(), ENCODING_FIX));

@@ -206,6 +206,9 @@ pub(super) fn check_is_text(file: &Source, head: &[u8]) -> Result<(), Failure> {
         [b'P', b'A', b'R', b'1', rest @ ..] if is_binary(rest) => {
             ("is a Parquet file", "read it with `format = \"parquet\"`")
         }
+        [b'O', b'R', b'C', rest @ ..] if is_binary(rest) => ("is an ORC file", export),
+        [0xff, 6, 0, 0, b's', b'N', b'a', b'P', ..] => ("is compressed with Snappy", unpack),
+        _ if head.starts_with(b"SQLite format 3\0") => ("is an SQLite database", export),
         [b'O', b'b', b'j', 1, ..] => ("is an Avro file", export),
         [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => ("is an Arrow file", export),
         [0xd0, 0xcf, 0x11, 0xe0, ..] => ("is an office document", export),

@@ -52,7 +52,6 @@ impl TextReader {
         format: Format,
         head: &Head,
         shape: Option<Shape>,
-        note: &mut Option<String>,
     ) -> Result<Option<Self>, Failure> {
         let Some(mut window) = Window::open(request, head)? else { return Ok(None) };
         let (options, start) = (request.format, request.range.start);
@@ -66,13 +65,13 @@ impl TextReader {
         let syntax = match (format, &options.delimiter) {
             (Format::Csv | Format::Tsv, _) => {
                 window.longest = request.sizes.csv_row_bytes;
-                let Some(table) = Table::open(&mut window, format, options)? else {
+                let is_first = start == 0 && request.resume.is_none();
+                let Some(table) = Table::open(&mut window, format, options, is_first)? else {
                     return Ok(None);
                 };
                 if let Some(shape) = shape.as_ref().filter(|_| !options.fill_missing) {
                     shape.check_present(table.names()).map_err(lacking(&window.file))?;
                 }
-                *note = table.note(&window.file).filter(|_| start == 0 && request.resume.is_none());
                 Syntax::Csv(table)
             }
             (Format::Lines, Some(it)) => Syntax::Delimited(Box::new(Finder::new(it).into_owned())),
@@ -86,7 +85,7 @@ impl TextReader {
         let places = [window.position(), start, end];
         match (&syntax, request.resume) {
             (_, Some(Position { offset, .. })) => {
-                window.seek(offset)?;
+                window.resume(offset)?;
                 if window.is_plain() {
                     window.file.expect(offset..end);
                 }
@@ -122,6 +121,11 @@ impl TextReader {
             (self.starts.get(index).copied(), if is_vital { u64::MAX } else { COUNTED_BYTES });
         let line = offset.and_then(|offset| self.window.line_at(offset, patience));
         Place { line, offset: offset.filter(|_| self.window.is_plain()), ..Place::default() }
+    }
+
+    pub(super) fn take_note(&mut self) -> Option<String> {
+        let Syntax::Csv(table) = &mut self.syntax else { return None };
+        table.take_note().map(|note| format!("{} {note}", self.window.file.name()))
     }
 
     pub(super) fn may_grow(&self) -> bool {
@@ -211,7 +215,7 @@ impl TextReader {
         let (text, row) = (&self.window.rest()[..length], &mut self.row);
         row.clear();
         match &mut self.syntax {
-            Syntax::Csv(table) => table.read(text, row)?,
+            Syntax::Csv(table) => table.read(&self.window, length, row)?,
             Syntax::Json => json::read(text, row)?,
             Syntax::Lines | Syntax::Delimited(_) => {
                 self.records.push(text);

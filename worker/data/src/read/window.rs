@@ -21,6 +21,8 @@ pub(super) struct Window {
     taken: usize,
     filled: usize,
     at_end: bool,
+    /// The byte before the buffer.
+    before: u8,
     /// The most bytes of one record.
     pub(super) longest: usize,
     /// Present if the file may still grow, so that a last record without its end must wait.
@@ -51,6 +53,7 @@ impl Window {
             taken: 0,
             filled: 0,
             at_end: false,
+            before: 0,
             longest: limits::RECORD_BYTES,
             growing: grows.then(|| request.resume.unwrap_or_default().read),
             line_end: b'\n',
@@ -80,6 +83,16 @@ impl Window {
     #[inline]
     pub(super) fn take(&mut self, count: usize) {
         self.taken += count;
+    }
+
+    fn last_taken(&self) -> u8 {
+        self.buffer[..self.taken].last().copied().unwrap_or(self.before)
+    }
+
+    /// Whether the position is between a CR and an LF, once it has been moved by [`take`](Self::take)
+    /// or [`resume`](Self::resume).
+    pub(super) fn is_within_crlf(&self) -> bool {
+        self.last_taken() == b'\r' && self.rest().starts_with(b"\n")
     }
 
     /// Whether [`rest`](Self::rest) is all that there is, for now.
@@ -115,6 +128,15 @@ impl Window {
         Ok(())
     }
 
+    /// Like [`seek`](Self::seek), and learns the byte before the position.
+    pub(super) fn resume(&mut self, position: u64) -> Result<(), Failure> {
+        self.seek(position)?;
+        if self.is_plain() && self.taken == 0 && position > 0 {
+            self.file.read_at(std::slice::from_mut(&mut self.before), position - 1)?;
+        }
+        Ok(())
+    }
+
     /// Until [`rest`](Self::rest) has this many bytes, or all that there are.
     pub(super) fn fill_to(&mut self, length: usize) -> Result<(), Failure> {
         while self.rest().len() < length && !self.at_end {
@@ -128,6 +150,7 @@ impl Window {
         if self.stream.is_some() {
             self.count_to(self.position());
         }
+        self.before = self.last_taken();
         self.buffer.copy_within(self.taken..self.filled, 0);
         self.offset += self.taken as u64;
         self.filled -= self.taken;

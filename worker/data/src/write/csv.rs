@@ -9,6 +9,8 @@ pub(super) struct Header {
     /// In the order in which they were first seen.
     names: Names,
     separator: u8,
+    /// In CSV, any separator that a reader may try, so that none can find other cells than these.
+    quoted: &'static [u8],
     is_written: bool,
     is_for_spreadsheet: bool,
 }
@@ -30,6 +32,7 @@ impl Header {
             } else {
                 b','
             }),
+            quoted: if format.format == Format::Tsv { b"\"\r\n\t" } else { b"\"\r\n\t,;|" },
             is_written: !format.omits_header,
             is_for_spreadsheet: format.spreadsheet,
         }
@@ -96,8 +99,7 @@ impl Header {
         if self.is_for_spreadsheet && is_formula(&text[start..]) {
             text.insert(start, b'\'');
         }
-        // Any separator that a reader may try, so that none can find other cells than these.
-        let is_special = |byte: u8| byte == self.separator || b"\"\r\n;\t|".contains(&byte);
+        let is_special = |byte: u8| byte == self.separator || self.quoted.contains(&byte);
         let cell = &text[start..];
         let is_padded = cell.first().is_some_and(u8::is_ascii_whitespace);
         if is_padded

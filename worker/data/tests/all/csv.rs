@@ -207,3 +207,51 @@ fn a_schema_types_cells_and_guesses_at_nothing() {
         }
     }
 }
+
+#[test]
+fn a_first_row_that_may_be_data_or_a_title_is_not_taken_for_the_header() {
+    let titles = format!("{}a,b\n1,2\n", "note,\n".repeat(12));
+    for (text, key) in [
+        ("ann,30\nbo,25\n", "`header`"),
+        ("ann,2026-03-01\nbo,2026-03-02\n", "`header`"),
+        ("ann,1985,2001\nbo,1990,2004\n", "`header`"),
+        ("made by,ann\n\na,b\n1,2\n", "`skip_lines` to 0 for the first, or to 2"),
+        ("made by,ann\nfor,bo\n,\na,b\n1,2\n", "`skip_lines` to 0 for the first, or to 3"),
+        (&titles, "`skip_lines` to 0 for the first, or to 12"),
+    ] {
+        assert!(csv(text).refusal().contains(key), "{text}");
+    }
+    assert_eq!(csv("a,2025,2026\nx,1,2").all(), [r#"{"a":"x","2025":"1","2026":"2"}"#]);
+    assert_eq!(
+        csv("a,30\nx,1").with(|it| it.header = Header::Present).all(),
+        [r#"{"a":"x","30":"1"}"#]
+    );
+    assert_eq!(csv("a,b\n\nx,y\n\n1,2\n").all(), [row("x", "y"), row("1", "2")]);
+}
+
+#[test]
+fn rows_of_nulls_are_kept_on_request_and_never_skipped_unannounced() {
+    let kept = |sample: Sample| sample.with(|it| it.keep_empty_rows = Some(true));
+    kept(csv("a,b\r\n,\r\n\r\n1,2\r\n,")).always_gives(&[row("", ""), row("1", "2"), row("", "")]);
+    kept(headless(",\n1,2\n")).always_gives(&[row("", ""), row("1", "2")]);
+    for end in ["\n", "\r\n", "\r"] {
+        let cells = ["", "x", "", "", "y", ""].map(|it| json!({"a": it}).to_string());
+        kept(csv("a\n\nx\n\n\ny\n\n".replace('\n', end))).always_gives(&cells);
+    }
+    for (text, choice, is_told) in [
+        ("a,b\n,\n1,2\n", None, true),
+        ("a\nx\n\ny\n", None, true),
+        ("a\r\nx\r\ny\r\n", None, false),
+        ("a,b\n\n1,2\n", None, false),
+        ("a,b\n,\n1,2\n", Some(false), false),
+    ] {
+        let sample = csv(text).with(|it| it.keep_empty_rows = choice);
+        let mut reader = sample.open(0..u64::MAX, None).unwrap();
+        while reader.next(usize::MAX).unwrap().is_some() {}
+        assert_eq!(
+            reader.take_note().is_some_and(|it| it.contains("`keep_empty_rows`")),
+            is_told,
+            "{text}"
+        );
+    }
+}

@@ -1,8 +1,10 @@
 mod csv;
+mod fuzzed;
 mod json;
 mod lines;
 mod packed;
 mod parquet;
+mod parquet_limits;
 mod shuffle;
 mod support;
 mod writing;

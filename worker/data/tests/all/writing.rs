@@ -128,3 +128,11 @@ fn files_close_at_their_size_and_lose_no_row() {
         assert_eq!(Vec::from_iter(files.iter().flat_map(Sample::all)), source.all());
     }
 }
+
+#[test]
+fn csv_quotes_every_separator_that_a_reader_may_try_and_tsv_only_its_own() {
+    let source = rows([json!({"a": "1,5"}), json!({"a": "x;y|z"})]);
+    let format = OutputFormat { separator: Some(b';'), ..plain(Format::Csv) };
+    assert_eq!(text(&source, &format), "a\n\"1,5\"\n\"x;y|z\"\n");
+    assert_eq!(text(&source, &plain(Format::Tsv)), "a\n1,5\nx;y|z\n");
+}

@@ -1,5 +1,6 @@
 //! The `storage` interface on an input's or output's root.
 
+use super::walk::Walk;
 use crate::meter::Meter;
 use heddle_proto::Failure;
 use heddle_sandbox::{Entry, Storage};
@@ -25,6 +26,7 @@ pub(super) struct Folder {
     unsynced_bytes: usize,
     /// What is known of some paths until the next change.
     known: HashMap<String, Option<heddle_storage::Entry>>,
+    walk: Walk,
     /// At most one of these holds anything, and the order within it does not matter.
     moves: Vec<(String, String)>,
     removals: Vec<String>,
@@ -47,8 +49,8 @@ impl Folder {
     pub(super) fn writable(root: Root, sync: bool, permit: Permit) -> Self {
         // The root counts as changed, as an interrupted call may have left it unsynced.
         let unsynced = (sync && !root.is_bucket()).then(|| [String::new()].into());
-        let (meter, known, moves, removals) = Default::default();
-        Self { root, permit, meter, unsynced, unsynced_bytes: 0, known, moves, removals }
+        let (meter, known, walk, moves, removals) = Default::default();
+        Self { root, permit, meter, unsynced, unsynced_bytes: 0, known, walk, moves, removals }
     }
 
     /// Asks a bucket about all of these at once, since the guest will ask about one after another.
@@ -77,6 +79,7 @@ impl Folder {
             self.sync()?;
         }
         self.known.clear();
+        self.walk = Walk::default();
         for path in paths {
             heddle_storage::check_relative(path)?;
             path.match_indices('/').for_each(|(at, _)| self.note(&path[..at]));
@@ -102,7 +105,11 @@ impl Storage for Folder {
     }
 
     fn list_folder(&mut self, path: &str, hidden: bool) -> Result<Vec<Entry>, String> {
-        Ok(self.settled()?.list(path, hidden).map_err(text)?.into_iter().map(for_guest).collect())
+        let listed = match self.settled()?.is_bucket() && !hidden {
+            true => self.walk.list(path, |folders| self.root.list_all(folders, false)),
+            false => self.root.list(path, hidden),
+        };
+        Ok(listed.map_err(text)?.into_iter().map(for_guest).collect())
     }
 
     fn read(&mut self, path: &str, offset: u64, length: u32) -> Result<Vec<u8>, String> {

@@ -216,7 +216,10 @@ pub(super) async fn process_piece(
                 .dead_letter(subject, Some(reader.place(0, false)), &failure)
                 .map(|()| Some(0))
         }
-        None => Ok(None),
+        None => {
+            reader.take_note().inspect(|note| guest.log(Level::Warning, note));
+            Ok(None)
+        }
     }
 }
 

@@ -61,6 +61,20 @@ impl Row {
     fn has_number(&self) -> bool {
         self.cells.iter().any(|cell| is_number(cell))
     }
+
+    /// A cell that is likelier a value than a name. Successive years, after a first name, are names.
+    fn value(&self) -> Option<&[u8]> {
+        let numbers = Vec::from_iter(self.cells.iter().filter(|cell| is_number(cell)));
+        let year = |cell: &[u8]| {
+            let year = str::from_utf8(cell).ok()?.trim().parse::<u16>().ok();
+            year.filter(|year| (1800..2200).contains(year))
+        };
+        let are_years = numbers.len() > 1
+            && numbers
+                .windows(2)
+                .all(|it| year(it[0]).zip(year(it[1])).is_some_and(|(a, b)| a + 1 == b));
+        numbers.first().filter(|_| !are_years || is_number(&self.cells[0])).map(|it| &it[..])
+    }
 }
 
 /// Where the text goes on after its first line.
@@ -166,7 +180,7 @@ impl Sample<'_> {
             [b's', b'e', b'p', b'=', separator, b'\r' | b'\n', ..]
                 if separator.is_ascii() && separator != b'"' =>
             {
-                start += b"sep=;".len();
+                start += after_line(&self.text[start..], true).unwrap_or(0);
                 Some(separator)
             }
             _ => None,
@@ -180,7 +194,7 @@ impl Sample<'_> {
         if rows.is_empty() {
             return if self.is_final { Ok(None) } else { Err(Doubt::Short) };
         } else if matches!(options.header, Header::Absent(_)) {
-            let Row { cells, start, .. } = rows.swap_remove(0);
+            let cells = rows.swap_remove(0).cells;
             return Ok(Some(Layout { syntax, cells, start, title: None }));
         }
         let top = if options.skip_lines.is_some() { 0 } else { self.header_among(&rows)? };
@@ -188,11 +202,11 @@ impl Sample<'_> {
         if !header.is_sound {
             let problem = format!("has a quote out of place in its header, at line {line}");
             return Err(Doubt::Unclear(problem, super::QUOTE_FIX.into()));
-        } else if options.header == Header::Likely && is_number(&header.cells[0]) {
+        } else if let Some(number) = header.value().filter(|_| options.header == Header::Likely) {
             return Err(Doubt::Unclear(
                 format!(
-                    "starts with {} at line {line}, so it may have no header",
-                    excerpt(&header.cells[0])
+                    "has {} among its first cells, at line {line}, so it may have no header",
+                    excerpt(number)
                 ),
                 "set the input's `header` to true, to false, or to a list of names".into(),
             ));
@@ -207,7 +221,7 @@ impl Sample<'_> {
 
     /// Passes over titles: rows with a first cell only, above a wider table.
     fn header_among(self, rows: &[Row]) -> Result<usize, Doubt> {
-        let top = rows.iter().take(MOST_TITLE_ROWS).position(|row| row.width() > 1).unwrap_or(0);
+        let top = rows.iter().position(|row| row.width() > 1).unwrap_or(0);
         let (header, data) = (&rows[top], &rows[top + 1..]);
         let is_table = |row: &&Row| row.cells.len() >= header.width();
         if top > 0
@@ -217,15 +231,25 @@ impl Sample<'_> {
             // It is one column, and a row of it is malformed.
             return Ok(0);
         }
-        let is_sure =
-            !header.has_number() && (header.follows_blank || data.iter().any(Row::has_number));
+        let is_sure = top < MOST_TITLE_ROWS
+            && !header.has_number()
+            && (header.follows_blank || data.iter().any(Row::has_number));
         // A row that is filled out with separators to the width of the next.
         let is_padded = |next: &&Row| {
             header.width() < next.width()
                 && next.width() <= header.cells.len()
                 && !next.has_number()
         };
-        let likely = match data.first().filter(is_padded) {
+        // A title may be as wide as the table. Then a gap sets it off from names that stand over numbers.
+        let is_set_off = |at: &usize| {
+            let (next, below) = (&data[*at], &data[at + 1..]);
+            next.follows_blank
+                && !next.has_number()
+                && !data[..*at].iter().any(Row::has_number)
+                && below.first().is_some_and(|it| !it.follows_blank && it.has_number())
+        };
+        let set_off = (0..data.len().min(MOST_TITLE_ROWS)).find(is_set_off).map(|at| &data[at]);
+        let likely = match data.first().filter(is_padded).or(set_off) {
             Some(next) => next,
             None if top > 0 && !is_sure => header,
             None => return Ok(top),

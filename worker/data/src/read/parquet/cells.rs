@@ -2,7 +2,7 @@
 
 use crate::rows::calendar::{DAY, Moment, SECOND};
 use crate::rows::cast::put_decimal;
-use crate::rows::{Problem, Token, Typed, begin_map, end_map, in_column, put_text};
+use crate::rows::{Problem, Token, Typed, begin_map, end_map, excerpt, in_column, put_text};
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
@@ -34,7 +34,10 @@ pub(super) fn adapt(
         DataType::Map(pair, sorted) => {
             adapted.set_data_type(DataType::Map(adapt(pair, leaves), *sorted))
         }
-        _ => match leaves.next() {
+        plain => match leaves.next() {
+            // A view does not copy a value for each time that a dictionary repeats it.
+            _ if *plain == DataType::Utf8 => adapted.set_data_type(DataType::Utf8View),
+            _ if *plain == DataType::Binary => adapted.set_data_type(DataType::BinaryView),
             // As nanoseconds, years past 2262 would wrap around.
             Some(leaf) if leaf.physical_type() == PhysicalType::INT96 => {
                 adapted.set_data_type(DataType::Timestamp(TimeUnit::Microsecond, None));
@@ -52,6 +55,11 @@ pub(super) fn adapt(
 }
 
 pub(super) fn of_struct(fields: &[FieldRef], columns: &[ArrayRef]) -> Result<Cells, Problem> {
+    let mut names = std::collections::HashSet::new();
+    if let Some(again) = fields.iter().find(|field| !names.insert(field.name())) {
+        // Whatever finds columns by name would lose one of them.
+        return Err(format!("two columns are named {}", excerpt(again.name().as_bytes())));
+    }
     let cells = fields.iter().zip(columns).map(|(field, column)| {
         let name = field.name().as_bytes().to_vec();
         Ok((of(field, column).map_err(in_column(&name))?, name))
@@ -160,12 +168,12 @@ fn of_present(field: &Field, column: &ArrayRef) -> Result<Cells, Problem> {
         Type::Timestamp(Nanosecond, _) => {
             moments::<TimestampNanosecondType>(column, Typed::Timestamp, 1)
         }
-        Type::Utf8 => {
-            let column = column.as_string::<i32>().clone();
+        Type::Utf8View => {
+            let column = column.as_string_view().clone();
             Box::new(move |row, out| plain(Token::Text(column.value(row).as_bytes()), out))
         }
-        Type::Binary => {
-            let column = column.as_binary::<i32>().clone();
+        Type::BinaryView => {
+            let column = column.as_binary_view().clone();
             Box::new(move |row, out| plain(Token::Bytes(column.value(row)), out))
         }
         Type::FixedSizeBinary(_) => {
