@@ -215,8 +215,9 @@ char *heddle_fact(const char *name);
 char *heddle_side_file(const char *name, size_t *size);
 
 // Sends the record, or key, that is being handled to the vertex's `dead_letter`, and returns. The
-// callback must then return too. With no `dead_letter`, or once the record has emitted anything, it
-// is `heddle_fail`, after which the task has to start again without the record.
+// callback must then return too. With no `dead_letter`, once the record has emitted anything, or
+// for a key unless the processor `streams`, it is `heddle_fail`, after which the task has to start
+// again without the record.
 HEDDLE_FORMAT(1) void heddle_reject(const char *format, ...);
 
 // Fails the attempt. The task is tried again, up to the vertex's `max_attempts`.

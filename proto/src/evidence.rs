@@ -57,23 +57,21 @@ pub struct Frame {
 /// What a task's failed attempts have found out, for its next. The AM only hands it on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leads {
-    /// The one that the attempt began at, from which occurrences count.
-    pub checkpoint: Option<u64>,
     /// The low bits of the hashes of records that were in a call that failed, in order.
     pub suspects: Vec<u32>,
     /// How many attempts have added to those since a poison was last found.
     pub searches: u32,
     pub poisons: Vec<Poison>,
+    /// The sorted inputs are to be given as single records.
+    pub is_ungrouped: bool,
 }
 
-/// Records of the same bytes, of which some have failed alone.
+/// A record that has failed alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Poison {
     pub hash: u64,
-    /// Which of them, from 0.
-    pub occurrences: Vec<u64>,
-    /// How many ever have, since any checkpoint.
-    pub strikes: u32,
+    /// For each checkpoint that an attempt may begin at, how many equal records then come before it.
+    pub turns: Vec<(Option<u64>, u64)>,
     pub code: Code,
     pub message: String,
 }

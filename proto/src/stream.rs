@@ -21,6 +21,7 @@ pub use request::{Origin, Rescale, StreamRequest, StreamResponse, check_savepoin
 pub use standby::{Holding, Standby};
 
 use crate::control::{Location, StagedFile};
+use crate::evidence::Leads;
 use crate::plan::OutputId;
 use crate::{AttemptId, Failure, JobId, VertexId};
 use serde::{Deserialize, Serialize};
@@ -107,6 +108,9 @@ pub enum FromStream {
     /// The attempt is restored and has read its blocking inputs, so it can take a checkpoint.
     Ready(AttemptId),
     Wish(AttemptId, Wish),
+    /// Replaces what is handed to the task's next attempt. It comes before the answer to a
+    /// checkpoint that the leads count from.
+    Leads(AttemptId, Arc<Leads>),
     Answer {
         attempt: AttemptId,
         checkpoint: CheckpointId,

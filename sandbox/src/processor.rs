@@ -93,6 +93,16 @@ impl<H: TaskHost> Processor<H> {
         self.instance.state().testimony.blamed
     }
 
+    /// Whether the guest says that no record is at fault for the failure of its last call.
+    pub fn is_absolved(&mut self) -> bool {
+        self.instance.state().testimony.is_absolved
+    }
+
+    /// Whether the guest has said that it takes the values of a key one by one.
+    pub fn is_ungrouped(&mut self) -> bool {
+        self.instance.state().is_ungrouped
+    }
+
     fn record(&mut self, call: impl FnOnce() -> Call) {
         self.instance.state().context.tape.begin(call);
     }
@@ -125,9 +135,9 @@ impl<H: TaskHost> Processor<H> {
         let lent = LentGroups { keys: groups.keys.view().into(), sides: sides.collect() };
         // The values of an unfinished key may be gone by the time that it is rejected.
         let is_unfinished = groups.sides.iter().any(|side| side.unfinished);
-        self.record_giving(groups.keys.len().saturating_sub(is_unfinished.into()), || {
-            groups.into()
-        });
+        let whole = groups.keys.len().saturating_sub(is_unfinished.into());
+        let rejectable = if self.is_ungrouped() { 0 } else { whole };
+        self.record_giving(rejectable, || groups.into());
         let outcome = self.instance.try_call(&self.process_groups, (lent,)).await;
         outcome.inspect_err(|_| self.salvage(|| groups.into()))
     }

@@ -42,6 +42,12 @@ fn guises(value: &str) -> Vec<String> {
     plain.into_iter().flat_map(|guise| [unquoted(format!("{guise:?}")), guise]).collect()
 }
 
+/// The secret, and what a reader of lines makes of it: each telling line, and all end to end.
+fn parts(value: &str) -> impl Iterator<Item = String> {
+    let telling = value.lines().map(str::trim).filter(|line| line.len() >= TELLING_BYTES);
+    [value.to_owned(), value.lines().collect()].into_iter().chain(telling.map(str::to_owned))
+}
+
 impl Secrets {
     pub fn add(&mut self, name: &str, value: String, is_for_plugins: bool) {
         let mut short = guises(&value);
@@ -91,9 +97,10 @@ impl Secrets {
         failure.texts_mut().for_each(|text| *text = self.blank(text).into_owned());
     }
 
-    /// Puts stars in the place of each whole secret, so that the data keeps its layout.
+    /// Puts stars in the place of each secret or line of one, so that the data keeps its layout.
     pub(crate) fn mask<'a>(&self, pieces: impl IntoIterator<Item = &'a mut Vec<u8>>) {
-        let mut all: Vec<_> = self.0.values().flat_map(|secret| guises(&secret.value)).collect();
+        let parts = self.0.values().flat_map(|secret| parts(&secret.value));
+        let mut all: Vec<_> = parts.flat_map(|part| guises(&part)).collect();
         all.sort_unstable_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
         all.dedup();
         let finders = all.iter().filter(|guise| !guise.is_empty()).map(memchr::memmem::Finder::new);

@@ -48,6 +48,7 @@ impl Sandbox {
         if !evidence.backtrace.iter().all(is_runtime) {
             evidence.backtrace.retain(|frame| !is_runtime(frame));
         }
+        drop_c_sdk(&mut evidence.backtrace);
         let outer = sdk_callers(&evidence.backtrace);
         evidence.backtrace.truncate(outer.unwrap_or(KEPT_FRAMES).min(KEPT_FRAMES));
     }
@@ -70,10 +71,26 @@ impl Sandbox {
 
 /// Where the frames start by which the Rust SDK calls the plugin's own code.
 fn sdk_callers(frames: &[Frame]) -> Option<usize> {
-    let folder = |at: usize| Some(frames[at].file.as_ref()?.rsplit_once('/')?.0);
     let export = frames.iter().position(|frame| frame.function.contains("heddle::exports::"))?;
-    let sdk = folder(export)?;
-    (0..export).rfind(|&at| folder(at) != Some(sdk)).map(|own| own + 1)
+    let sdk = folder(&frames[export])?;
+    (0..export).rfind(|&at| folder(&frames[at]) != Some(sdk)).map(|own| own + 1)
+}
+
+/// Leaves out the C SDK's frames, on both sides of the plugin's, unless there are no others.
+fn drop_c_sdk(frames: &mut Vec<Frame>) {
+    let Some(export) = frames.iter().rposition(|it| it.function.starts_with("heddle__")) else {
+        return;
+    };
+    let Some(sdk) = folder(&frames[export]) else { return };
+    let own = frames[..export].iter().filter(|frame| folder(frame) != Some(sdk));
+    let own: Vec<_> = own.cloned().collect();
+    if !own.is_empty() {
+        *frames = own;
+    }
+}
+
+fn folder(frame: &Frame) -> Option<&str> {
+    Some(frame.file.as_ref()?.rsplit_once('/')?.0)
 }
 
 fn is_runtime(Frame { function, file, .. }: &Frame) -> bool {

@@ -88,6 +88,8 @@ pub(crate) struct State {
     pub testimony: Testimony,
     /// How many records of the next call may be rejected.
     pub next_rejectable: usize,
+    /// The processor has said that it takes the values of a key one by one.
+    pub is_ungrouped: bool,
     /// The names of the open tables of keyed state, whose numbers may differ in a replay.
     pub tables: BTreeMap<u32, String>,
     /// The most that the guest may give the host at once, however its lists overlap.
@@ -126,6 +128,7 @@ impl State {
             timer: None,
             testimony: Testimony::default(),
             next_rejectable: 0,
+            is_ungrouped: false,
             tables: BTreeMap::new(),
             context,
             log,
@@ -175,7 +178,8 @@ impl ResourceLimiter for State {
         desired: usize,
         maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        Ok(maximum.is_none_or(|most| desired <= most)
+        // The end of the address space is a want of memory too, and not the guest's own bound.
+        Ok(maximum.is_none_or(|most| desired <= most || most > u32::MAX as usize)
             && self.grow(desired.saturating_sub(current))?)
     }
 

@@ -161,6 +161,9 @@ fn from_worker(worker: WorkerId, message: FromWorker) -> Vec<Event> {
         FromWorker::Stream(FromStream::Wish(id, wish)) => {
             vec![Event::attempt(id, AttemptEvent::Wished(worker, wish))]
         }
+        FromWorker::Stream(FromStream::Leads(id, leads)) => {
+            vec![Event::attempt(id, AttemptEvent::Learned(worker, leads))]
+        }
         FromWorker::Stream(FromStream::Answer { attempt, checkpoint, result }) => {
             vec![Event::attempt(
                 attempt,

@@ -258,6 +258,7 @@ fn confine(message: &mut FromWorker, is_own: impl Fn(JobId) -> bool) -> bool {
         | FromWorker::Stream(
             FromStream::Ready(attempt)
             | FromStream::Wish(attempt, _)
+            | FromStream::Leads(attempt, _)
             | FromStream::Answer { attempt, .. },
         ) => is_own(attempt.task.job),
         FromWorker::CallEnded { id, .. } => is_own(id.job),

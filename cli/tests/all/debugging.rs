@@ -1,6 +1,7 @@
 //! Failures that explain themselves, records that are set aside, replays and profiles.
 
 mod dead_letters;
+mod good_records;
 mod replay;
 mod reports;
 

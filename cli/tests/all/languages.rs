@@ -159,7 +159,10 @@ fn a_python_exception_shows_its_traceback_and_its_record() {
 #[test]
 fn a_failure_in_c_shows_its_message_record_and_source_line() {
     let run = one_vertex("c", "inverse", "").file("in", "1\n00\n").run(&[]).exits(1);
-    run.says("cannot invert 0").says("record: \"00\"").says("src/plugin.c:");
+    let run = run.says("cannot invert 0").says("record: \"00\"");
+    let frames = run.stderr.lines().skip_while(|line| line.trim() != "backtrace:").skip(1);
+    let frames: Vec<_> = frames.take_while(|line| line.starts_with("    ")).collect();
+    assert!(matches!(frames[..], [only] if only.contains("src/plugin.c:")), "{}", run.stderr);
 }
 
 #[test]
@@ -183,6 +186,38 @@ fn records_that_fail_are_set_aside_and_leave_nothing_behind() {
 fn a_wrong_config_is_not_put_down_to_the_records() {
     let project = one_vertex("python", "inverse", "config.limts = 1\ndead_letter.path = 'failed'");
     project.file("in", "1\n").run(&[]).exits(1).says("`limts`");
+}
+
+#[test]
+fn a_mistake_that_any_record_would_meet_fails_the_job_in_spite_of_dead_letters() {
+    let shared = [("file", "no side file"), ("number", "cannot read"), ("output", "needs an")];
+    let own = [("reworded", "no token"), ("none\none\none", "that a `Combiner` holds")];
+    let cases = LANGUAGES.into_iter().flat_map(|language| shared.map(|case| (language, case)));
+    for (language, (lines, cause)) in cases.chain(own.map(|case| ("python", case))) {
+        let project = one_vertex(language, "blunder", "dead_letter.path = 'failed'");
+        project.file("in", lines).run(&[]).exits(1).says(cause).says("no record is at fault");
+    }
+}
+
+#[test]
+fn behind_a_sorted_edge_just_what_is_not_set_aside_is_counted() {
+    for language in LANGUAGES {
+        for (processor, total, letters) in
+            [("adder", "total\t4", 1), ("group_adder", "total\t2", 3)]
+        {
+            let job = format!(
+                "[vertex.read]\nprocessor = 'stock.key'\ninput.path = 'in'\n\
+                 config = {{ separator = ',', field = 1 }}\n\
+                 [vertex.work]\nprocessor = '{language}.{processor}'\nparallelism = 1\n\
+                 from.read = {{ route = 'hash', sorted = true }}\n\
+                 output.path = 'out'\ndead_letter.path = 'failed'"
+            );
+            let project = project(&[language], &job);
+            project.file("in", "a,1\nb,1\nb,error\nb,2\nc,1\n").run(&[]).succeeds();
+            assert_eq!(project.output("out"), [total], "{language}");
+            assert_eq!(project.output("failed").len(), letters, "{language}");
+        }
+    }
 }
 
 #[test]

@@ -95,8 +95,8 @@ static heddle_value like(const char *name, heddle_value otherwise) {
     if (found.type == HEDDLE_INT && otherwise.type == HEDDLE_FLOAT)
         return heddle_float(heddle_as_float(found));
     if (found.type != HEDDLE_NONE && found.type != otherwise.type)
-        heddle_fatal("the `config` in the job file is wrong at `%s`: found %s, not %s", name,
-                     heddle__type_name(found), heddle__type_name(otherwise));
+        heddle__misuse("the `config` in the job file is wrong at `%s`: found %s, not %s", name,
+                       heddle__type_name(found), heddle__type_name(otherwise));
     return found.type == HEDDLE_NONE ? otherwise : found;
 }
 
@@ -120,7 +120,7 @@ void heddle__check_config(void) {
     load();
     for (size_t at = 0; at < config.size; at++)
         if (!is_read[at])
-            heddle_fatal("the `config` in the job file is wrong: the plugin has no key `%s`; "
-                         "check its spelling",
-                         config.items[2 * at].data);
+            heddle__misuse("the `config` in the job file is wrong: the plugin has no key `%s`; "
+                           "check its spelling",
+                           config.items[2 * at].data);
 }

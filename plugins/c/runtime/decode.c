@@ -135,7 +135,7 @@ heddle_value heddle__decode(const abi_column *column, uint32_t index, arena **ow
     const uint32_t *ends = column->ends.data;
     reader from = {cells + (index ? ends[index - 1] : 0), cells + ends[index], owner};
     if (encoding == BYTES) return heddle_bytes(from.at, from.end - from.at);
-    if (encoding > MSGPACK) heddle_fatal("this SDK does not know the encoding %d", encoding);
+    if (encoding > MSGPACK) heddle__misuse("this SDK does not know the encoding %d", encoding);
     heddle_value value = encoding == ORDERED ? take_ordered(&from, 0) : take_packed(&from, 0);
     require(from.at == from.end);
     // So that it keeps its encoding if it is passed on.

@@ -18,7 +18,7 @@ static bool is_negative(heddle_value integer) {
 }
 
 static void check_depth(int depth) {
-    if (depth == MOST_DEPTH) heddle_fatal("a value nests more than %d deep", MOST_DEPTH);
+    if (depth == MOST_DEPTH) heddle__misuse("a value nests more than %d deep", MOST_DEPTH);
 }
 
 static void put_ordered(buffer *to, heddle_value key, int depth) {
@@ -58,7 +58,7 @@ static void put_ordered(buffer *to, heddle_value key, int depth) {
         put(to, 0, 0, 0);
         break;
     default:
-        heddle_fatal("a key cannot hold %s; use a tuple", heddle__type_name(key));
+        heddle__misuse("a key cannot hold %s; use a tuple", heddle__type_name(key));
     }
 }
 
@@ -73,7 +73,7 @@ static void put_packed(buffer *to, heddle_value value, int depth);
 static void put_extension(buffer *to, heddle_value value, int depth) {
     buffer payload = {0};
     if (value.type != (value.meaning == HEDDLE_DATA_MAP ? HEDDLE_MAP : HEDDLE_TEXT))
-        heddle_fatal("%s cannot have the meaning %d", heddle__type_name(value), value.meaning);
+        heddle__misuse("%s cannot have the meaning %d", heddle__type_name(value), value.meaning);
     if (value.type == HEDDLE_MAP)
         put_packed(&payload, heddle_meant(HEDDLE_PLAIN, value), depth);
     else
@@ -135,7 +135,7 @@ static void put_packed(buffer *to, heddle_value value, int depth) {
         break;
     }
     default:
-        heddle_fatal("cannot emit %s", heddle__type_name(value));
+        heddle__misuse("cannot emit %s", heddle__type_name(value));
     }
 }
 

@@ -98,11 +98,13 @@ void heddle__check_config(void);
 
 // services.c
 typedef struct {
-    bool is_any, has_emitted;
+    bool is_any, has_effects;
     // In the present call.
     uint32_t index;
 } handled_record;
 extern handled_record heddle__handled;
 void heddle__report_counters(void);
+// As `heddle_fatal`, for a fault of the job file or of the plugin, which any record would meet.
+HEDDLE_FORMAT(1) _Noreturn void heddle__misuse(const char *format, ...);
 
 #endif

@@ -36,7 +36,7 @@ static bool has_time;
 static int64_t current_time, latest_time = INT64_MIN;
 
 static const abi_port *port(uint32_t output) {
-    if (output >= ports.size) heddle_fatal("the vertex has no output number %u", output);
+    if (output >= ports.size) heddle__misuse("the vertex has no output number %u", output);
     return (const abi_port *)ports.data + output;
 }
 
@@ -52,9 +52,9 @@ uint32_t heddle__find_port(abi_list among, const char *kind, const char *name) {
         if (is_named(((const abi_port *)among.data)[at].name, name)) return at;
     // The job file is at fault, and no record.
     heddle__handled.is_any = false;
-    heddle_fatal("the processor needs an %s named `%s`; add it in the job file, or give an edge "
-                 "that `name`",
-                 kind, name);
+    heddle__misuse("the processor needs an %s named `%s`; add it in the job file, or give an edge "
+                   "that `name`",
+                   kind, name);
 }
 
 uint32_t heddle_output(const char *name) { return heddle__find_port(ports, "output", name); }
@@ -102,13 +102,13 @@ static void add(uint32_t output, const uint32_t *task, heddle_value key, heddle_
     abi_list name = port(output)->name;
     draft *batch = &drafts[output];
     if (batch->is_routed != (task != NULL))
-        heddle_fatal("`heddle_emit_to` goes with `route = \"plugin\"`, and the output `%.*s` %s",
-                     (int)name.size, (char *)name.data, task ? "has another" : "needs it");
+        heddle__misuse("`heddle_emit_to` goes with `route = \"plugin\"`, and the output `%.*s` %s",
+                       (int)name.size, (char *)name.data, task ? "has another" : "needs it");
     uint8_t keys = heddle__encoding(key, true), values = heddle__encoding(value, false);
     if (keys != batch->keys.encoding || values != batch->values.encoding ||
         has_time != (batch->times.size > 0))
         send(output);
-    heddle__handled.has_emitted = true;
+    heddle__handled.has_effects = true;
     push(&batch->keys, keys, key);
     push(&batch->values, values, value);
     if (has_time) heddle__append(&batch->times, &current_time, 8);
@@ -134,6 +134,7 @@ void heddle__pass_time(const int64_t *time) {
 }
 
 void heddle_set_time(int64_t time) {
+    heddle__handled.has_effects = true;
     heddle__pass_time(&time);
     if (time > latest_time) latest_time = time;
 }

@@ -17,6 +17,7 @@ typedef struct {
 
 IMPORT("task", "inputs") void heddle__host_inputs(abi_list *ports);
 IMPORT("task", "more-values") void heddle__host_more_values(uint32_t input, abi_column *values);
+IMPORT("failures", "ungroup") void heddle__host_ungroup(void);
 
 // How far one sorted input has been read.
 typedef struct {
@@ -68,12 +69,14 @@ EXPORT("catalog", "describe") const abi_list *heddle__describe(void) {
 EXPORT("processor", "open") const abi_variant *heddle__open(char *name, size_t size) {
     processor = heddle_processors;
     while (processor->name && !is_named((abi_list){name, size}, processor->name)) processor++;
-    if (!processor->name) heddle_fatal("the plugin has no processor named `%.*s`", (int)size, name);
+    if (!processor->name)
+        heddle__misuse("the plugin has no processor named `%.*s`", (int)size, name);
     // Otherwise a trap would lose the last lines, which say the most.
     static char line[BUFSIZ];
     setvbuf(stdout, line, _IOLBF, sizeof line);
     heddle__host_inputs(&inputs);
     heddle__open_outputs();
+    if (!processor->group) heddle__host_ungroup();
     if (processor->open) processor->open();
     heddle__check_config();
     return succeed();
@@ -84,9 +87,9 @@ uint32_t heddle_input(const char *name) { return heddle__find_port(inputs, "inpu
 static void deliver(const heddle_record *record) {
     if (!processor->record) {
         heddle__handled.is_any = false;
-        heddle_fatal("the processor `%s` has no `record` function, so it takes only sorted input; "
-                     "feed it by an edge with `route = \"hash\"`",
-                     processor->name);
+        heddle__misuse("the processor `%s` has no `record` function, so it takes only sorted "
+                       "input; feed it by an edge with `route = \"hash\"`",
+                       processor->name);
     }
     heddle__pass_time(record->has_time ? &record->time : NULL);
     processor->record(record);
@@ -141,16 +144,13 @@ bool heddle_next(heddle_group *group, heddle_value *value) {
 bool heddle_next_from(heddle_group *group, uint32_t input, heddle_value *value) {
     for (size_t at = 0; at < group->count; at++)
         if (group->cursors[at].side->input == input) return step(&group->cursors[at], value);
-    heddle_fatal("the input number %u is not sorted, so its records go to `record`", input);
+    heddle__misuse("the input number %u is not sorted, so its records go to `record`", input);
 }
 
 static void deliver_each(heddle_value key, heddle_group *group) {
     for (cursor *from = group->cursors; from < group->cursors + group->count; from++)
-        for (heddle_record it = {.key = key, .input = from->side->input}; step(from, &it.value);) {
-            // Rejecting sets aside all the key's values, so it cannot be left to one of them.
-            heddle__handled.has_emitted = true;
+        for (heddle_record it = {.key = key, .input = from->side->input}; step(from, &it.value);)
             deliver(&it);
-        }
 }
 
 EXPORT("processor", "process-groups")
@@ -166,7 +166,9 @@ const abi_variant *heddle__process_groups(COLUMN_PARAMETERS(k), abi_side *sides,
         }
         arena *memory = NULL;
         heddle__pass_time(NULL);
-        heddle__handled = (handled_record){.is_any = true, .index = key};
+        // Its variables may have taken in some of the values by the time that it rejects the key.
+        heddle__handled =
+            (handled_record){.is_any = true, .has_effects = !processor->streams, .index = key};
         (processor->group ? processor->group : deliver_each)(heddle__decode(&keys, key, &memory),
                                                              &group);
         heddle__free(&memory);

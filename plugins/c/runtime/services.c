@@ -22,6 +22,7 @@ void heddle__host_read_side_file(const char *, size_t, uint64_t offset, uint32_t
 IMPORT("host", "panicked") void heddle__host_panicked(const char *, size_t);
 IMPORT("host", "mark-fatal") void heddle__host_mark_fatal(void);
 IMPORT("failures", "blame") void heddle__host_blame(uint32_t index);
+IMPORT("failures", "absolve") void heddle__host_absolve(void);
 IMPORT("failures", "reject") uint32_t heddle__host_reject(uint32_t index, const char *, size_t);
 
 handled_record heddle__handled;
@@ -83,7 +84,7 @@ static _Noreturn void stop(size_t size) {
 void heddle_reject(const char *format, ...) {
     COMPOSE(format);
     handled_record it = heddle__handled;
-    if (!it.is_any || it.has_emitted || !heddle__host_reject(it.index, message, size)) stop(size);
+    if (!it.is_any || it.has_effects || !heddle__host_reject(it.index, message, size)) stop(size);
 }
 
 void heddle_fail(const char *format, ...) {
@@ -97,14 +98,21 @@ void heddle_fatal(const char *format, ...) {
     stop(size);
 }
 
+void heddle__misuse(const char *format, ...) {
+    COMPOSE(format);
+    heddle__host_mark_fatal();
+    heddle__host_absolve();
+    stop(size);
+}
+
 void heddle_count(const char *name, int64_t amount) {
     size_t at = 0;
     while (at < counter_count && strcmp(counters[at].name, name) != 0) at++;
-    if (at == MOST_COUNTERS) heddle_fatal("a task has at most %d counters", MOST_COUNTERS);
+    if (at == MOST_COUNTERS) heddle__misuse("a task has at most %d counters", MOST_COUNTERS);
     if (at == counter_count)
         counters[counter_count++].name = strcpy(heddle__resize(NULL, strlen(name) + 1, 1), name);
     if (__builtin_add_overflow(counters[at].amount, amount, &counters[at].amount))
-        heddle_fatal("the counter `%s` overflows", name);
+        heddle__misuse("the counter `%s` overflows", name);
 }
 
 void heddle__report_counters(void) {
@@ -129,8 +137,8 @@ char *heddle_side_file(const char *name, size_t *size) {
     abi_size found;
     heddle__host_side_file_size(name, strlen(name), &found);
     if (!found.is_some)
-        heddle_fatal("the job has no side file named `%s`; list it under `files` in the job file",
-                     name);
+        heddle__misuse("the job has no side file named `%s`; list it under `files` in the job file",
+                       name);
     buffer contents = {heddle__resize(NULL, found.size + 1, 1), 0, found.size + 1};
     abi_variant read;
     do {

@@ -14,8 +14,10 @@ const char *heddle__type_name(heddle_value value) {
 }
 
 static _Noreturn void refuse(heddle_value value, const char *wanted) {
-    heddle_fatal("cannot read %s as %s; read it as the type that it was written as",
-                 heddle__type_name(value), wanted);
+    if (value.type == HEDDLE_NONE && value.is_nullable)
+        heddle_fatal("cannot read a null as %s", wanted);
+    heddle__misuse("cannot read %s as %s; read it as the type that it was written as",
+                   heddle__type_name(value), wanted);
 }
 
 static bool is_text(heddle_value value) {

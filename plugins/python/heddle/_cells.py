@@ -9,14 +9,15 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from . import _host, _msgpack, _ordered
-from ._errors import Fatal
+from ._errors import Fatal, Misconfigured
 from ._rows import row_shape, rows
-from ._shapes import converters, name_of, text_or_bytes
+from ._shapes import WrongType, converters, name_of, text_or_bytes
 
 UNIT, BYTES, UNSIGNED, SIGNED, FLOAT, ORDERED, MSGPACK = range(7)
 _NAMES = ("unit", "bytes", "u64", "i64", "f64", "ordered", "msgpack")
 _NUMBERS = {UNSIGNED: "Q", SIGNED: "q", FLOAT: "d"}
 _PACK_U64, _PACK_I64, _PACK_F64 = (struct.Struct("<" + code).pack for code in "Qqd")
+_NULL = b"\xc0"
 _SHOWN = 120
 
 Cell = tuple[int, bytes]
@@ -77,7 +78,7 @@ def encode_value(value: object) -> Cell:
                 return UNSIGNED, _PACK_U64(value)
             return SIGNED, _PACK_I64(value)
         except struct.error:
-            raise Fatal(
+            raise Misconfigured(
                 "an integer value must be from -2^63 to 2^63 - 1, or a `heddle.U64` from 0 "
                 "to 2^64 - 1; write a larger one as text"
             ) from None
@@ -99,7 +100,7 @@ def _write(pack: Callable[[object], bytes], item: object, role: str) -> bytes:
         return pack(item.item if type(item) is Nullable else item)
     except ValueError as problem:
         kind = type(item).__name__
-        raise Fatal(f"cannot write this `{kind}` as a {role}: {problem}") from None
+        raise Misconfigured(f"cannot write this `{kind}` as a {role}: {problem}") from None
 
 
 def _unpacker(encoding: int) -> Callable[[bytes], object]:
@@ -113,7 +114,7 @@ def _unpacker(encoding: int) -> Callable[[bytes], object]:
         MSGPACK: _msgpack.unpack,
     }
     if encoding not in unpackers:
-        raise Fatal(f"this SDK does not know the encoding {encoding}")
+        raise Misconfigured(f"this SDK does not know the encoding {encoding}")
     return unpackers[encoding]
 
 
@@ -136,7 +137,15 @@ def _reader(encoding: int, shape: Any, role: str) -> Callable[[bytes], Any]:
         try:
             return convert(unpack(cell))
         except ValueError as problem:
-            raise Fatal(f"cannot read {wanted}: {problem}{advice}") from None
+            # What one producer emits is of one type, so the next record would fail too.
+            if row:
+                is_of_type = encoding != MSGPACK
+            elif encoding in (MSGPACK, ORDERED):
+                is_of_type = (encoding, cell) != (MSGPACK, _NULL)
+            else:
+                is_of_type = isinstance(problem, WrongType)
+            error = Misconfigured if is_of_type else Fatal
+            raise error(f"cannot read {wanted}: {problem}{advice}") from None
 
     def read_text(cell: bytes) -> Any:
         try:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Any
 
-from . import _saved
+from . import _host, _saved
 from ._cells import cells
-from ._culprit import handled, set_aside
+from ._culprit import set_aside
+from ._effects import handled
 from ._errors import Fatal
-from ._functions import RecordFunction
-from ._processor import Group, Processor, Record
+from ._functions import GroupFunction, RecordFunction
+from ._processor import Group, Processor, Record, StreamProcessor
 from ._services import warn_if_config_unread
 from ._task import Task
 from ._time import LATEST, times
@@ -21,6 +22,8 @@ class Driver:
         self.task = Task()
         self._processor = _saved.restore(make(), self.task)
         self._processor.open(self.task)
+        if getattr(self._processor.group, "__func__", None) is Processor.group:
+            _host.failures.ungroup()
         self._tools = _saved.unsaved_attributes(self._processor)
         # The latest watermark that the processor has been told.
         self._told = times.watermark
@@ -46,11 +49,16 @@ class Driver:
                     raise
 
     def process_groups(self, groups: Any) -> None:
+        processor = self._processor
+        # Attributes may have taken in some of the values by the time that a key fails.
+        may_keep = isinstance(processor, StreamProcessor) or not (
+            processor.streams or isinstance(processor, GroupFunction)
+        )
         for index, key in enumerate(cells(groups.keys)):
             group = Group(self.task.inputs, groups, index, key)
-            handled.has_effects = False
+            handled.has_effects = may_keep
             try:
-                self._processor.group(group)
+                processor.group(group)
             except BaseException as error:
                 if not set_aside(index, error):
                     raise

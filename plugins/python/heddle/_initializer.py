@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from . import _host
 from ._cells import MSGPACK, packed, reader
-from ._culprit import handled
+from ._effects import handled
 from ._storage import Entry, Storage
 
 T = TypeVar("T")

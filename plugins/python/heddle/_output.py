@@ -5,8 +5,9 @@ from typing import Any, Generic, TypeVar
 
 from . import _host
 from ._cells import BYTES, Raw, column, encode_key, encode_value, encoding_name
-from ._culprit import handled
-from ._errors import Fatal
+from ._culprit import SHARED_NOTE
+from ._effects import handled
+from ._errors import Misconfigured
 from ._time import checked, saw_time, times
 
 V = TypeVar("V")
@@ -50,9 +51,9 @@ class Output:
     def emit_to(self, partition: int, key: object, value: object) -> None:
         """Sends a record to the task numbered `partition`, along a `plugin` edge."""
         if not self._routed:
-            raise Fatal('`emit_to` needs an edge with `route = "plugin"`')
+            raise Misconfigured('`emit_to` needs an edge with `route = "plugin"`')
         if not isinstance(partition, int) or not 0 <= partition < self.partitions:
-            raise Fatal(f"there is no task {partition!r}; the edge has {self.partitions}")
+            raise Misconfigured(f"there is no task {partition!r}; the edge has {self.partitions}")
         self._add(key, value, times.current, partition)
 
     @property
@@ -73,7 +74,9 @@ class Output:
             self._partitions.append(partition)
         elif self._routed:
             name = self._routed[0].name
-            raise Fatal(f'the edge to `{name}` has `route = "plugin"`, so records need `emit_to`')
+            raise Misconfigured(
+                f'the edge to `{name}` has `route = "plugin"`, so records need `emit_to`'
+            )
         self._keys.append(key_cell)
         self._values.append(value_cell)
         if time is not None:
@@ -86,7 +89,7 @@ class Output:
         edges = [port.name for port in self._ports.values() if port.route != "sink"]
         if edges and self._kind and self._kind[:2] != kind[:2]:
             old, new = (", ".join(map(encoding_name, it[:2])) for it in (self._kind, kind))
-            raise Fatal(
+            raise Misconfigured(
                 f"the records sent to `{edges[0]}` changed encoding from ({old}) to ({new}); "
                 "emit one type of key and one type of value, or wrap each in `heddle.Nullable`"
             )
@@ -127,13 +130,17 @@ class Combiner(Generic[V]):
             encoding, cell = encode_key(key)
             key = cell if encoding == BYTES else (encoding, cell)
         totals, handled.has_effects = self._totals, True
-        if key in totals:
-            totals[key] = self._merge(totals[key], value)
-            return
-        totals[key] = value
-        self._bytes += _ENTRY_BYTES + len(key[1] if isinstance(key, tuple) else key)
-        if self._bytes > self._most_bytes:
-            self._flush()
+        try:
+            if key in totals:
+                totals[key] = self._merge(totals[key], value)
+                return
+            totals[key] = value
+            self._bytes += _ENTRY_BYTES + len(key[1] if isinstance(key, tuple) else key)
+            if self._bytes > self._most_bytes:
+                self._flush()
+        except Exception as error:
+            error.add_note(SHARED_NOTE)
+            raise
 
     def _flush(self) -> None:
         totals, self._totals, self._bytes = self._totals, {}, 0

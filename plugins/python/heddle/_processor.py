@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from . import _host
 from ._cells import Raw, read_span, reader
-from ._errors import Fatal, Misconfigured
+from ._errors import Misconfigured
 from ._rows import Row
 from ._task import Task, find
 from ._timers import Timer
@@ -44,7 +44,7 @@ class Record:
     def time(self) -> int:
         """Its event time, in milliseconds since the Unix epoch."""
         if self._time is None:
-            raise Fatal(
+            raise Misconfigured(
                 "the record has no event time; send it with `emit_at` along a pipelined edge"
             )
         return self._time
@@ -72,14 +72,16 @@ class Group:
             wanted = find(self._inputs, "input", input)
             sides = [side for side in sides if side.input == wanted]
             if not sides:
-                raise Fatal(f"the input `{input}` is not sorted, so its records go to `record`")
+                raise Misconfigured(
+                    f"the input `{input}` is not sorted, so its records go to `record`"
+                )
         if len(sides) == 1:
             return self._side(sides[0], shape)
         return chain(*[self._side(side, shape) for side in sides])
 
     def _side(self, side: Any, shape: Any) -> Iterator[Any]:
         if side not in self._unread:
-            raise Fatal("a group's values can be read only once; keep them in a list")
+            raise Misconfigured("a group's values can be read only once; keep them in a list")
         self._unread.remove(side)
         index, ends = self._index, side.ends
         values = read_span(side.values, ends[index - 1] if index else 0, ends[index], shape)
@@ -93,7 +95,9 @@ class Group:
             if not more.len:
                 return
             yield from read_span(more, 0, more.len, shape)
-        raise Fatal("a group's values can be read only during its call; keep them in a list")
+        raise Misconfigured(
+            "a group's values can be read only during its call; keep them in a list"
+        )
 
     def _records(self) -> Iterator[Record]:
         for side in self._groups.sides:
@@ -129,7 +133,7 @@ class Processor:
 
     def timer(self, timer: Timer) -> None:
         """Handles a timer that has fired. What it emits has the time of an event-time timer."""
-        raise Fatal("a timer has fired, and the processor has no `timer` method")
+        raise Misconfigured("a timer has fired, and the processor has no `timer` method")
 
     def watermark(self, time: int) -> None:
         """Called when the watermark has advanced, after the timers up to it have fired."""
@@ -156,7 +160,7 @@ class StreamProcessor(Processor):
         It is called before `open`, and only if some are not the default. To share them out, keep
         `saved[task.index :: task.parallelism]`.
         """
-        raise Fatal(
+        raise Misconfigured(
             "the parallelism has changed, and the processor has fields that cannot follow a key; "
             "go back to the earlier parallelism, or define `rescale`"
         )

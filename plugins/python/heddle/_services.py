@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _host
-from ._errors import Fatal, Misconfigured
+from ._errors import Misconfigured
 from ._shapes import Converters, Mismatch
 from ._time import EARLIEST, LATEST
 
@@ -65,7 +65,9 @@ def observe(name: str, number: int) -> None:
 def _checked(name: str, number: int) -> int:
     if isinstance(name, str) and isinstance(number, int) and EARLIEST <= number <= LATEST:
         return number
-    raise Fatal(f"counters and accumulators take a `str` and a 64-bit `int`: {name!r}, {number!r}")
+    raise Misconfigured(
+        f"counters and accumulators take a `str` and a 64-bit `int`: {name!r}, {number!r}"
+    )
 
 
 def report() -> None:

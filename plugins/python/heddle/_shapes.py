@@ -10,7 +10,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from ._errors import Fatal
+from ._errors import Misconfigured
 from ._scalars import KINDS, Scalar, from_text, to_text
 
 Convert = Callable[[Any], Any]
@@ -31,6 +31,10 @@ class Mismatch(ValueError):
     def __str__(self) -> str:
         place = f"at `{self.path.removeprefix('.')}`: " if self.path else ""
         return place + self.problem
+
+
+class WrongType(Mismatch):
+    """Its type is wrong, and not its contents."""
 
 
 def plain(item: object) -> object:
@@ -81,7 +85,7 @@ def _wrong(found: object, wanted: str) -> Mismatch:
         tuple: "a tuple",
         bytes: "bytes",
     }
-    return Mismatch(f"found {kinds.get(type(found)) or f'`{found}`'}, not {wanted}")
+    return WrongType(f"found {kinds.get(type(found)) or f'`{found}`'}, not {wanted}")
 
 
 def _text(item: object) -> str:
@@ -205,7 +209,7 @@ class Converters:
                 return self._mapping(concrete, *(*parts, Any, Any)[:2])
             if origin in _SEQUENCES or issubclass(origin, (abc.Sequence, abc.Set)):
                 return self._sequence(_SEQUENCES.get(origin, origin), (*parts, Any)[0])
-        raise Fatal(
+        raise Misconfigured(
             f"nothing can be read as `{name_of(shape)}`; use text, bytes, numbers, "
             "tuples, lists, sets, dicts, enums, dataclasses and unions of them"
         )

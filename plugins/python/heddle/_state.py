@@ -21,8 +21,8 @@ from ._cells import (
     packed,
     reader,
 )
-from ._culprit import handled
-from ._errors import Fatal
+from ._effects import handled
+from ._errors import Misconfigured
 from ._time import LATEST, now
 
 S = TypeVar("S")
@@ -74,12 +74,15 @@ class Table:
 
     def _open(self, keys: int) -> None:
         if self._keys >= 0:
-            raise Fatal(
+            raise Misconfigured(
                 f"the state `{self._name}` was given a key of encoding `{encoding_name(keys)}` "
                 f"after one of `{encoding_name(self._keys)}`; use one type of key"
             )
         shape = (self._name, self._kind, keys, self._subkeys, MSGPACK)
-        self._number, self._keys = (_host.checked(_host.state.open, *shape, error=Fatal), keys)
+        self._number, self._keys = (
+            _host.checked(_host.state.open, *shape, error=Misconfigured),
+            keys,
+        )
 
     def _cached(self, key: bytes) -> _Cached:
         cached = self._cache.get(key)

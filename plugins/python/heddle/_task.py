@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from . import _host
-from ._errors import Fatal, Misconfigured
+from ._errors import Misconfigured
 from ._output import Combiner, Output
 from ._state import ListState, MapState, Table, ValueState
 from ._timers import Timers
@@ -76,7 +76,7 @@ class Task:
 
     def _table(self, name: str, kind: str, shape: Any, expiry: timedelta | None) -> Table:
         if name in self._tables:
-            raise Fatal(f"the state `{name}` is opened twice; give each its own name")
+            raise Misconfigured(f"the state `{name}` is opened twice; give each its own name")
         table = self._tables[name] = Table(name, kind, shape, expiry)
         return table
 

@@ -3,6 +3,7 @@
 import time
 
 from . import _host
+from ._effects import handled
 
 EARLIEST, LATEST = -(1 << 63), (1 << 63) - 1
 
@@ -40,7 +41,7 @@ def now() -> int:
 def saw_time(time: int) -> None:
     """Lets the watermark of the split being read advance, for a record that is not passed on."""
     if checked(time) > times.seen:
-        times.seen = time
+        times.seen, handled.has_effects = time, True
 
 
 def checked(time: int) -> int:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from . import _host
 from ._cells import BYTES, cells, column, encode_key, reader, show
-from ._culprit import handled
+from ._effects import handled
 from ._time import LATEST, checked
 
 K = TypeVar("K")

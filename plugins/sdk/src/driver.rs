@@ -68,6 +68,10 @@ impl<P: Processor> Handle for P {
 
     #[inline(always)]
     fn group(&mut self, group: Group<'_>) -> Result {
+        // Its fields may have taken in some of the values by the time that it fails.
+        if !P::STREAMS {
+            culprit::note_effect();
+        }
         Processor::group(self, group)
     }
 
@@ -90,6 +94,7 @@ struct Driver<P> {
 pub(crate) fn open<P: Handle + 'static>(
     open: impl FnOnce(&Task) -> Result<P>,
 ) -> Result<Box<dyn Drive>> {
+    culprit::open::<P>();
     let task = Task::new()?;
     let mut processor = open(&task)?;
     task.check_saved_is_taken()?;

@@ -208,7 +208,7 @@ pub(crate) fn encode_nested<T: Serialize>(
     };
     written.map_err(|problem| {
         let name = std::any::type_name::<T>();
-        Error::fatal(format_args!("cannot write `{name}` as a {role}: {problem}"))
+        Error::misuse(format_args!("cannot write `{name}` as a {role}: {problem}"))
     })
 }
 
@@ -291,7 +291,7 @@ impl<'a, T: Deserialize<'a>> Decode<'a> for T {
             Encoding::MSGPACK => read_msgpack(bytes),
             _ => T::deserialize(flat_read::Reader(cell)),
         };
-        read.map_err(|problem| mismatch(problem, encoding, role, std::any::type_name::<T>()))
+        read.map_err(|problem| mismatch(problem, cell, role, std::any::type_name::<T>()))
     }
 }
 
@@ -306,12 +306,23 @@ pub(crate) fn read_msgpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T,
 pub(crate) const MAX_DEPTH: usize = 128;
 
 #[cold]
-fn mismatch(problem: Problem, encoding: Encoding, role: Role, wanted: &str) -> Error {
-    Error::fatal(format_args!(
+fn mismatch(problem: Problem, Raw { encoding, bytes }: Raw<'_>, role: Role, wanted: &str) -> Error {
+    const NULL: &[u8] = &[0xc0];
+    // What one producer emits is of one type, so the next record would fail too.
+    let is_of_type = match encoding {
+        Encoding::MSGPACK => bytes != NULL,
+        Encoding::ORDERED => true,
+        _ => problem.0.starts_with(WRONG_TYPE),
+    };
+    let error = Error::fatal(format_args!(
         "cannot read a {role} of encoding `{encoding}` as `{wanted}`: {problem}; \
          read it as the type that its producer emits (a line of a file is a `&[u8]` value)"
-    ))
+    ));
+    if is_of_type { error.blameless() } else { error }
 }
+
+/// How a [`Problem`] starts if the type is wrong, and not the contents.
+const WRONG_TYPE: &str = "found";
 
 /// The error of the serializers and deserializers here.
 #[derive(Debug)]
@@ -346,8 +357,10 @@ impl serde::de::Error for Problem {
     /// Leaves out a string's text, which may be a 64 MiB line.
     fn invalid_type(found: serde::de::Unexpected<'_>, expected: &dyn serde::de::Expected) -> Self {
         match found {
-            serde::de::Unexpected::Str(_) => Self::new(format_args!("found text, not {expected}")),
-            _ => Self::new(format_args!("found {found}, not {expected}")),
+            serde::de::Unexpected::Str(_) => {
+                Self::new(format_args!("{WRONG_TYPE} text, not {expected}"))
+            }
+            _ => Self::new(format_args!("{WRONG_TYPE} {found}, not {expected}")),
         }
     }
 }

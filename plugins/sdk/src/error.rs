@@ -10,12 +10,15 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 /// A message for the person running the job. `?` makes one from any standard error.
 ///
 /// Returning it fails the attempt, and the task is tried again unless the error is
-/// [fatal](Self::fatal). In a vertex with a `dead_letter`, the record goes there instead.
+/// [fatal](Self::fatal). In a vertex with a `dead_letter`, the record goes there instead, unless the
+/// error came from the SDK and is about the job: its config, secrets, files or types.
 pub struct Error(Box<Details>);
 
 struct Details {
     message: String,
     fatal: bool,
+    /// The record being handled is not at fault, so it is no dead letter.
+    is_blameless: bool,
     origin: &'static Location<'static>,
 }
 
@@ -25,7 +28,8 @@ impl Error {
     #[track_caller]
     pub fn new(message: impl fmt::Display) -> Self {
         let origin = Location::caller();
-        Self(Box::new(Details { message: message.to_string(), fatal: false, origin }))
+        let message = message.to_string();
+        Self(Box::new(Details { message, fatal: false, is_blameless: false, origin }))
     }
 
     /// An error that trying again cannot cure, so the job fails at once.
@@ -45,11 +49,42 @@ impl Error {
         self
     }
 
-    /// Tells the host where it was made, unless that is in the SDK or the standard library.
+    /// A fault of the job file or of the plugin, which any record would meet.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn misuse(message: impl fmt::Display) -> Self {
+        Self::fatal(message).blameless()
+    }
+
+    pub(crate) fn blameless(mut self) -> Self {
+        self.0.is_blameless = true;
+        self
+    }
+
+    pub(crate) fn is_blameless(&self) -> bool {
+        self.0.is_blameless
+    }
+
+    /// Tells the host all about it, and returns the message to fail with.
+    #[cold]
+    pub(crate) fn report(self) -> String {
+        if self.0.fatal {
+            crate::host::mark_fatal();
+        }
+        if self.0.is_blameless {
+            crate::host::failures::absolve();
+        }
+        self.tell_origin();
+        self.0.message
+    }
+
+    /// Tells the host where it was made, unless that is in the SDK, in the stock plugin beside it,
+    /// or in the standard library.
     #[cold]
     pub(crate) fn tell_origin(&self) {
         let (origin, sdk) = (self.0.origin, file!().trim_end_matches("error.rs"));
-        if !origin.file().starts_with(sdk) && !origin.file().starts_with("/rustc/") {
+        let stock = format!("{}stock/src/", sdk.trim_end_matches("sdk/src/"));
+        if ![sdk, &stock, "/rustc/"].iter().any(|folder| origin.file().starts_with(folder)) {
             crate::host::failures::traceback(&format!("at {origin}"));
         }
     }
@@ -64,6 +99,10 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Plugin code may be unwrapping it, or making an error of its own from the text.
+        if self.0.is_blameless {
+            crate::culprit::excuse();
+        }
         f.write_str(&self.0.message)
     }
 }
@@ -129,7 +168,7 @@ thread_local! {
 /// because nothing that a failed attempt emitted is ever used. The first error is kept.
 #[cold]
 pub(crate) fn defer(error: Error) {
-    DEFERRED.set(DEFERRED.take().or(Some(error)));
+    DEFERRED.set(DEFERRED.take().or(Some(error.blameless())));
 }
 
 pub(crate) fn has_deferred() -> bool {

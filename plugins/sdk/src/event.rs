@@ -41,7 +41,7 @@ pub fn send_event(value: impl Serialize) -> Result {
 pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>> {
     let mut payload = Vec::new();
     write_msgpack(value, &mut payload).map_err(|problem| {
-        Error::fatal(format_args!("cannot write `{}` as an event: {problem}", type_name::<T>()))
+        Error::misuse(format_args!("cannot write `{}` as an event: {problem}", type_name::<T>()))
     })?;
     Ok(payload)
 }
@@ -68,7 +68,7 @@ impl Event {
     /// If it is not a `T`.
     pub fn value<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         read_msgpack(self.bytes()).map_err(|problem| {
-            Error::fatal(format_args!(
+            Error::misuse(format_args!(
                 "cannot read an event from `{}` as `{}`: {problem}; \
                  read it as the type that was sent",
                 self.vertex(),

@@ -52,21 +52,15 @@ pub(crate) fn step<T>(
 fn call<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
     static HOOK: std::sync::Once = std::sync::Once::new();
     HOOK.call_once(|| std::panic::set_hook(Box::new(report_panic)));
-    settle(work).map_err(|error| {
-        if error.is_fatal() {
-            host::mark_fatal();
-        }
-        error.tell_origin();
-        error.to_string()
-    })
+    settle(work).map_err(Error::report)
 }
 
 fn report_panic(panic: &std::panic::PanicHookInfo<'_>) {
     let message = panic.payload_as_str().unwrap_or("no message");
     let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
+    culprit::explain_panic();
     // An error that cut an iterator short is the likelier cause.
     let earlier = or_deferred(Ok(())).err().map(|error| format!(", after: {error}"));
-    culprit::blame();
     host::panicked(&format!("{message}{place}{}", earlier.unwrap_or_default()));
 }
 

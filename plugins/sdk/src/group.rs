@@ -1,5 +1,6 @@
 //! One key of the sorted inputs and its values, however many there are.
 
+use crate::driver::Handle;
 use crate::encoding::Role;
 use crate::error::defer;
 use crate::host::{self, Column, Side};
@@ -67,11 +68,13 @@ impl<'a> Group<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn try_for_each_record(self, mut each: impl FnMut(Record<'_>) -> Result) -> Result {
+    pub(crate) fn give_singly<P: Handle>(self, processor: &mut P) -> Result {
+        crate::culprit::note_ungrouped::<P>();
         for side in self.sides {
             let mut values = Values::<Raw>::new(std::slice::from_ref(side), self.index);
             while let Some(value) = values.next_cell() {
-                each(Record { input: Input(side.input), key: self.key, value, time: None })?;
+                let (input, key) = (Input(side.input), self.key);
+                processor.record(Record { input, key, value, time: None })?;
             }
         }
         Ok(())

@@ -201,6 +201,10 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Plugin code may be unwrapping it, or making an error of its own from the text.
+        if self.kind() == "denied" {
+            crate::culprit::excuse();
+        }
         f.write_str(&self.0.message)
     }
 }
@@ -208,7 +212,8 @@ impl fmt::Display for Error {
 impl From<Error> for crate::Error {
     fn from(error: Error) -> Self {
         match error.kind() {
-            "denied" | "invalid" => Self::fatal(error),
+            "denied" => Self::misuse(error),
+            "invalid" => Self::fatal(error),
             _ => Self::new(error),
         }
     }

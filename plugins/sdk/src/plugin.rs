@@ -287,7 +287,7 @@ impl<F: Fn(Record<'_>, &mut O) -> Result, O> Handle for Map<F, O> {
 
     #[inline(always)]
     fn group(&mut self, group: Group<'_>) -> Result {
-        group.try_for_each_record(|record| self.record(record))
+        group.give_singly(self)
     }
 }
 
@@ -296,13 +296,17 @@ struct Reduce<F, O> {
     out: O,
 }
 
-impl<F: Fn(Group<'_>, &mut O) -> Result, O> Handle for Reduce<F, O> {
+impl<F: Fn(Group<'_>, &mut O) -> Result, O: FromTask> Handle for Reduce<F, O> {
     fn record(&mut self, _: Record<'_>) -> Result {
         Err(needs_sorted_input())
     }
 
     #[inline(always)]
     fn group(&mut self, group: Group<'_>) -> Result {
+        // It may have put some of the values in there by the time that it fails.
+        if !O::STREAMS {
+            crate::culprit::note_effect();
+        }
         (self.function)(group, &mut self.out)
     }
 }

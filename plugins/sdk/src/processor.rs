@@ -59,7 +59,7 @@ pub trait Processor: Sized + 'static {
     /// Handles one key of the sorted inputs, with all of its values. Keys come in ascending order.
     #[inline]
     fn group(&mut self, group: Group<'_>) -> Result {
-        group.try_for_each_record(|record| self.record(record))
+        group.give_singly(self)
     }
 
     /// Called once for each input, after its last record.
@@ -75,7 +75,7 @@ pub trait Processor: Sized + 'static {
 }
 
 pub(crate) fn needs_sorted_input() -> Error {
-    Error::fatal(
+    Error::misuse(
         "this processor takes only groups, so feed it by `hash` or `range` edges with \
          `sorted = true`, from a vertex that gives the records keys, such as `stock.key`",
     )
@@ -125,7 +125,7 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn time(&self) -> Result<i64> {
         self.time.ok_or_else(|| {
-            Error::fatal(
+            Error::misuse(
                 "the record has no event time; send it with `emit_at`, over a pipelined edge of a \
                  job with a `[stream]` table",
             )

@@ -42,7 +42,7 @@ impl<'a, T: Deserialize<'a>> Decode<'a> for Row<T> {
     fn decode(cell: Raw<'a>, role: Role) -> Result<Self> {
         let name = std::any::type_name::<T>();
         if cell.encoding != Encoding::MSGPACK {
-            return Err(Error::fatal(format_args!(
+            return Err(Error::misuse(format_args!(
                 "cannot read a {role} of encoding `{}` as a row of `{name}`; give the input a \
                  `format` that has rows, such as \"csv\"",
                 cell.encoding

@@ -15,7 +15,7 @@ impl Secret {
     /// If it is not listed there.
     pub fn named(name: &str) -> Result<Self> {
         host::secret(name).map(Self).ok_or_else(|| {
-            Error::fatal(format_args!(
+            Error::misuse(format_args!(
                 "the job has no secret named `{name}`; add this line at the top of the job file: \
                  secrets = [\"{name}\"]"
             ))

@@ -29,7 +29,7 @@ pub fn config<T: DeserializeOwned>() -> Result<T> {
         };
         // `?` is how the path shows an `Option`.
         let key = key.replace(".?", "");
-        return Err(Error::fatal(format_args!(
+        return Err(Error::misuse(format_args!(
             "the `config` in the job file is wrong: the plugin has no key `{key}`; {advice}"
         )));
     }
@@ -40,7 +40,7 @@ pub fn config<T: DeserializeOwned>() -> Result<T> {
         let message = error.to_string();
         let message = message.strip_suffix(&position).unwrap_or(&message);
         let place = if path.iter().len() == 0 { String::new() } else { format!(" at `{path}`") };
-        Error::fatal(format_args!("the `config` in the job file is wrong{place}: {message}"))
+        Error::misuse(format_args!("the `config` in the job file is wrong{place}: {message}"))
     })
 }
 
@@ -129,7 +129,7 @@ impl SideFile {
     /// If there is none.
     pub fn open(name: &str) -> Result<Self> {
         let size = host::side_file_size(name).ok_or_else(|| {
-            Error::fatal(format_args!(
+            Error::misuse(format_args!(
                 "the job has no side file named `{name}`; list it under `files` in the job file"
             ))
         })?;
@@ -163,8 +163,9 @@ impl SideFile {
 impl std::io::Read for SideFile {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let len = buffer.len().min(CHUNK_BYTES as usize) as u32;
-        let bytes =
-            host::read_side_file(&self.name, self.position, len).map_err(std::io::Error::other)?;
+        let bytes = host::read_side_file(&self.name, self.position, len)
+            .inspect_err(|_| crate::culprit::excuse())
+            .map_err(std::io::Error::other)?;
         buffer[..bytes.len()].copy_from_slice(&bytes);
         self.position += bytes.len() as u64;
         Ok(bytes.len())
@@ -183,8 +184,8 @@ pub(crate) fn read_range(
     bytes.try_reserve_exact(usize::try_from(range.end.saturating_sub(range.start))?)?;
     let mut offset = range.start;
     while offset < range.end {
-        let chunk =
-            read(offset, (range.end - offset).min(CHUNK_BYTES) as u32).map_err(Error::new)?;
+        let chunk = read(offset, (range.end - offset).min(CHUNK_BYTES) as u32)
+            .map_err(|cause| Error::new(cause).blameless())?;
         if chunk.is_empty() {
             break;
         }
@@ -200,6 +201,6 @@ pub(crate) fn into_text(mut bytes: Vec<u8>, name: &str) -> Result<String> {
         bytes.drain(..BYTE_ORDER_MARK.len());
     }
     String::from_utf8(bytes).map_err(|error| {
-        Error::fatal(format_args!("`{name}` is not UTF-8 text ({error}); save it as UTF-8"))
+        Error::misuse(format_args!("`{name}` is not UTF-8 text ({error}); save it as UTF-8"))
     })
 }

@@ -171,7 +171,7 @@ impl<P: StreamProcessor> Handle for Streaming<P> {
     }
 
     fn group(&mut self, group: Group<'_>) -> Result {
-        group.try_for_each_record(|record| self.record(record))
+        group.give_singly(self)
     }
 
     #[inline(always)]
@@ -227,11 +227,11 @@ where
     P: Saved + Default,
 {
     fn record(&mut self, _: Record<'_>) -> Result {
-        Err(Error::fatal("a `source` takes no records, only the opaque splits of its initializer"))
+        Err(Error::misuse("a `source` takes no records, only the opaque splits of its initializer"))
     }
 
     fn group(&mut self, group: Group<'_>) -> Result {
-        group.try_for_each_record(|record| self.record(record))
+        group.give_singly(self)
     }
 
     fn read_split(&mut self, payload: &[u8], position: Option<&[u8]>) -> Result<host::Reading> {

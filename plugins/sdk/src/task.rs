@@ -141,7 +141,7 @@ impl Task {
         V: Encode + Copy + 'static,
         M: Merge<V> + 'static,
     {
-        Combiner(self.register(State::new(self.buffer_for_all())))
+        self.combine(self.buffer_for_all())
     }
 
     /// Like [`output_named`](Self::output_named), merging the values of equal keys first.
@@ -154,7 +154,17 @@ impl Task {
         V: Encode + Copy + 'static,
         M: Merge<V> + 'static,
     {
-        Ok(Combiner(self.register(State::new(self.buffer_named(name)?))))
+        Ok(self.combine(self.buffer_named(name)?))
+    }
+
+    fn combine<V, M>(&self, out: Buffer) -> Combiner<V, M>
+    where
+        V: Encode + Copy + 'static,
+        M: Merge<V> + 'static,
+    {
+        let state = self.register(State::new(out));
+        crate::culprit::watch_combiner(state.clone());
+        Combiner(state)
     }
 
     pub(crate) fn reserve_output(&self, name: &str) -> Option<Output> {
@@ -189,7 +199,7 @@ fn find<'a>(ports: &'a [Port], kind: &str, name: &str) -> Result<&'a Port> {
     ports.iter().find(|port| port.name() == name).ok_or_else(|| {
         let names: Vec<_> = ports.iter().map(|port| format!("`{}`", port.name())).collect();
         let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-        Error::fatal(format_args!(
+        Error::misuse(format_args!(
             "the processor needs an {kind} named `{name}`, but the vertex has {names}; \
              add it in the job file, or give an edge that `name`"
         ))

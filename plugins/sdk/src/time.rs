@@ -34,6 +34,7 @@ pub fn now() -> i64 {
 /// [`Output::emit_at`](crate::Output::emit_at) does so for those that are.
 #[inline(always)]
 pub fn saw_time(time: i64) {
+    crate::culprit::note_effect();
     SEEN.set(SEEN.get().max(time));
 }
 

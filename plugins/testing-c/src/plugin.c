@@ -53,6 +53,31 @@ static void fussy(const heddle_record *line) {
     }
 }
 
+static int64_t counted;
+
+static void count_one(const heddle_record *record) {
+    if (strstr(terminated(record->value), "error")) heddle_reject("it tastes bad");
+    else counted++;
+}
+
+static void count_all(heddle_value key, heddle_group *values) {
+    (void)key;
+    for (heddle_value each; heddle_next(values, &each); counted++) {
+        if (strstr(terminated(each), "error")) {
+            heddle_reject("it tastes bad");
+            return;
+        }
+    }
+}
+
+static void emit_count(void) { heddle_emit(heddle_string("total"), heddle_int(counted)); }
+
+static void blunder(const heddle_record *line) {
+    if (heddle_equals(line->value, "file")) heddle_side_file("unlisted", NULL);
+    if (heddle_equals(line->value, "number")) heddle_as_int(line->value);
+    if (heddle_equals(line->value, "output")) heddle_output("unlisted");
+}
+
 static void show_config(void) { heddle_emit(heddle_none(), heddle_config("any")); }
 
 static char mark;
@@ -100,6 +125,9 @@ HEDDLE_PLUGIN({.name = "echo", .record = echo, .streams = true},
               {.name = "rows", .record = echo},
               {.name = "inverse", .open = open_inverse, .record = inverse},
               {.name = "fussy", .record = fussy},
+              {.name = "adder", .record = count_one, .close = emit_count},
+              {.name = "group_adder", .group = count_all, .close = emit_count},
+              {.name = "blunder", .record = blunder},
               {.name = "show_config", .open = show_config, .record = echo},
               {.name = "join", .open = open_join, .group = join},
               {.name = "stamp", .record = stamp, .streams = true},

@@ -90,6 +90,57 @@ class Fussy(heddle.Processor):
         self.out.emit(None, "+".join(self.kept[0]))
 
 
+class Counting(heddle.Processor):
+    def open(self, task: heddle.Task) -> None:
+        self.counted, self.out = 0, task.output()
+
+    def count(self, value: str) -> None:
+        if "error" in value:
+            raise ValueError("it tastes bad")
+        self.counted += 1
+
+    def close(self) -> None:
+        self.out.emit("total", self.counted)
+
+
+@heddle.processor
+class Adder(Counting):
+    def record(self, record: heddle.Record) -> None:
+        self.count(record.value(str))
+
+
+@heddle.processor
+class GroupAdder(Counting):
+    def group(self, group: heddle.Group) -> None:
+        for value in group.values(str):
+            self.count(value)
+
+
+@heddle.processor
+class Blunder(heddle.Processor):
+    """Makes the mistake that each line names."""
+
+    def open(self, task: heddle.Task) -> None:
+        self.task = task
+        self.totals: heddle.Combiner[Any] = task.combiner()
+
+    def record(self, record: heddle.Record) -> None:
+        match record.value(str):
+            case "file":
+                heddle.side_file("unlisted")
+            case "number":
+                record.value(int)
+            case "output":
+                self.task.output("unlisted")
+            case "reworded":
+                try:
+                    heddle.secret("unlisted")
+                except heddle.Fatal as error:
+                    raise ValueError("no token") from error
+            case line:
+                self.totals.add("all", None if line == "none" else 1)
+
+
 @heddle.processor
 class Join(heddle.Processor):
     def open(self, task: heddle.Task) -> None:

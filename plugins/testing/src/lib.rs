@@ -50,6 +50,7 @@
 //!
 //! `stream.rs` describes the processors for streaming jobs, and the initializer `numbers`.
 //! `poison.rs` describes those that fail on certain records.
+//! `touchy.rs` describes those that fail for more than a record's bytes.
 //! `files.rs` describes `peek` and `metres`.
 //! `service.rs` describes the guests that are async, or deal with HTTP, secrets or Kafka.
 //!
@@ -97,6 +98,7 @@ mod poison;
 mod service;
 mod shape;
 mod stream;
+mod touchy;
 
 heddle::plugin! {
     processor misbehave = misbehave::Misbehave,
@@ -129,6 +131,10 @@ heddle::plugin! {
     reduce picky_count = poison::count,
     async picky_async = poison::PickyAsync,
     processor moody = poison::Moody,
+    stream touchy = touchy::Touchy,
+    async touchy_async = touchy::TouchyAsync,
+    processor adder = touchy::Adder,
+    processor group_adder = touchy::GroupAdder,
     async steps = service::Steps,
     map first_word = service::first_word,
     map describe = service::describe,

@@ -19,7 +19,7 @@ use std::time::{Duration, UNIX_EPOCH};
 /// Changing these bytes in the component mends it.
 static POISON: &[u8] = b"poison-\0";
 
-fn taste(text: &[u8], emit: impl FnOnce()) -> Result {
+pub(crate) fn taste(text: &[u8], emit: impl FnOnce()) -> Result {
     let Some(how) = text.strip_prefix(&black_box(POISON)[..7]) else {
         emit();
         return Ok(());

@@ -20,6 +20,8 @@ pub(crate) struct Testimony {
     pub rejected: Vec<Rejection>,
     rejected_bytes: usize,
     pub blamed: Option<usize>,
+    /// No record is at fault.
+    pub is_absolved: bool,
     pub traceback: Option<String>,
 }
 
@@ -32,6 +34,15 @@ impl Testimony {
 pub(super) fn define(mut failures: LinkerInstance<'_, State>) -> wasmtime::Result<()> {
     failures.func_wrap("blame", |mut store, (index,): (u32,)| {
         store.data_mut().testimony.blamed = Some(index as usize);
+        Ok(())
+    })?;
+    failures.func_wrap("absolve", |mut store, ()| {
+        store.data_mut().testimony.is_absolved = true;
+        Ok(())
+    })?;
+    failures.func_wrap("ungroup", |mut store, ()| {
+        let state = store.data_mut();
+        (state.is_ungrouped, state.testimony.rejectable) = (true, 0);
         Ok(())
     })?;
     failures.func_wrap("traceback", |mut store, (text,): (String,)| {

@@ -33,7 +33,10 @@ pub(super) fn define(mut pending: LinkerInstance<'_, State>) -> wasmtime::Result
     pending.func_wrap("enter", |store, (id,): (u64,)| with_tries(store, |it| it.enter(id)))?;
     pending.func_wrap("complete", |mut store, (id, outcome): (u64, Result<(), String>)| {
         let outcome = outcome.map_err(|text| crate::explain::returned(store.data_mut(), &text));
-        with_tries(store, |tries| tries.complete(id, outcome))
+        match outcome {
+            Err(failure) if store.data().testimony.is_absolved => Err(failure.into()),
+            outcome => with_tries(store, |tries| tries.complete(id, outcome)),
+        }
     })?;
     pending.func_wrap("ask", |store, (wish,): (String,)| {
         let wish = match &*wish {

@@ -100,6 +100,7 @@ fn accuse(given: &Given, blamed: Option<usize>, setting: &Setting, failure: &mut
             input: groups.sides.first().map_or("", |side| name(side.input)),
             key: Cell::of(groups.keys.view(), index),
             value: Cell::NONE,
+            time: None,
         }),
     };
     subject.into_iter().for_each(|subject| subject.accuse(failure));

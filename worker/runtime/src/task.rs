@@ -20,6 +20,7 @@ mod sorted;
 mod source;
 mod staging;
 mod stopwatch;
+mod ungrouped;
 
 use crate::copies::Key;
 use crate::job::Job;
@@ -233,7 +234,10 @@ async fn run(
     let mut attempt =
         Attempt { job, id, handle, guest, feeds, flow, pump, inquest, stage, answer: None };
     match attempt.run(mailbox).await {
-        Err(stop) => Err(attempt.inquest.hold(stop, Ok(attempt.guest.host())).await),
+        Err(stop) => {
+            delivery::hear(&mut attempt.guest);
+            Err(attempt.inquest.hold(stop, Ok(attempt.guest.host())).await)
+        }
         produced => produced,
     }
 }

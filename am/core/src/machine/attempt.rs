@@ -9,6 +9,7 @@ use crate::progress::{ProgressEvent, Watch};
 use crate::scheduler::{Claim, Contact, SchedulerEvent};
 use crate::{Mishap, Step, Winner, limits, vet};
 use heddle_proto::control::{CommitAnswer, Launch, Outcome, Produced, ToWorker};
+use heddle_proto::evidence::Leads;
 use heddle_proto::status::{AttemptStatus, State};
 use heddle_proto::stream::{CheckpointId, Deployment, Restore, TaskSnapshot, Wish};
 use heddle_proto::{AttemptId, Code, Failure, TaskId, VertexId, WorkerId};
@@ -51,6 +52,7 @@ pub(crate) enum AttemptEvent {
     CommitAnswered(CommitAnswer),
     Ready(WorkerId),
     Wished(WorkerId, Wish),
+    Learned(WorkerId, Arc<Leads>),
     Answered(WorkerId, CheckpointId, Box<Result<Box<TaskSnapshot>, Failure>>),
     Exited(WorkerId, Box<Outcome>),
     WorkerLost,
@@ -278,7 +280,10 @@ impl Attempt {
             (Running, Wished(worker, wish)) if Some(worker) == self.worker => {
                 self.tell_stream(|vertex, task| StreamEvent::Wished(vertex, task, wish), cx);
             }
-            (_, Ready(_) | Answered(..) | Wished(..)) => {}
+            (Running, Learned(worker, leads)) if Some(worker) == self.worker => {
+                cx.links.leads.insert(id.task, leads);
+            }
+            (_, Ready(_) | Answered(..) | Wished(..) | Learned(..)) => {}
 
             (Running, WorkerLost) => self.lose(WORKER_LOST.into(), cx),
             (Succeeded, WorkerLost) => {

@@ -75,6 +75,21 @@ fn a_service_is_not_asked_again_in_a_replay() {
 }
 
 #[test]
+fn a_secret_of_several_lines_that_is_read_as_input_is_in_no_bundle() {
+    let project = picky("picky", "", "");
+    let job = "secrets = ['KEY']\n[vertex.work]\nprocessor = \"testing.picky\"\ninput.path = 'in'";
+    let secret = format!("first line of it\r\n{TOKEN}\nend=");
+    project.job(job).file("secrets/KEY", &secret);
+    project.file("in", format!("{secret}\nand again\n{TOKEN}\npoison-fatal\n"));
+    let failed = project.run(&["--json", "--secrets", "secrets"]).exits(1);
+    let bundle = fs::read(carry_away(&failed).path("saved.bundle")).unwrap();
+    let body = lz4_flex::decompress_size_prepended(&bundle[12..bundle.len() - 8]).unwrap();
+    let masked = format!("{}and again", "*".repeat(secret.lines().map(str::len).sum()));
+    assert!(body.windows(masked.len()).any(|window| window == masked.as_bytes()));
+    assert_holds_no_secret(bundle);
+}
+
+#[test]
 fn a_fix_is_tried_against_a_bundle_even_of_a_failure_that_had_no_retry() {
     let failed = picky("picky", "", "a\npoison-fatal\nb\n").run(&["--json"]).exits(1);
     let (laptop, mut mended) = (carry_away(&failed), fs::read(testing_plugin()).unwrap());

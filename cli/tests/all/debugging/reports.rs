@@ -70,6 +70,14 @@ fn a_committer_that_panics_has_a_backtrace_too() {
 }
 
 #[test]
+fn an_error_of_the_stock_plugin_has_no_traceback() {
+    let project = picky("picky", "", "a\n");
+    project.run(&[]).succeeds();
+    let failed = project.run(&["--json"]).exits(1).says("already exists");
+    assert!(failed.json()["failure"]["evidence"]["traceback"].is_null(), "{}", failed.stderr);
+}
+
+#[test]
 fn a_test_case_that_panics_shows_the_record_and_the_source_line() {
     let project = picky("picky", "", "");
     let case = "[[case]]\nname = 'one'\ninput.work = ['a', 'poison-panic']\nexpect.work = []";

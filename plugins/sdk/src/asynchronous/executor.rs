@@ -1,7 +1,7 @@
 //! Polls the futures of pending records, as `wit/async.wit` describes.
 
 use super::{AsyncProcessor, AsyncRecord};
-use crate::culprit::locate;
+use crate::culprit::{is_excused, locate};
 use crate::driver::{self, Drive, Handle};
 use crate::error::or_deferred;
 use crate::host::{self, Batch};
@@ -63,7 +63,9 @@ impl<P: AsyncProcessor> Executor<P> {
         let time = record.time;
         let future = Box::pin(async move {
             let result = or_deferred(processor.process(&record).await);
-            let result = result.and_then(|()| record.apply_writes().map_err(Error::into_fatal));
+            // Some of the writes may have been made.
+            let apply = || record.apply_writes().map_err(|error| error.into_fatal().blameless());
+            let result = result.and_then(|()| apply());
             match id {
                 Some(_) => result.map_err(|error| locate(error, "record", record.view().value)),
                 None => result,
@@ -86,10 +88,8 @@ impl<P: AsyncProcessor> Executor<P> {
                 (Ok(()), Poll::Pending) => continue,
             };
             self.tries.remove(&id);
-            if result.as_ref().is_err_and(Error::is_fatal) {
-                host::mark_fatal();
-            }
-            let message = result.err().inspect(Error::tell_origin).map(|error| error.to_string());
+            let result = result.map_err(|it| if is_excused() { it.blameless() } else { it });
+            let message = result.err().map(Error::report);
             host::pending::complete(id, message.as_deref().map_or(Ok(()), Err));
         }
     }
@@ -151,7 +151,7 @@ impl<P: AsyncProcessor> Handle for Executor<P> {
     }
 
     fn group(&mut self, group: Group<'_>) -> Result {
-        group.try_for_each_record(|record| self.record(record))
+        group.give_singly(self)
     }
 
     fn timer(&mut self, timer: Timer<'_>) -> Result {

@@ -137,7 +137,7 @@ impl<V: Saved> Table<V> {
     fn open(&mut self, keys: Encoding) -> Result {
         let name = &self.name;
         if let Some((_, before)) = self.opened {
-            return Err(Error::fatal(format_args!(
+            return Err(Error::misuse(format_args!(
                 "the state `{name}` was given a key of encoding `{keys}` after one of `{before}`; \
                  use one type of key"
             )));
@@ -145,7 +145,7 @@ impl<V: Saved> Table<V> {
         let opened =
             host::state::open(name, self.kind, keys.0, self.subkeys().0, Encoding::MSGPACK.0);
         let table =
-            opened.map_err(|cause| Error::fatal(format_args!("{cause}; give it another name")))?;
+            opened.map_err(|cause| Error::misuse(format_args!("{cause}; give it another name")))?;
         (self.opened, self.is_complete) = (Some((table, keys)), host::state::is_empty(table));
         Ok(())
     }
@@ -411,13 +411,14 @@ impl<V: Saved> Slot<V> {
 
 fn decode<V: Saved>(stored: Raw<'_>, table: &str, version: (u32, Migrate<V>)) -> Result<V> {
     let unreadable = |problem| {
-        Error::fatal(format_args!(
+        Error::misuse(format_args!(
             "the state `{table}` holds {stored}, which is not a `{}`: {problem}; give new fields \
              a `#[serde(default)]`, or the state a `version`",
             std::any::type_name::<V>()
         ))
     };
     version::decode(stored.bytes, version, |bytes| read_msgpack(bytes).map_err(unreadable))
+        .map_err(Error::blameless)
 }
 
 impl Put {

@@ -82,7 +82,7 @@ pub trait WindowProcessor: Sized + 'static {
     /// Adds a later session to an earlier one, when a record has come between them.
     fn merge(&self, total: &mut Self::Total, later: Self::Total) -> Result {
         let _ = (total, later);
-        Err(Error::fatal("sessions can grow together, so implement `WindowProcessor::merge`"))
+        Err(Error::misuse("sessions can grow together, so implement `WindowProcessor::merge`"))
     }
 
     /// Handles a window that is complete. What it emits has the window's last millisecond as its time.
@@ -196,7 +196,7 @@ impl<P: WindowProcessor> Handle for Windowing<P> {
     }
 
     fn group(&mut self, group: Group<'_>) -> Result {
-        group.try_for_each_record(|record| self.record(record))
+        group.give_singly(self)
     }
 
     #[inline(always)]

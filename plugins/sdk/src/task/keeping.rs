@@ -45,7 +45,7 @@ impl Keeping {
             }
             let Some((&[SAVED_VERSION, sequence @ ..], own)) = saved.split_first_chunk::<9>()
             else {
-                return Err(Error::fatal(
+                return Err(Error::misuse(
                     "the task's saved state was not written by this SDK, or by a later one",
                 ));
             };
@@ -92,7 +92,7 @@ impl Task {
         let table = Rc::new(RefCell::new(Table::new(name, kind, budget.clone())));
         let mut tables = tables.borrow_mut();
         if tables.insert(name.into(), table.clone()).is_some() {
-            return Err(Error::fatal(format_args!(
+            return Err(Error::misuse(format_args!(
                 "the state `{name}` is opened twice; give each its own name"
             )));
         }
@@ -136,7 +136,7 @@ impl Task {
         if self.take_saved().0.iter().all(Vec::is_empty) {
             return Ok(());
         }
-        Err(Error::fatal(
+        Err(Error::misuse(
             "the vertex has saved state that this processor has no place for; go back to the \
              earlier processor, or rename the vertex and drop its state",
         ))

@@ -93,6 +93,10 @@ pub(crate) fn panicked(message: &str) {
 pub(crate) mod failures {
     pub(crate) fn blame(_index: u32) {}
 
+    pub(crate) fn absolve() {}
+
+    pub(crate) fn ungroup() {}
+
     pub(crate) fn traceback(_text: &str) {}
 
     pub(crate) fn reject(_index: u32, _message: &str) -> bool {

@@ -3,13 +3,16 @@
 use super::letters::{Cell, Letter, Letterhead, Subject};
 use super::ports::Ports;
 use super::sieve::{self, Finding, Mark, Sieve, Verdict};
+use super::ungrouped;
 use crate::job::Job;
 use heddle_proto::batch::{Batch, BatchBuf, Column, ColumnBuf, Encoding, Groups, Side};
-use heddle_proto::control::Launch;
+use heddle_proto::control::{FromWorker, Launch};
 use heddle_proto::evidence::{Leads, Place};
-use heddle_proto::{Code, Failure};
+use heddle_proto::stream::{CheckpointId, FromStream};
+use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Processor, Rejection, TaskHost};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Stands for all the sorted inputs in a key's hash.
 const SORTED: u32 = u32::MAX;
@@ -18,6 +21,8 @@ type Guest = Processor<Ports>;
 
 /// An attempt's dealings with records that fail.
 pub(super) struct Triage {
+    job: Arc<Job>,
+    attempt: AttemptId,
     pub sieve: Sieve,
     letterhead: Letterhead,
     /// Present if the vertex has a dead-letter output.
@@ -29,6 +34,16 @@ pub(super) struct Triage {
     finding: Option<Finding>,
     /// The guest itself has named the record.
     is_blamed: bool,
+    /// The guest has said that no record is at fault.
+    pub is_absolved: bool,
+}
+
+/// Records of one input. `times` is empty, or has one for each.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery<'a> {
+    pub port: u32,
+    pub records: Batch<'a>,
+    pub times: &'a [i64],
 }
 
 /// What is done with a run of a batch's records, or of its keys.
@@ -38,12 +53,14 @@ enum Piece {
 }
 
 impl Triage {
-    pub(super) fn new(job: &Job, launch: &Launch) -> Result<Self, Failure> {
+    pub(super) fn new(job: &Arc<Job>, launch: &Launch) -> Result<Self, Failure> {
         let task = launch.attempt.task;
         let (vertex, leads) = (job.plan.vertex(task.vertex), launch.leads.as_deref().cloned());
         let checkpoint = launch.restore.as_ref().and_then(|restore| restore.checkpoint);
         let (name, secrets) = (vertex.name.clone(), job.secrets()?);
         Ok(Self {
+            job: job.clone(),
+            attempt: launch.attempt,
             sieve: Sieve::new(leads.unwrap_or_default(), checkpoint),
             letterhead: Letterhead { vertex: name, task: task.index, secrets },
             budget: vertex.policy.max_dead_letters,
@@ -51,13 +68,42 @@ impl Triage {
             culprit: None,
             finding: None,
             is_blamed: false,
+            is_absolved: false,
         })
     }
 
-    /// As [`Sieve::conclude`], for the failure that ends the attempt.
-    pub(super) fn conclude(&mut self, failure: &Failure) -> (Leads, bool) {
-        let may_set_aside = self.budget.is_some() && (self.is_blamed || !failure.fatal);
-        std::mem::take(&mut self.sieve).conclude(self.finding.take(), failure, may_set_aside)
+    /// The AM is told now, since an attempt that is killed with its region hands nothing on.
+    pub(super) fn snapshot(&mut self, checkpoint: CheckpointId) {
+        self.sieve.snapshot(checkpoint).into_iter().for_each(|leads| self.hand_on(leads));
+    }
+
+    /// For a stream that has got well past its failure.
+    pub(super) fn stand_down(&mut self) {
+        if self.sieve.is_watching() {
+            self.sieve = Sieve::default();
+            self.hand_on(Leads::default());
+        }
+    }
+
+    fn hand_on(&self, leads: Leads) {
+        self.job.tell_am(FromWorker::Stream(FromStream::Leads(self.attempt, Arc::new(leads))));
+    }
+
+    /// Returns the leads for the next attempt, and whether this one has helped to set a record aside.
+    pub(super) fn conclude(&mut self, failure: &mut Failure) -> (Leads, bool) {
+        let objection = match failure.code {
+            _ if self.is_absolved => Err("no record is at fault"),
+            Code::OUT_OF_MEMORY => Err("what earlier records left may have filled the memory"),
+            _ => Ok(()),
+        };
+        let may_set_aside =
+            self.budget.is_some() && objection.is_ok() && (self.is_blamed || !failure.fatal);
+        let learned = self.finding.take().map(|it| self.sieve.learn(it, failure, may_set_aside));
+        if let (Some(_), Err(reason)) = (self.budget, objection.and(learned.unwrap_or(Ok(())))) {
+            let fix = failure.fix.take().unwrap_or("mend the plugin or the job file".into());
+            failure.fix = Some(format!("{fix}; `dead_letter` cannot help, since {reason}"));
+        }
+        (self.sieve.leads(), may_set_aside && learned == Some(Ok(())))
     }
 
     fn cut(&mut self, hashes: impl ExactSizeIterator<Item = u64>) -> Vec<Piece> {
@@ -88,6 +134,9 @@ impl Triage {
             [Code::PLUGIN_FAILED, Code::PLUGIN_PANICKED, Code::OUT_OF_MEMORY, Code::TIMED_OUT];
         causes.contains(&failure.code).then_some(())?;
         let blamed = blamed.filter(|&index| index < count);
+        if self.is_absolved {
+            return blamed;
+        }
         let suspects = blamed.map_or(0..count, |index| index..index + 1);
         let among = || Finding::Among(suspects.clone().map(hash).collect());
         (self.finding, self.is_blamed) =
@@ -96,8 +145,15 @@ impl Triage {
     }
 }
 
-fn record_hash(port: u32, records: Batch<'_>, index: usize) -> u64 {
-    sieve::hash(port, records.keys().cell(index), records.values().cell(index))
+impl Delivery<'_> {
+    fn hash(self, index: usize) -> u64 {
+        let (key, value) = (self.records.keys().cell(index), self.records.values().cell(index));
+        sieve::hash(self.port, key, value, self.times.get(index).copied())
+    }
+}
+
+fn key_hash(keys: Column<'_>, index: usize) -> u64 {
+    sieve::hash(SORTED, keys.cell(index), &[], None)
 }
 
 fn refusal(Rejection { message, traceback, .. }: Rejection) -> Failure {
@@ -125,25 +181,31 @@ impl Ports {
         records: Batch<'_>,
         times: &[i64],
     ) -> Result<(), Failure> {
-        let ports = guest.host();
-        ports.count_input(records.len(), records.bytes());
-        if !ports.triage.sieve.is_watching() {
-            return give(guest, port, records, times, (0, None)).await;
+        guest.host().count_input(records.len(), records.bytes());
+        Self::sift(guest, Delivery { port, records, times }).await
+    }
+
+    /// As [`deliver`](Self::deliver), for records that have been counted.
+    pub(super) async fn sift(guest: &mut Guest, all: Delivery<'_>) -> Result<(), Failure> {
+        let (triage, Delivery { port, records, times }) = (&mut guest.host().triage, all);
+        if !triage.sieve.is_watching() {
+            return give(guest, all, (0, None)).await;
         }
-        for piece in ports.triage.cut((0..records.len()).map(|at| record_hash(port, records, at))) {
+        for piece in triage.cut((0..records.len()).map(|at| all.hash(at))) {
             match piece {
                 Piece::Give(range, mark) if range.len() == records.len() => {
-                    give(guest, port, records, times, (0, mark)).await?;
+                    give(guest, all, (0, mark)).await?;
                 }
                 Piece::Give(range, mark) => {
                     let mut part = BatchBuf::new(records.encodings());
                     let (keys, values) = (records.keys(), records.values());
                     range.clone().for_each(|at| part.push(keys.cell(at), values.cell(at)));
                     let times = times.get(range.clone()).unwrap_or_default();
-                    give(guest, port, part.view(), times, (range.start, mark)).await?;
+                    let part = Delivery { port, records: part.view(), times };
+                    give(guest, part, (range.start, mark)).await?;
                 }
                 Piece::SetAside(index, failure) => {
-                    guest.host().set_aside(index, (port, records, index), &failure)?;
+                    guest.host().set_aside(index, (all, index), &failure)?;
                 }
             }
         }
@@ -182,11 +244,12 @@ impl Ports {
     fn set_aside(
         &mut self,
         position: usize,
-        (port, records, index): (u32, Batch<'_>, usize),
+        (Delivery { port, records, times }, index): (Delivery<'_>, usize),
         failure: &Failure,
     ) -> Result<(), Failure> {
         let input = self.inputs()[port as usize].name.clone();
-        self.word(position, Subject::of(&input, records, index), failure)
+        let time = times.get(index).copied();
+        self.word(position, Subject { time, ..Subject::of(&input, records, index) }, failure)
     }
 
     fn word(
@@ -222,19 +285,22 @@ impl Ports {
     /// Names the async record, if there is one, that the attempt's failure is of.
     pub(super) fn accuse_pending(&mut self, failure: &mut Failure) {
         let Some(record) = self.pool.as_ref().and_then(|pool| pool.culprit()) else { return };
-        let (port, records, index) = record.parts();
-        let hash = |_| record_hash(port, records, index);
-        if self.triage.suspect(failure, (None, record.mark()), 1, hash).is_some() {
+        let (all @ Delivery { port, records, .. }, index) = record.parts();
+        let suspect = self.triage.suspect(failure, (None, record.mark()), 1, |_| all.hash(index));
+        if suspect.is_some() || self.triage.is_absolved {
             Subject::of(&self.inputs()[port as usize].name, records, index).accuse(failure);
         }
     }
 
     pub(super) async fn process_groups(guest: &mut Guest, groups: &Groups) -> Result<(), Failure> {
         let (triage, keys) = (&mut guest.host().triage, groups.keys.view());
+        if triage.sieve.is_ungrouped() {
+            return Box::pin(ungrouped::process(guest, groups)).await;
+        }
         if !triage.sieve.is_watching() {
             return give_groups(guest, groups, None).await;
         }
-        for piece in triage.cut((0..keys.len()).map(|at| sieve::hash(SORTED, keys.cell(at), &[]))) {
+        for piece in triage.cut((0..keys.len()).map(|at| key_hash(keys, at))) {
             match piece {
                 Piece::Give(range, mark) => give_groups(guest, &slice(groups, range), mark).await?,
                 Piece::SetAside(at, failure) => {
@@ -257,7 +323,8 @@ impl Ports {
             while !values.is_empty() {
                 for index in 0..values.len() {
                     let value = Cell::of(values.view(), index);
-                    self.dead_letter(Subject { input: &name, key, value }, None, failure)?;
+                    let subject = Subject { input: &name, key, value, time: None };
+                    self.dead_letter(subject, None, failure)?;
                 }
                 values = match unfinished {
                     true => self.more_values(input).map(|more| cells(more, 0..more.len()))?,
@@ -272,9 +339,7 @@ impl Ports {
 /// `first` is the index, in the batch being delivered, of the first of these records.
 async fn give(
     guest: &mut Guest,
-    port: u32,
-    records: Batch<'_>,
-    times: &[i64],
+    all @ Delivery { port, records, times }: Delivery<'_>,
     (first, mark): (usize, Option<Mark>),
 ) -> Result<(), Failure> {
     let ports = guest.host();
@@ -287,8 +352,8 @@ async fn give(
         None => guest.process_at(port, records, times).await,
     };
     if let Err(mut failure) = outcome {
-        let (blamed, ports) = (guest.blamed(), guest.host());
-        let hash = |index| record_hash(port, records, index);
+        let (blamed, ports) = (hear(guest), guest.host());
+        let hash = |index| all.hash(index);
         if let Some(index) = ports.triage.suspect(&failure, (blamed, mark), records.len(), hash) {
             Subject::of(&ports.inputs()[port as usize].name, records, index).accuse(&mut failure);
             ports.triage.culprit = Some(first + index);
@@ -297,7 +362,7 @@ async fn give(
     }
     guest.take_rejections().into_iter().try_for_each(|rejection| {
         let index = rejection.index;
-        guest.host().set_aside(first + index, (port, records, index), &refusal(rejection))
+        guest.host().set_aside(first + index, (all, index), &refusal(rejection))
     })
 }
 
@@ -307,12 +372,17 @@ async fn give_groups(
     mark: Option<Mark>,
 ) -> Result<(), Failure> {
     if let Err(mut failure) = guest.process_groups(groups).await {
-        let (blamed, ports, keys) = (guest.blamed(), guest.host(), groups.keys.view());
-        let hash = |index| sieve::hash(SORTED, keys.cell(index), &[]);
+        let (blamed, is_ungrouped) = (hear(guest), guest.is_ungrouped());
+        let (ports, keys) = (guest.host(), groups.keys.view());
+        let hash = |index| key_hash(keys, index);
         if let Some(index) = ports.triage.suspect(&failure, (blamed, mark), keys.len(), hash) {
             let names = groups.sides.iter().map(|side| &*ports.inputs()[side.input as usize].name);
             let input = &Vec::from_iter(names).join(", ");
-            Subject { input, key: Cell::of(keys, index), value: Cell::NONE }.accuse(&mut failure);
+            let key = Cell::of(keys, index);
+            Subject { input, key, value: Cell::NONE, time: None }.accuse(&mut failure);
+        }
+        if let Some(finding) = ports.triage.finding.as_mut().filter(|_| is_ungrouped) {
+            *finding = Finding::Grouped;
         }
         return Err(failure);
     }
@@ -321,7 +391,13 @@ async fn give_groups(
     })
 }
 
-fn cells(column: Column<'_>, range: Range<usize>) -> ColumnBuf {
+/// Takes what the guest has said of its failed call. Returns the index that it blames.
+pub(super) fn hear(guest: &mut Guest) -> Option<usize> {
+    guest.host().triage.is_absolved = guest.is_absolved();
+    guest.blamed()
+}
+
+pub(super) fn cells(column: Column<'_>, range: Range<usize>) -> ColumnBuf {
     let mut part = ColumnBuf::new(column.encoding());
     range.for_each(|index| part.push(column.cell(index)));
     part

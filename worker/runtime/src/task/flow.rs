@@ -92,7 +92,10 @@ impl Flow {
     pub(super) fn hear(&mut self, message: ToStream, ports: &mut Ports) -> Result<(), Failure> {
         match message {
             ToStream::Trigger(barrier) => self.keeper.aligner.begin(barrier),
-            ToStream::Aborted(checkpoint) => self.keeper.abort(checkpoint),
+            ToStream::Aborted(checkpoint) => {
+                ports.triage.sieve.aborted(checkpoint);
+                self.keeper.abort(checkpoint);
+            }
             ToStream::Completed(checkpoint) => {
                 self.keeper.completed(checkpoint, self.splits.as_mut(), ports)
             }

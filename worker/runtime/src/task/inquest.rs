@@ -12,10 +12,12 @@ use heddle_proto::status::Level;
 use heddle_proto::{AttemptId, Code, Failure};
 use heddle_sandbox::{Bundle, Context, Setting, Tape, TaskHost};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A stream that has completed so many checkpoints has left its last failure behind.
 const WATCHFUL_CHECKPOINTS: u32 = 10;
+/// It looks out for its suspects this long at least, since checkpoints go on while a source connects.
+const WATCHFUL_TIME: Duration = Duration::from_secs(60);
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Inquest {
@@ -25,6 +27,7 @@ pub(super) struct Inquest {
     setting: Setting,
     is_retry: bool,
     checkpoints: u32,
+    began: Instant,
 }
 
 impl Inquest {
@@ -51,16 +54,17 @@ impl Inquest {
             is_async: vertex.asynchrony.is_some(),
         };
         let (job, attempt, context) = (job.clone(), launch.attempt, context.clone());
-        Self { job, attempt, context, setting, is_retry, checkpoints: 0 }
+        Self { job, attempt, context, setting, is_retry, checkpoints: 0, began: Instant::now() }
     }
 
     pub(super) fn count_checkpoint(&mut self, ports: &mut Ports) {
         self.checkpoints = self.checkpoints.saturating_add(1);
-        if self.checkpoints == WATCHFUL_CHECKPOINTS {
-            ports.triage.sieve.clear_suspects();
-            if self.job.plan.vertex(self.attempt.task.vertex).policy.record != Recording::Always {
-                self.context.tape.stop();
-            }
+        if self.checkpoints >= WATCHFUL_CHECKPOINTS && self.began.elapsed() >= WATCHFUL_TIME {
+            ports.triage.stand_down();
+        }
+        let record = self.job.plan.vertex(self.attempt.task.vertex).policy.record;
+        if self.checkpoints == WATCHFUL_CHECKPOINTS && record != Recording::Always {
+            self.context.tape.stop();
         }
     }
 
@@ -74,7 +78,7 @@ impl Inquest {
         let (leads, is_excused) = match ports {
             Ok(ports) => {
                 ports.accuse_pending(&mut failure);
-                ports.triage.conclude(&failure)
+                ports.triage.conclude(&mut failure)
             }
             Err(unchanged) => (unchanged, false),
         };

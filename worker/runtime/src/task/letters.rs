@@ -21,6 +21,7 @@ pub(crate) struct Subject<'a> {
     pub input: &'a str,
     pub key: Cell<'a>,
     pub value: Cell<'a>,
+    pub time: Option<i64>,
 }
 
 /// A line of the dead-letter output, which may yet be told its place.
@@ -60,6 +61,7 @@ impl<'a> Subject<'a> {
             input,
             key: Cell::of(records.keys(), index),
             value: Cell::of(records.values(), index),
+            time: None,
         }
     }
 
@@ -81,6 +83,7 @@ impl Letterhead {
         if let Some(traceback) = failure.evidence.as_ref().and_then(|it| it.traceback.as_ref()) {
             letter.set("traceback", self.secrets.blank(traceback));
         }
+        subject.time.into_iter().for_each(|time| letter.set("time", time));
         for (name, cell) in [("key", subject.key), ("value", subject.value)] {
             match cell.rendered().map(String::from_utf8) {
                 None => {}

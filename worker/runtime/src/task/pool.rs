@@ -5,6 +5,7 @@
 #[cfg(test)]
 mod tests;
 
+use super::delivery::Delivery;
 use super::sieve::Mark;
 use heddle_proto::batch::{Batch, BatchBuf, Encoding};
 use heddle_proto::plan::AsyncPolicy;
@@ -72,9 +73,10 @@ pub(super) struct Pool {
 pub(super) struct Arrived(Arc<Arrival>, usize);
 
 impl Arrived {
-    /// Its port, its batch and its index there.
-    pub(super) fn parts(&self) -> (u32, Batch<'_>, usize) {
-        (self.0.port, self.0.records.view(), self.1)
+    /// Its batch, and its index there.
+    pub(super) fn parts(&self) -> (Delivery<'_>, usize) {
+        let Arrival { port, records, times, .. } = &*self.0;
+        (Delivery { port: *port, records: records.view(), times }, self.1)
     }
 
     pub(super) fn mark(&self) -> Option<Mark> {

@@ -210,7 +210,7 @@ pub(super) async fn process_piece(
         }
         Some(Piece::Malformed { failure, text }) => {
             let value = Cell(Encoding::Bytes, &text);
-            let subject = Subject { input: InputPlan::PORT, key: Cell::NONE, value };
+            let subject = Subject { input: InputPlan::PORT, key: Cell::NONE, value, time: None };
             guest
                 .host()
                 .dead_letter(subject, Some(reader.place(0, false)), &failure)

@@ -77,6 +77,7 @@ impl Keeper {
         let is_stateless = saved.is_empty();
         let own_state = pack_own_state(saved, &self.ended_inputs);
         let metrics = Ports::metrics_of(guest);
+        guest.host().triage.snapshot(barrier.checkpoint);
         guest.host().outputs.signal(Signal::Barrier(barrier));
         let mut draft = draft(barrier, Some(own_state), splits, metrics, guest.host())?;
         draft.snapshot.alignment_ms = alignment.as_millis() as u64;
@@ -109,6 +110,7 @@ impl Keeper {
             splits.into_iter().for_each(|splits| splits.committed(checkpoint));
             ports.outputs.rolling.iter_mut().for_each(|sink| sink.committed(checkpoint));
             ports.stream().state.completed(checkpoint);
+            ports.triage.sieve.completed(checkpoint);
             ports.claim.iter().for_each(|claim| claim.completed(checkpoint));
             self.tidy.take().map(tokio::task::spawn_blocking);
         }
