@@ -3,7 +3,6 @@
 use crate::error::{Problem, quoted};
 use crate::node::{Node, Table};
 use crate::paths::Bases;
-use crate::policy::size;
 use heddle_proto::plan::{HttpPolicy, S3Access, S3Keys, Site, check_secret_name};
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -22,7 +21,7 @@ pub(crate) fn http(node: &Node, bases: &Bases) -> Result<HttpPolicy, Problem> {
     let policy = HttpPolicy {
         hosts: hosts.iter().map(site).collect::<Result<_, _>>()?,
         timeout_ms: table.optional("timeout", Node::duration_ms)?.unwrap_or(default.timeout_ms),
-        max_response_bytes: (table.optional("max_response", size)?)
+        max_response_bytes: (table.optional("max_response", Node::size)?)
             .unwrap_or(default.max_response_bytes),
         ca: table.optional("ca", |node| certificates(node, bases))?,
     };

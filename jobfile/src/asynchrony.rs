@@ -2,7 +2,6 @@
 
 use crate::error::Problem;
 use crate::node::Node;
-use crate::policy::whole_number;
 use heddle_proto::plan::AsyncPolicy;
 
 const KEYS: &[&str] =
@@ -22,7 +21,7 @@ pub(crate) fn read(node: &Node) -> Result<AsyncPolicy, Problem> {
             .unwrap_or(default.max_concurrency),
         ordered: table.optional("ordered", Node::flag)?.unwrap_or(default.ordered),
         timeout_ms: time("timeout")?.unwrap_or(default.timeout_ms),
-        retries: table.optional("retries", whole_number)?.unwrap_or(default.retries),
+        retries: table.optional("retries", Node::whole_number)?.unwrap_or(default.retries),
         backoff_ms,
         max_backoff_ms: longest.unwrap_or(default.max_backoff_ms.max(backoff_ms)),
         window_ms: time("window")?,

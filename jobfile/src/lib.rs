@@ -35,7 +35,7 @@ use spec::JobSpec;
 use std::path::{Path, PathBuf};
 
 /// The name under which every job can use the plugin that comes with Heddle.
-pub const STOCK: &str = "stock";
+const STOCK: &str = "stock";
 
 /// What the command line adds to a job file.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use crate::error::{At, Problem, Span, quoted};
 use crate::params::Params;
 use crate::suggest::suggest;
 use heddle_proto::limits::{CONFIG_BYTES, NAME_BYTES};
-use heddle_proto::units::parse_duration;
+use heddle_proto::units::{parse_duration, parse_size};
 use serde_json::Value;
 use std::ops::RangeInclusive;
 use toml::Spanned;
@@ -155,6 +155,18 @@ impl<'a> Node<'a> {
     pub(crate) fn count(&self, range: RangeInclusive<u32>) -> Result<u32, Problem> {
         let wanted = format!("a whole number from {} to {}", range.start(), range.end());
         self.parse(&wanted, |text| text.parse().ok().filter(|count| range.contains(count)))
+    }
+
+    pub(crate) fn whole_number(&self) -> Result<u32, Problem> {
+        self.parse("a whole number, 0 or more", |text| text.parse().ok())
+    }
+
+    pub(crate) fn number(&self) -> Result<f32, Problem> {
+        self.parse("a number", |text| text.parse().ok().filter(|number: &f32| number.is_finite()))
+    }
+
+    pub(crate) fn size(&self) -> Result<u64, Problem> {
+        self.parse("a size such as \"256MiB\"", |text| parse_size(text).ok())
     }
 
     pub(crate) fn duration_ms(&self) -> Result<u64, Problem> {

@@ -37,6 +37,12 @@ pub struct Offer {
     pub traits: Vec<String>,
 }
 
+impl Offer {
+    fn has_trait(&self, name: &str) -> bool {
+        self.traits.iter().any(|it| it == name)
+    }
+}
+
 pub(crate) fn build(
     spec: &JobSpec,
     options: &Options,
@@ -48,7 +54,7 @@ pub(crate) fn build(
     let mut edges = Vec::new();
     for vertex in &spec.vertices {
         let (processor, offer) = resolved.find(&vertex.processor, "processor")?;
-        let grouped = offer.traits.iter().any(|it| it == "grouped");
+        let grouped = offer.has_trait("grouped");
         edges.extend(edges_into(vertex, grouped, spec.stream.is_some(), &ids)?);
         let input = vertex.input.as_ref().map(|input| resolved.input(input, options.limit, &ids));
         let manager = vertex.manager.as_ref().map(|manager| resolved.find(manager, "manager"));
@@ -108,7 +114,7 @@ pub(crate) fn build(
 }
 
 fn asynchrony(vertex: &VertexSpec, processor: &Offer) -> Result<Option<AsyncPolicy>, Problem> {
-    let is_async = processor.traits.iter().any(|it| it == "async");
+    let is_async = processor.has_trait("async");
     match &vertex.asynchrony {
         Some(table) if is_async => Ok(Some(table.value)),
         Some(table) => Err(table
@@ -195,7 +201,7 @@ impl Resolved {
         (problem, advice): (&str, &str),
     ) -> Result<(), Problem> {
         let (_, offer) = self.find(wanted, kind)?;
-        if offer.traits.iter().any(|it| it == "streaming") {
+        if offer.has_trait("streaming") {
             return Ok(());
         }
         let message = format!("the job streams, and the {kind} {} {problem}", quoted(&offer.name));
@@ -239,7 +245,7 @@ impl Resolved {
             format: output.format.clone(),
             overwrite: output.overwrite,
             rolling: output.rolling,
-            binds_names: offer.traits.iter().any(|it| it == "bound-names"),
+            binds_names: offer.has_trait("bound-names"),
         };
         if plan.rolling.age_ms.is_some() && !plan.can_stay_open() {
             return Err((output.path)

@@ -7,7 +7,6 @@ use crate::node::{Node, Table};
 use heddle_proto::plan::{
     Blacklist, Failover, JobPolicy, Recording, Restart, SlowStart, VertexPolicy,
 };
-use heddle_proto::units::parse_size;
 
 const DEFAULT_RESTARTS: u32 = 3;
 const DEFAULT_DELAY_MS: u64 = 1_000;
@@ -59,9 +58,9 @@ pub(crate) fn of_vertex(table: &Table, speculation: bool) -> Result<VertexPolicy
     let policy = VertexPolicy {
         speculation: table.optional("speculation", Node::flag)?.unwrap_or(speculation),
         slow_start: table.optional("slow_start", read_slow_start)?.unwrap_or(default.slow_start),
-        task_bytes: table.optional("task_bytes", size)?,
+        task_bytes: table.optional("task_bytes", Node::size)?,
         stall_timeout_ms: stall_timeout_ms.unwrap_or(default.stall_timeout_ms),
-        standbys: table.optional("standbys", whole_number)?.unwrap_or(default.standbys),
+        standbys: table.optional("standbys", Node::whole_number)?.unwrap_or(default.standbys),
         max_dead_letters: crate::dead_letter::budget(table)?,
         record: table.optional("record", |it| it.choice(&RECORDINGS))?.unwrap_or(default.record),
     };
@@ -73,8 +72,8 @@ fn read_blacklist(node: &Node) -> Result<Blacklist, Problem> {
     let table = node.table(&["failures", "ignore_percent"], "blacklist = { failures = 3 }")?;
     let default = Blacklist::default();
     let blacklist = Blacklist {
-        failures: table.optional("failures", whole_number)?.unwrap_or(default.failures),
-        ignore_percent: (table.optional("ignore_percent", whole_number)?)
+        failures: table.optional("failures", Node::whole_number)?.unwrap_or(default.failures),
+        ignore_percent: (table.optional("ignore_percent", Node::whole_number)?)
             .unwrap_or(default.ignore_percent),
     };
     let alone = JobPolicy { blacklist, ..JobPolicy::default() };
@@ -99,7 +98,7 @@ fn read_restart(node: &Node) -> Result<Restart, Problem> {
     }
 
     let time = |key, default| Ok(table.optional(key, Node::duration_ms)?.unwrap_or(default));
-    let restarts = table.optional("restarts", whole_number)?.unwrap_or(DEFAULT_RESTARTS);
+    let restarts = table.optional("restarts", Node::whole_number)?.unwrap_or(DEFAULT_RESTARTS);
     let delay_ms = time("delay", DEFAULT_DELAY_MS)?;
     let restart = match strategy {
         Strategy::FixedDelay => Restart::FixedDelay { restarts, delay_ms },
@@ -113,9 +112,9 @@ fn read_restart(node: &Node) -> Result<Restart, Problem> {
             let initial_ms = time("initial", DEFAULT_DELAY_MS.min(most_ms))?;
             Restart::Exponential {
                 initial_ms,
-                factor: table.optional("factor", number)?.unwrap_or(DEFAULT_FACTOR),
+                factor: table.optional("factor", Node::number)?.unwrap_or(DEFAULT_FACTOR),
                 cap_ms: cap_ms.unwrap_or(DEFAULT_CAP_MS.max(initial_ms)),
-                jitter: table.optional("jitter", number)?.unwrap_or(DEFAULT_JITTER),
+                jitter: table.optional("jitter", Node::number)?.unwrap_or(DEFAULT_JITTER),
                 reset_ms: time("reset", DEFAULT_RESET_MS)?,
             }
         }
@@ -128,19 +127,7 @@ fn read_restart(node: &Node) -> Result<Restart, Problem> {
 fn read_slow_start(node: &Node) -> Result<SlowStart, Problem> {
     let table = node.table(&["min", "max"], "slow_start = { min = 0.25, max = 0.75 }")?;
     let default = VertexPolicy::default().slow_start;
-    let max = table.optional("max", number)?;
-    let min = table.optional("min", number)?.unwrap_or(default.min.min(max.unwrap_or(1.0)));
+    let max = table.optional("max", Node::number)?;
+    let min = table.optional("min", Node::number)?.unwrap_or(default.min.min(max.unwrap_or(1.0)));
     Ok(SlowStart { min, max: max.unwrap_or(default.max.max(min)) })
-}
-
-pub(crate) fn size(node: &Node) -> Result<u64, Problem> {
-    node.parse("a size such as \"256MiB\"", |text| parse_size(text).ok())
-}
-
-pub(crate) fn whole_number(node: &Node) -> Result<u32, Problem> {
-    node.parse("a whole number, 0 or more", |text| text.parse().ok())
-}
-
-fn number(node: &Node) -> Result<f32, Problem> {
-    node.parse("a number", |text| text.parse().ok().filter(|number: &f32| number.is_finite()))
 }

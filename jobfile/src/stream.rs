@@ -2,7 +2,6 @@
 
 use crate::error::Problem;
 use crate::node::{Node, Table};
-use crate::policy::{size, whole_number};
 use heddle_proto::plan::{Rolling, SourcePolicy, StreamPolicy};
 
 const KEYS: &[&str] = &["interval", "timeout", "tolerated_failures", "retain", "key_groups"];
@@ -12,7 +11,7 @@ pub(crate) fn of_job(node: &Node) -> Result<StreamPolicy, Problem> {
     let table = node.table(KEYS, "stream = { interval = \"10s\" }")?;
     let default = StreamPolicy::default();
     let time = |key, default| Ok(table.optional(key, Node::duration_ms)?.unwrap_or(default));
-    let count = |key, default| Ok(table.optional(key, whole_number)?.unwrap_or(default));
+    let count = |key, default| Ok(table.optional(key, Node::whole_number)?.unwrap_or(default));
     let policy = StreamPolicy {
         interval_ms: time("interval", default.interval_ms)?,
         timeout_ms: time("timeout", default.timeout_ms)?,
@@ -58,7 +57,7 @@ pub(crate) fn of_output(table: &Table, is_streaming: bool) -> Result<Rolling, Pr
         refuse_any(table, &["roll_after"])?;
     }
     let rolling = Rolling {
-        bytes: table.optional("roll_size", size)?,
+        bytes: table.optional("roll_size", Node::size)?,
         age_ms: table.optional("roll_after", Node::duration_ms)?,
     };
     rolling.check().map_err(|problem| table.blame(&problem))?;

@@ -37,16 +37,12 @@ where
 
 pub(crate) struct Count(Totals<u64>);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CountConfig {}
-
 impl Processor for Count {
     const GROUPED: bool = true;
     const STREAMS: bool = true;
 
     fn open(task: &Task) -> Result<Self> {
-        let CountConfig {} = heddle::config()?;
+        crate::refuse_config()?;
         Ok(Self(Totals::new(task)))
     }
 

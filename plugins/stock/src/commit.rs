@@ -13,10 +13,6 @@ const MARKER: &str = "_SUCCESS";
 
 pub(crate) struct Files;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Config {}
-
 /// What the output held when the job decided to commit.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Replaced {
@@ -31,7 +27,7 @@ impl Committer for Files {
     const KEEPS_BOUND_NAMES: bool = true;
 
     fn setup(output: &Destination) -> Result {
-        let Config {} = heddle::config()?;
+        crate::refuse_config()?;
         replaceable(output).map(drop)
     }
 

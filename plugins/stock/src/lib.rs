@@ -18,3 +18,12 @@ heddle::plugin! {
     processor count = aggregate::Count,
     processor sum = aggregate::Sum,
 }
+
+/// For an offer that has no settings. Refusing every key leaves it free to gain some.
+fn refuse_config() -> heddle::Result {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Empty {}
+
+    heddle::config().map(|Empty {}| ())
+}

@@ -9,15 +9,11 @@ use std::num::NonZeroUsize;
 
 pub(crate) struct Pass(Output);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PassConfig {}
-
 impl FromTask for Pass {
     const STREAMS: bool = true;
 
     fn from_task(task: &Task) -> Result<Self> {
-        let PassConfig {} = heddle::config()?;
+        crate::refuse_config()?;
         Ok(Self(task.output()))
     }
 }
