@@ -18,21 +18,23 @@ pub(crate) use simd::Block;
 pub(crate) const BLOCK: usize = 16;
 
 hot_cells! {
-    /// The start of the batch being processed, and at how many of its offsets a whole block starts.
-    static READABLE: Cell<(*const u8, usize)> = (std::ptr::null(), 0);
+    /// The start of each column being processed, and at how many of its offsets a whole block starts.
+    static READABLE: Cell<[(*const u8, usize); 2]> = [(std::ptr::null(), 0); 2];
 }
 
-/// While `work` runs, loads from any part of `batch` may read on into the rest of it.
-#[inline]
-pub(crate) fn with_readable<T>(batch: &[u8], work: impl FnOnce() -> T) -> T {
-    struct Restore((*const u8, usize));
+/// While `work` runs, loads from any part of these columns may read on into the rest of it.
+/// The first is looked at first.
+#[inline(always)]
+pub(crate) fn with_readable<T>(columns: [&[u8]; 2], work: impl FnOnce() -> T) -> T {
+    struct Restore([(*const u8, usize); 2]);
     impl Drop for Restore {
+        #[inline(always)]
         fn drop(&mut self) {
             READABLE.set(self.0);
         }
     }
-    let starts = batch.len().saturating_sub(BLOCK - 1);
-    let _restore = Restore(READABLE.replace((batch.as_ptr(), starts)));
+    let readable = |column: &[u8]| (column.as_ptr(), column.len().saturating_sub(BLOCK - 1));
+    let _restore = Restore(READABLE.replace([readable(columns[0]), readable(columns[1])]));
     work()
 }
 
@@ -40,14 +42,16 @@ impl Block {
     /// The block of `bytes` that starts at `at`. Lanes past the end of `bytes` hold anything.
     #[inline(always)]
     pub(crate) fn load(bytes: &[u8], at: usize) -> Self {
-        let (batch, starts) = READABLE.get();
-        let offset = bytes.as_ptr().addr().wrapping_add(at).wrapping_sub(batch.addr());
-        if offset < starts {
-            // SAFETY: `with_readable` holds a shared borrow of the batch, the read goes through
+        let address = bytes.as_ptr().addr().wrapping_add(at);
+        let inside = |(column, starts): (*const u8, usize)| {
+            let offset = address.wrapping_sub(column.addr());
+            (offset < starts).then(|| column.wrapping_add(offset))
+        };
+        match inside(READABLE.get()[0]).or_else(|| inside(READABLE.get()[1])) {
+            // SAFETY: `with_readable` holds a shared borrow of the column, the read goes through
             // that borrow's pointer, and `offset < starts` keeps the whole block inside it.
-            Self::new(unsafe { &*batch.add(offset).cast() })
-        } else {
-            Self::gather(bytes, at)
+            Some(block) => Self::new(unsafe { &*block.cast() }),
+            None => Self::gather(bytes, at),
         }
     }
 
@@ -159,6 +163,6 @@ mod tests {
             }
         };
         check();
-        with_readable(&batch, check);
+        with_readable([&batch[..70], &batch[70..]], check);
     }
 }

@@ -1,19 +1,18 @@
 //! Merges the values of equal keys before they are shuffled.
 
 mod merge;
-mod table;
 
 pub use merge::{Max, Merge, Min, Sum};
 
-use crate::block::{BLOCK, Block};
 use crate::encoding::{Owned, Role, Sink};
 use crate::error::defer;
+use crate::key_table::{self, Key, KeyTable};
 use crate::output::Buffer;
 use crate::task::Flush;
 use crate::{Encode, Encoding, Raw};
 use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::rc::Rc;
-use table::{Entry, Key, Table};
 
 /// How many short keys are looked up together.
 const PENDING: usize = 256;
@@ -45,7 +44,7 @@ impl<V: Encode + Copy, M: Merge<V>> Combiner<V, M> {
     /// that. The default is an eighth of the vertex's `memory`, and at most 48 MiB.
     #[must_use]
     pub fn with_memory(self, bytes: usize) -> Self {
-        self.0.borrow_mut().totals.memory_bytes = bytes.min(table::MAX_BYTES);
+        self.0.borrow_mut().totals.memory_bytes = bytes.min(key_table::MAX_BYTES);
         self
     }
 }
@@ -58,8 +57,10 @@ pub(crate) struct State<V, M> {
 struct Totals<V, M> {
     /// Of every key held.
     encoding: Option<Encoding>,
-    pending: Vec<Entry<V>>,
-    table: Table<V, M>,
+    pending: Vec<(Key, V)>,
+    guesses: Box<[u32; PENDING]>,
+    table: KeyTable<V>,
+    merge: PhantomData<M>,
     memory_bytes: usize,
     out: Buffer,
 }
@@ -70,7 +71,9 @@ impl<V: Encode + Copy, M: Merge<V>> State<V, M> {
         let totals = Totals {
             encoding: None,
             pending: Vec::with_capacity(PENDING),
-            table: Table::new(),
+            guesses: Box::new([0; PENDING]),
+            table: KeyTable::new(),
+            merge: PhantomData,
             memory_bytes: share.min(DEFAULT_MEMORY_BYTES) as usize,
             out,
         };
@@ -81,15 +84,19 @@ impl<V: Encode + Copy, M: Merge<V>> State<V, M> {
 impl<V: Encode + Copy, M: Merge<V>> Totals<V, M> {
     #[inline(always)]
     fn add_short(&mut self, key: Key, value: V) {
-        self.pending.push(Entry { key, value });
+        self.pending.push((key, value));
         if self.pending.len() == PENDING {
             self.merge_pending();
+            self.send_if_full();
         }
     }
 
     #[inline(never)]
     fn add_long(&mut self, key: &[u8], value: V) {
-        self.table.merge_long(key, value);
+        match self.table.find_long(key) {
+            Ok(index) => M::merge(self.table.value(index), value),
+            Err(vacancy) => self.table.insert(vacancy, key, value),
+        }
         self.send_if_full();
     }
 
@@ -109,11 +116,26 @@ impl<V: Encode + Copy, M: Merge<V>> Totals<V, M> {
 
     #[inline(never)]
     fn merge_pending(&mut self) {
-        self.table.merge_short(&self.pending);
-        self.pending.clear();
-        self.send_if_full();
+        let Self { table, pending, guesses, .. } = self;
+        table.guess(pending.iter().map(|&(key, _)| key), &mut guesses[..]);
+        for (&(key, value), &guess) in pending.iter().zip(guesses.iter()) {
+            match table.guessed(key, guess) {
+                Some(held) => M::merge(held, value),
+                None => Self::merge_unguessed(table, key, value),
+            }
+        }
+        pending.clear();
     }
 
+    #[inline(never)]
+    fn merge_unguessed(table: &mut KeyTable<V>, key: Key, value: V) {
+        match table.find_short(key) {
+            Ok(index) => M::merge(table.value(index), value),
+            Err(vacancy) => table.insert(vacancy, &[], value),
+        }
+    }
+
+    #[inline(always)]
     fn send_if_full(&mut self) {
         if self.table.bytes() > self.memory_bytes {
             self.send_all();
@@ -123,9 +145,13 @@ impl<V: Encode + Copy, M: Merge<V>> Totals<V, M> {
     #[inline(never)]
     fn send_all(&mut self) {
         let Some(encoding) = self.encoding else { return };
-        self.table.merge_short(&self.pending);
-        self.pending.clear();
-        self.table.drain(|bytes, value| self.out.emit(None, None, Raw { encoding, bytes }, value));
+        self.merge_pending();
+        for index in 0..self.table.len() {
+            let out = &mut self.out;
+            self.table
+                .visit(index, |bytes, value| out.emit(None, None, Raw { encoding, bytes }, *value));
+        }
+        self.table.clear();
     }
 }
 
@@ -146,13 +172,11 @@ struct Adding<'a, V, M> {
 impl<V: Encode + Copy, M: Merge<V>> Sink for Adding<'_, V, M> {
     #[inline(always)]
     fn put(&mut self, Raw { encoding, bytes }: Raw<'_>) -> bool {
-        if bytes.len() < BLOCK {
-            let halves = Block::load(bytes, 0).truncate(bytes.len()).halves();
-            return self.put_short(encoding, halves, bytes.len());
-        }
         let fits = self.totals.encoding == Some(encoding);
-        if fits {
-            self.totals.add_long(bytes, self.value);
+        match Key::of(bytes) {
+            _ if !fits => {}
+            Some(key) => self.totals.add_short(key, self.value),
+            None => self.totals.add_long(bytes, self.value),
         }
         fits
     }

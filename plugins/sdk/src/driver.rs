@@ -42,6 +42,16 @@ pub(crate) trait Handle {
         Err(unexpected_timer())
     }
 
+    /// The event time at which [`ring`](Self::ring) has work that no timer of the host's stands for.
+    fn alarm(&self) -> Option<i64> {
+        None
+    }
+
+    /// Does some of that work.
+    fn ring(&mut self) -> Result {
+        Ok(())
+    }
+
     fn watermark(&mut self, _: i64) -> Result {
         Ok(())
     }
@@ -107,7 +117,7 @@ pub(crate) fn open<P: Handle + 'static>(
 
 impl<P: Handle> Drive for Driver<P> {
     fn process(&mut self, input: u32, Batch { keys, values }: &Batch, times: &[i64]) -> Result {
-        with_readable(&values.data, || {
+        with_readable([&values.data, &keys.data], || {
             let mut foreseen = 0;
             for index in 0..values.len as usize {
                 if index == foreseen {
@@ -130,7 +140,8 @@ impl<P: Handle> Drive for Driver<P> {
     }
 
     fn process_groups(&mut self, Groups { keys, sides }: &Groups) -> Result {
-        with_readable(&keys.data, || {
+        let values = sides.last().map_or(&[][..], |side| &side.values.data);
+        with_readable([&keys.data, values], || {
             for index in 0..keys.len as usize {
                 culprit::begin(index);
                 if let Err(error) = self.processor.group(Group::new(keys.cell(index), index, sides))
@@ -168,11 +179,15 @@ impl<P: Handle> Drive for Driver<P> {
         if clock == Clock::Event {
             time::set_watermark(time);
         }
+        let alarm = self.processor.alarm().filter(|&at| clock == Clock::Event && at <= time);
         let fire = |timer: Timer<'_>| self.processor.timer(timer);
         if let Some(queue) = self.task.timers_in_use()
-            && timers::fire_due(queue, clock, time, fire)?
+            && timers::fire_due(queue, clock, alarm.map_or(time, |at| at - 1), fire)?
         {
             return Ok(true);
+        }
+        if alarm.is_some() {
+            return self.processor.ring().map(|()| true);
         }
         if clock == Clock::Event && std::mem::replace(&mut self.told, time) < time {
             time::set_current(None);

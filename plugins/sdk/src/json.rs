@@ -198,7 +198,7 @@ mod tests {
             let line = format!("{{{}}}", Vec::from_iter(fields).join(","));
             let batch = [line.as_bytes(), b",}\",}\",}\",}\",}\",}\""].concat();
             let line = &batch[..line.len()];
-            if let Some(found) = with_readable(&batch, || flat_fields(line, ["ab", "b"])) {
+            if let Some(found) = with_readable([&batch, &[]], || flat_fields(line, ["ab", "b"])) {
                 assert_eq!(Some(found), any_fields(line, ["ab", "b"]).ok());
                 quick += 1;
             }
@@ -210,7 +210,10 @@ mod tests {
     fn a_line_that_is_cut_short_or_runs_on_is_refused() {
         let whole = br#"{"a":12,"b":"x"}"#;
         for length in 0..whole.len() {
-            assert!(with_readable(whole, || fields(&whole[..length], ["a"])).is_err(), "{length}");
+            assert!(
+                with_readable([whole, &[]], || fields(&whole[..length], ["a"])).is_err(),
+                "{length}"
+            );
         }
         assert!(fields(br#"{"a":1}{"a":2}"#, ["a"]).is_err());
         assert_eq!(

@@ -46,6 +46,7 @@ pub mod http;
 mod initializer;
 pub mod json;
 pub mod kafka;
+mod key_table;
 mod manager;
 mod output;
 mod plugin;

@@ -1,6 +1,8 @@
 //! Keyed state: a value, a list or a map for each key, behind a write-back cache.
 
-mod cell;
+pub(crate) mod cell;
+pub(crate) mod put;
+pub(crate) mod scale;
 pub(crate) mod table;
 pub(crate) mod version;
 

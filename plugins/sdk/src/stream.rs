@@ -1,5 +1,6 @@
 //! Processors whose own fields are checkpointed, and functions that are sources.
 
+pub(crate) mod totals;
 mod windows;
 
 pub(crate) use windows::Windowing;

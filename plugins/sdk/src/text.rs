@@ -220,7 +220,7 @@ mod tests {
             }
             let line = &batch[..random.usize(..=max_len)];
             check(line);
-            with_readable(&batch, || check(line));
+            with_readable([&batch, &[]], || check(line));
         }
     }
 

@@ -5,8 +5,9 @@
 
 use super::Saved;
 use super::cell::{Cell, Taker};
+use super::put::{GONE, NEVER, Put};
+use super::scale::Scale;
 use super::version::{self, Migrate};
-use crate::block::with_readable;
 use crate::encoding::{Role, Sink, encode_nested, read_msgpack};
 use crate::host::{self, Column};
 use crate::{Encode, Encoding, Error, Raw, Result, time};
@@ -17,16 +18,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::rc::Rc;
 
-const NEVER: i64 = i64::MAX;
-/// The expiry time of an entry that does not exist.
-const GONE: i64 = 0;
-/// The host is faster with more at once. It is at most a quarter of the table's budget.
-const PUT_BYTES: usize = 2 << 20;
 const PAGE_ENTRIES: u32 = 256;
 /// An answer that holds less than this, and fewer entries than were asked for, was not cut short.
 const WHOLE_ANSWER_BYTES: usize = 8 << 20;
-/// One in this many changes is encoded, to learn how large values are.
-const SAMPLED: u32 = 16;
 /// How many records are foreseen at a time, and for how large a table that pays.
 pub(crate) const FORESEEN: usize = 64;
 const FORESEEN_FROM_SLOTS: usize = 4_096;
@@ -67,19 +61,9 @@ pub(crate) struct Table<V> {
     /// Of the latest entry that was added, and so most likely of the next that is asked for.
     last_subkey: Cell,
     key_bytes: usize,
-    /// A running mean.
-    value_bytes: usize,
-    changes: u32,
+    scale: Scale,
     seed: u64,
     scratch: Vec<u8>,
-}
-
-/// Entries on their way to the host.
-struct Put {
-    table: u32,
-    columns: [Column; 3],
-    expires_at: Vec<i64>,
-    most_bytes: usize,
 }
 
 type Page<V> = (Vec<(Cell, V)>, Option<Vec<u8>>);
@@ -105,26 +89,46 @@ impl<V: Saved> Table<V> {
             budget,
             last_subkey: Cell::EMPTY,
             key_bytes: 0,
-            value_bytes: 0,
-            changes: 0,
+            scale: Scale::default(),
             seed: RandomState::new().hash_one(0),
             scratch: Vec::new(),
         }
     }
 
     #[inline(always)]
-    pub(super) fn key(&mut self, key: &impl Encode) -> Result<Cell> {
+    pub(crate) fn key(&mut self, key: &impl Encode) -> Result<Cell> {
         let mut taken = Taker(Encoding::UNIT, Cell::EMPTY);
         key.encode(Role::Key, &mut self.scratch, &mut taken)?;
-        if !matches!(self.opened, Some((_, keys)) if keys == taken.0) {
-            self.open(taken.0)?;
+        self.expect_keys(taken.0).map(|()| taken.1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn expect_keys(&mut self, encoding: Encoding) -> Result {
+        match self.opened {
+            Some((_, keys)) if keys == encoding => Ok(()),
+            _ => self.open(encoding),
         }
-        Ok(taken.1)
+    }
+
+    /// A way to the host past the cache, and the encoding of the keys, once there has been one.
+    pub(crate) fn put(&self) -> Option<(Put, Encoding)> {
+        let (table, keys) = self.opened?;
+        Some((Put::new(table, [keys, self.subkeys()], self.version.0, self.budget()), keys))
+    }
+
+    /// Before it is asked for entries that went past it.
+    pub(crate) fn expect_unknown_entries(&mut self) {
+        self.is_complete = false;
+    }
+
+    #[inline(always)]
+    pub(crate) fn budget(&self) -> usize {
+        self.budget.get()
     }
 
     /// Always `ordered`, so that a table can be opened before any subkey is seen.
     #[inline(always)]
-    pub(super) fn subkey(&mut self, subkey: &impl serde::Serialize) -> Result<Cell> {
+    pub(crate) fn subkey(&mut self, subkey: &impl serde::Serialize) -> Result<Cell> {
         let mut taken = Taker(Encoding::UNIT, Cell::EMPTY);
         subkey.encode(Role::Key, &mut self.scratch, &mut taken)?;
         if taken.0 == Encoding::ORDERED {
@@ -172,7 +176,7 @@ impl<V: Saved> Table<V> {
     }
 
     #[inline(always)]
-    pub(super) fn change<R>(
+    pub(crate) fn change<R>(
         &mut self,
         key: Cell,
         subkey: Cell,
@@ -191,9 +195,7 @@ impl<V: Saved> Table<V> {
     ) -> Result<R> {
         crate::culprit::note_effect();
         let expires_at = self.lifetime_ms.map_or(NEVER, |ms| time::now().saturating_add(ms));
-        self.changes = self.changes.wrapping_add(1);
-        let is_sampled =
-            std::mem::needs_drop::<V>() && (self.changes % SAMPLED == 1 || self.slots.len() < 64);
+        let is_sampled = self.scale.is_due::<V>(self.slots.len());
         let (mut entry, changed) = self.slot(key, subkey, reads)?;
         let slot = entry.get_mut();
         let result = change(&mut slot.value);
@@ -210,19 +212,9 @@ impl<V: Saved> Table<V> {
         if let Some(bytes) =
             slot.value.as_ref().filter(|_| is_sampled).map(crate::encoding::msgpack_size)
         {
-            self.weigh(bytes);
+            self.scale.weigh(bytes);
         }
         Ok(result)
-    }
-
-    /// It rises faster than it falls, since too low a guess can exhaust the guest's memory.
-    fn weigh(&mut self, bytes: usize) {
-        let mean = self.value_bytes;
-        self.value_bytes = if bytes > mean {
-            mean + (bytes - mean).div_ceil(4)
-        } else {
-            mean - (mean - bytes) / 16
-        };
     }
 
     /// A slot that is not `read` is about to be overwritten. The list of changes comes with it.
@@ -235,7 +227,7 @@ impl<V: Saved> Table<V> {
         read: bool,
     ) -> Result<(OccupiedEntry<'_, Slot<V>>, &mut Option<Vec<(Cell, Cell)>>)> {
         let listed = self.changed.as_ref().map_or(0, Vec::len);
-        let per_slot = size_of::<Slot<V>>() + self.value_bytes + self.value_bytes / 2;
+        let per_slot = size_of::<Slot<V>>() + self.scale.bytes();
         if (self.slots.len() + listed).saturating_mul(per_slot)
             > self.budget.get().saturating_sub(self.key_bytes)
         {
@@ -259,8 +251,7 @@ impl<V: Saved> Table<V> {
                     is_stored,
                 };
                 if read && is_stored {
-                    let bytes = slot.load(side, &self.name, self.version)?;
-                    self.value_bytes += bytes.saturating_sub(self.value_bytes).div_ceil(4);
+                    self.scale.raise(slot.load(side, &self.name, self.version)?);
                 }
                 vacancy.insert(slot)
             }
@@ -275,7 +266,7 @@ impl<V: Saved> Table<V> {
     #[cold]
     fn empty(&mut self) -> Result {
         self.write_back()?;
-        let per_slot = size_of::<Slot<V>>() + self.value_bytes + self.value_bytes / 2;
+        let per_slot = size_of::<Slot<V>>() + self.scale.bytes();
         self.key_bytes =
             self.slots.iter().map(|it| it.key.heap_bytes() + it.subkey.heap_bytes()).sum();
         // Writing back may have been enough, if many entries had been removed.
@@ -288,15 +279,16 @@ impl<V: Saved> Table<V> {
         Ok(())
     }
 
-    fn write_back(&mut self) -> Result {
-        if self.opened.is_none() {
-            return Ok(());
-        }
-        let (mut put, mut result) = (Put::new(self.host_side(), self.budget.get()), Ok(()));
+    pub(crate) fn write_back(&mut self) -> Result {
+        let Some((mut put, _)) = self.put() else { return Ok(()) };
+        let mut result = Ok(());
         // Returns whether the slot is still worth keeping.
         let mut write = |slot: &mut Slot<V>| {
             if std::mem::take(&mut slot.is_changed) && result.is_ok() {
-                result = put.add(slot, self.version.0, &mut self.scratch);
+                let Slot { key, subkey, value, expires_at, .. } = &*slot;
+                result = key.with_bytes(|key| {
+                    subkey.with_bytes(|subkey| put.add([key, subkey], value.as_ref(), *expires_at))
+                });
                 slot.is_stored = slot.value.is_some();
             }
             slot.value.is_some()
@@ -356,6 +348,27 @@ impl<V: Saved> Table<V> {
         }
         Ok(())
     }
+
+    /// See [`AnyTable::foresee`].
+    pub(crate) fn foresee(&self, keys: &Column, records: Range<usize>) {
+        let takes_these_keys = matches!(self.opened, Some((_, own)) if own.0 == keys.encoding);
+        if self.slots.len() < FORESEEN_FROM_SLOTS || !takes_these_keys {
+            return;
+        }
+        let mut hashes = [0; FORESEEN];
+        for (guess, record) in hashes.iter_mut().zip(records.clone()) {
+            *guess = hash(self.seed, &Cell::new(keys.cell(record).bytes), &self.last_subkey);
+        }
+        let mut touched = 0;
+        for &hash in hashes.iter().take(records.len()) {
+            self.slots.find(hash, |slot| {
+                let ends = slot.key.is_short() ^ slot.subkey.is_short() ^ slot.value.is_some();
+                touched ^= slot.expires_at ^ i64::from(ends);
+                true
+            });
+        }
+        std::hint::black_box(touched);
+    }
 }
 
 impl<V: Saved> AnyTable for RefCell<Table<V>> {
@@ -364,26 +377,7 @@ impl<V: Saved> AnyTable for RefCell<Table<V>> {
     }
 
     fn foresee(&self, keys: &Column, records: Range<usize>) {
-        let table = self.borrow();
-        let takes_these_keys = matches!(table.opened, Some((_, own)) if own.0 == keys.encoding);
-        if table.slots.len() < FORESEEN_FROM_SLOTS || !takes_these_keys {
-            return;
-        }
-        let mut hashes = [0; FORESEEN];
-        with_readable(&keys.data, || {
-            for (guess, record) in hashes.iter_mut().zip(records.clone()) {
-                *guess = hash(table.seed, &Cell::new(keys.cell(record).bytes), &table.last_subkey);
-            }
-        });
-        let mut touched = 0;
-        for &hash in hashes.iter().take(records.len()) {
-            table.slots.find(hash, |slot| {
-                let ends = slot.key.is_short() ^ slot.subkey.is_short() ^ slot.value.is_some();
-                touched ^= slot.expires_at ^ i64::from(ends);
-                true
-            });
-        }
-        std::hint::black_box(touched);
+        self.borrow().foresee(keys, records);
     }
 }
 
@@ -419,40 +413,4 @@ fn decode<V: Saved>(stored: Raw<'_>, table: &str, version: (u32, Migrate<V>)) ->
     };
     version::decode(stored.bytes, version, |bytes| read_msgpack(bytes).map_err(unreadable))
         .map_err(Error::blameless)
-}
-
-impl Put {
-    fn new((table, [keys, subkeys]): (u32, [Encoding; 2]), budget: usize) -> Self {
-        Self {
-            table,
-            columns: [keys, subkeys, Encoding::MSGPACK].map(Column::of),
-            expires_at: Vec::new(),
-            most_bytes: PUT_BYTES.min(budget / 4),
-        }
-    }
-
-    fn add<V: Saved>(&mut self, slot: &Slot<V>, version: u32, scratch: &mut Vec<u8>) -> Result {
-        scratch.clear();
-        slot.value.iter().try_for_each(|value| version::encode(value, version, scratch))?;
-        let [keys, subkeys, values] = &mut self.columns;
-        slot.key.with_raw(Encoding(keys.encoding), |key| keys.put(key));
-        slot.subkey.with_raw(Encoding(subkeys.encoding), |subkey| subkeys.put(subkey));
-        values.put(Raw { encoding: Encoding::MSGPACK, bytes: scratch });
-        self.expires_at.push(if slot.value.is_some() { slot.expires_at } else { GONE });
-        if keys.data.len() + subkeys.data.len() + values.data.len() + 16 * self.expires_at.len()
-            >= self.most_bytes
-        {
-            self.send();
-        }
-        Ok(())
-    }
-
-    fn send(&mut self) {
-        let [keys, subkeys, values] = &self.columns;
-        if !self.expires_at.is_empty() {
-            host::state::put(self.table, keys, subkeys, values, &self.expires_at);
-        }
-        self.columns.iter_mut().for_each(|column| column.truncate(0));
-        self.expires_at.clear();
-    }
 }

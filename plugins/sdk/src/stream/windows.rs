@@ -1,9 +1,13 @@
 //! Tumbling, sliding and session windows of event time, by key.
 
+use super::totals::Totals;
 use crate::driver::Handle;
-use crate::{Clock, Counter, Error, Group, MapState, Output, Raw, Record, Result, Saved, Task};
+use crate::encoding::read_msgpack;
+use crate::{Clock, Counter, Error, Group, Output, Raw, Record, Result, Saved, Task};
 use crate::{Timer, Timers, ValueState, time};
 use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// The output that late records go to, if the vertex has one.
@@ -98,10 +102,19 @@ struct Session<T> {
 }
 
 enum Open<T> {
-    /// By start. Each has a timer at its end.
-    Fixed { size: i64, every: i64, totals: MapState<i64, T> },
+    /// `latest` is the last start at or before the last record.
+    Fixed { size: i64, every: i64, latest: i64, totals: Rc<RefCell<Totals<T>>> },
     /// In order.
     Sessions { gap: i64, sessions: ValueState<Vec<Session<T>>> },
+}
+
+/// What a task saves for itself.
+#[derive(Serialize, Deserialize)]
+struct Shape {
+    /// The size and the step. Absent for sessions.
+    fixed: Option<(i64, i64)>,
+    /// The start of the last window that may have totals in the keyed state.
+    stored_through: i64,
 }
 
 pub(crate) struct Windowing<P: WindowProcessor> {
@@ -127,29 +140,33 @@ impl<P: WindowProcessor> Windowing<P> {
                  and at most {MOST_OVERLAPPING} overlap"
             )));
         }
-        // Totals of other windows would be closed at the wrong times, or never.
-        let (saved, _) = task.take_saved();
-        let open = match windows {
-            Windows::Sessions(_) => {
-                Open::Sessions { gap: size, sessions: task.value_state("sessions")? }
-            }
-            _ => Open::Fixed { size, every, totals: task.map_state("windows")? },
-        };
-        let this = Self {
-            processor,
-            open,
-            timers: task.timers(),
-            late,
-            late_records: Counter::new("late records"),
-        };
-        let shape = this.save()?;
-        if saved.iter().any(|saved| !saved.is_empty() && *saved != shape) {
-            return Err(Error::fatal(format_args!(
-                "the saved state is not of {windows:?}; go back to the earlier windows, or rename \
-                 the vertex and drop its state"
-            )));
+        let fixed = (!matches!(windows, Windows::Sessions(_))).then_some((size, every));
+        let mut stored_through = i64::MIN;
+        for saved in task.take_saved().0 {
+            stored_through = match read_msgpack::<Shape>(&saved) {
+                Ok(shape) if shape.fixed == fixed => shape.stored_through.max(stored_through),
+                _ if saved.is_empty() => i64::MAX,
+                // Totals of other windows would be closed at the wrong times, or never.
+                _ => {
+                    return Err(Error::fatal(format_args!(
+                        "the saved state is not of {windows:?}; go back to the earlier windows, or \
+                         rename the vertex and drop its state"
+                    )));
+                }
+            };
         }
-        Ok(this)
+        let open = if fixed.is_some() {
+            let enclose = |table| Totals::new(table, task.timers(), size, stored_through);
+            let totals = task.table_within("windows", "map", enclose)?;
+            if task.parallelism() > 1 && task.inputs().iter().any(|port| port.route() != "hash") {
+                totals.borrow_mut().hold_nothing();
+            }
+            Open::Fixed { size, every, latest: 0, totals }
+        } else {
+            Open::Sessions { gap: size, sessions: task.value_state("sessions")? }
+        };
+        let (timers, late_records) = (task.timers(), Counter::new("late records"));
+        Ok(Self { processor, open, timers, late, late_records })
     }
 }
 
@@ -158,21 +175,21 @@ impl<P: WindowProcessor> Handle for Windowing<P> {
     fn record(&mut self, record: Record<'_>) -> Result {
         let (time, key, watermark) = (record.time()?, record.key, time::watermark());
         let is_on_time = match &mut self.open {
-            Open::Fixed { size, every, totals } => {
-                let latest = time.saturating_sub(time.rem_euclid(*every));
+            Open::Fixed { size, every, latest, totals } => {
+                if !time.checked_sub(*latest).is_some_and(|past| (0..*every).contains(&past)) {
+                    *latest = time
+                        .checked_sub(time.rem_euclid(*every))
+                        .ok_or_else(|| out_of_range(time))?;
+                }
                 let Some(last_end) = latest.checked_add(*size).filter(|_| time > i64::MIN + *size)
                 else {
                     return Err(out_of_range(time));
                 };
-                let mut end = last_end;
+                let (mut end, mut totals) = (last_end, totals.borrow_mut());
+                let sought = totals.begin(key)?;
                 while end > time.max(watermark) {
-                    let is_new = totals.change(key, &(end - *size), |total| {
-                        let is_new = total.is_none();
-                        self.processor.add(total.get_or_insert_default(), record).map(|()| is_new)
-                    })??;
-                    if is_new {
-                        self.timers.set(Clock::Event, key, end, &[])?;
-                    }
+                    totals
+                        .add(key, sought, end - *size, |total| self.processor.add(total, record))?;
                     end -= *every;
                 }
                 last_end > watermark
@@ -205,7 +222,7 @@ impl<P: WindowProcessor> Handle for Windowing<P> {
         let closed = match &mut self.open {
             Open::Fixed { size, totals, .. } => {
                 let window = Window { start: now.saturating_sub(*size), end: now };
-                totals.take(key, &window.start)?.map(|total| (window, total))
+                totals.borrow_mut().take_from_host(key, window.start)?.map(|total| (window, total))
             }
             Open::Sessions { sessions, .. } => {
                 sessions.change(key, |open| ring(open, timer, &mut self.timers))??
@@ -216,10 +233,30 @@ impl<P: WindowProcessor> Handle for Windowing<P> {
         self.processor.close(key, window, total)
     }
 
+    fn alarm(&self) -> Option<i64> {
+        let Open::Fixed { totals, .. } = &self.open else { return None };
+        totals.borrow().first_end()
+    }
+
+    fn ring(&mut self) -> Result {
+        let Open::Fixed { size, totals, .. } = &self.open else { return Ok(()) };
+        totals.borrow_mut().close_some(|key, start, total| {
+            let window = Window { start, end: start + size };
+            time::set_current(Some(window.end - 1));
+            let closed = self.processor.close(key, window, total);
+            closed.map_err(|error| {
+                error.at(format_args!("at the window from {start} of the key {key}"))
+            })
+        })
+    }
+
     fn save(&self) -> Result<Vec<u8>> {
-        super::encode(&match self.open {
-            Open::Fixed { size, every, .. } => Some((size, every)),
-            Open::Sessions { .. } => None,
+        super::encode(&match &self.open {
+            Open::Fixed { size, every, totals, .. } => Shape {
+                fixed: Some((*size, *every)),
+                stored_through: totals.borrow().stored_through(),
+            },
+            Open::Sessions { .. } => Shape { fixed: None, stored_through: i64::MIN },
         })
     }
 }

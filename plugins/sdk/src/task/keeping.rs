@@ -88,8 +88,21 @@ impl Task {
     }
 
     fn table<V: Saved>(&self, name: &str, kind: &'static str) -> Result<Rc<RefCell<Table<V>>>> {
+        self.table_within(name, kind, |table| table)
+    }
+
+    /// Opens a table that is a part of something larger.
+    pub(crate) fn table_within<V: Saved, T: 'static>(
+        &self,
+        name: &str,
+        kind: &'static str,
+        enclose: impl FnOnce(Table<V>) -> T,
+    ) -> Result<Rc<RefCell<T>>>
+    where
+        RefCell<T>: AnyTable,
+    {
         let Keeping { tables, budget, .. } = &self.keeping;
-        let table = Rc::new(RefCell::new(Table::new(name, kind, budget.clone())));
+        let table = Rc::new(RefCell::new(enclose(Table::new(name, kind, budget.clone()))));
         let mut tables = tables.borrow_mut();
         if tables.insert(name.into(), table.clone()).is_some() {
             return Err(Error::misuse(format_args!(

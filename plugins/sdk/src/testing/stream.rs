@@ -19,6 +19,7 @@ pub struct Step(Kind);
 enum Kind {
     Record { input: String, time: Option<i64>, key: Owned, value: Owned },
     Advance(Clock, i64),
+    Checkpoint,
     Restart,
 }
 
@@ -41,6 +42,11 @@ impl Step {
     /// Processing time advances to this time. It starts at 1.
     pub fn now(time: i64) -> Self {
         Self(Kind::Advance(Clock::Processing, time))
+    }
+
+    /// The task takes a checkpoint, and goes on.
+    pub fn checkpoint() -> Self {
+        Self(Kind::Checkpoint)
     }
 
     /// The task takes a checkpoint, and a fresh instance is restored from it.
@@ -126,6 +132,7 @@ impl Harness {
                         });
                         while exports::step(&mut *processor, |it| it.advance(clock, time))? {}
                     }
+                    Kind::Checkpoint => _ = exports::step(&mut *processor, |it| it.snapshot())?,
                     Kind::Restart => {
                         let saved = exports::step(&mut *processor, |it| it.snapshot())?;
                         with_host(|host| host.kept.saved = Some(saved));

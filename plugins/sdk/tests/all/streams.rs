@@ -168,7 +168,10 @@ fn timers_fire_once_in_order_unless_cancelled_even_by_the_one_before() -> Result
 
 /// Seeded records, up to 20 ms out of order, and the windows that they give with restarts between.
 #[expect(clippy::type_complexity, reason = "two lists of plain tuples")]
-fn windowed(config: &str) -> Result<(Vec<(u64, i64, u64)>, Vec<(u64, (i64, i64, u64))>)> {
+fn windowed(
+    config: &str,
+    memory: u64,
+) -> Result<(Vec<(u64, i64, u64)>, Vec<(u64, (i64, i64, u64))>)> {
     let (mut random, mut records, mut steps) =
         (fastrand::Rng::with_seed(2), Vec::new(), Vec::new());
     for now in -500..500 {
@@ -176,8 +179,9 @@ fn windowed(config: &str) -> Result<(Vec<(u64, i64, u64)>, Vec<(u64, (i64, i64, 
         records.push((key, time, number));
         steps.extend([Step::watermark(now), Step::record("in", time, key, number)]);
         steps.extend((random.u8(..50) == 0).then(Step::restart));
+        steps.extend((random.u8(..8) == 0).then(Step::checkpoint));
     }
-    let mut task = Harness::new(PLUGIN).config(config);
+    let mut task = Harness::new(PLUGIN).config(config).fact("memory", memory);
     task.stream("sums", steps)?;
     assert_eq!(task.state_entries("windows") + task.state_entries("sessions"), 0);
     let mut closed = task.emitted("output")?;
@@ -188,8 +192,12 @@ fn windowed(config: &str) -> Result<(Vec<(u64, i64, u64)>, Vec<(u64, (i64, i64, 
 
 #[test]
 fn sliding_windows_hold_each_record_that_falls_in_them() -> Result {
-    for (size, every) in [(10, 10), (30, 10), (25, 10)] {
-        let (records, closed) = windowed(&format!(r#"{{"size": {size}, "every": {every}}}"#))?;
+    let shapes = [(10, 10), (30, 10), (25, 10)];
+    // The less memory holds only a few totals.
+    for ((size, every), memory) in shapes.into_iter().flat_map(|it| [(it, 1 << 12), (it, 1 << 30)])
+    {
+        let config = format!(r#"{{"size": {size}, "every": {every}}}"#);
+        let (records, closed) = windowed(&config, memory)?;
         let mut sums = BTreeMap::<_, u64>::new();
         for (key, time, number) in records {
             let starts = (time - size + 1..=time).filter(|start| start % every == 0);
@@ -203,8 +211,39 @@ fn sliding_windows_hold_each_record_that_falls_in_them() -> Result {
 }
 
 #[test]
+fn many_windows_close_once_and_in_order_whether_restored_checkpointed_or_new() -> Result {
+    let keys = Vec::from_iter((0..5_000).map(|key| format!("{key:0>width$}", width = key % 30)));
+    let all = |time| keys.iter().map(move |key| Step::record("in", time, key, 1_u64));
+    let steps = (all(0).chain([Step::restart()]).chain(all(0)).chain(all(10)))
+        .chain([Step::checkpoint()])
+        .chain(all(10).step_by(3).chain([Step::checkpoint()]).chain(all(20)));
+    let mut task = Harness::new(PLUGIN).config(r#"{"size": 10, "every": 10}"#);
+    task.stream("sums", steps)?;
+    let mut closed = task.emitted::<String, (i64, i64, u64)>("output")?;
+    assert!(closed.is_sorted_by_key(|(_, (start, ..))| *start));
+    let windows = |(at, key): (usize, &String)| {
+        [(0, 10, 2), (10, 20, 1 + u64::from(at % 3 == 0)), (20, 30, 1)].map(|it| (key.clone(), it))
+    };
+    let mut expected = Vec::from_iter(keys.iter().enumerate().flat_map(windows));
+    closed.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!((closed, task.state_entries("windows")), (expected, 0));
+    Ok(())
+}
+
+#[test]
+fn thousands_of_windows_can_be_open_at_once() -> Result {
+    let times = (0..2).flat_map(|_| (0..3_000).map(|step| step * 7 % 3_000));
+    let mut task = Harness::new(PLUGIN).config(r#"{"size": 1, "every": 1}"#);
+    task.stream("sums", times.map(|time| Step::record("in", time, 1_u64, 1_u64)))?;
+    let expected = Vec::from_iter((0..3_000).map(|start| (1, (start, start + 1, 2))));
+    assert_eq!(task.emitted::<u64, (i64, i64, u64)>("output")?, expected);
+    Ok(())
+}
+
+#[test]
 fn sessions_grow_together_whatever_the_order_of_their_records() -> Result {
-    let (records, closed) = windowed(r#"{"gap": 7}"#)?;
+    let (records, closed) = windowed(r#"{"gap": 7}"#, 1 << 30)?;
     let sessions = records.chunk_by(|one, next| one.0 == next.0 && next.1 - one.1 < 7).map(|run| {
         let (&(key, start, _), end) = (&run[0], run[run.len() - 1].1 + 7);
         (key, (start, end, run.iter().map(|record| record.2).sum()))
