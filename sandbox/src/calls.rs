@@ -2,7 +2,7 @@
 
 use crate::imports::splits::Tasks;
 use crate::imports::vertex::Managed;
-use crate::instance::Instance;
+use crate::instance::{Instance, export};
 use crate::limits::failure;
 use crate::state::{Context, State};
 use crate::{Event, Plugin, Source, StagedFile, Storage, TaskCounts};
@@ -26,13 +26,12 @@ impl Plugin {
         storage: Option<Box<dyn Storage>>,
         events: Vec<Event>,
     ) -> Result<Vec<TaskInput>, Failure> {
-        let initialize = self.export("initializer", "initialize")?;
         let mut state = State::new(context);
         state.storage = storage;
         state.received = events;
         state.tasks = Some(Tasks::default());
         let mut instance = Instance::new(self, state).await?;
-        instance.try_call::<_, ()>(&initialize, (offer,)).await?;
+        instance.try_call::<_, ()>(export("initializer", "initialize"), (offer,)).await?;
         let State { tasks, context: Context { secrets, .. }, .. } = instance.state();
         let inputs = tasks.take().unwrap_or_default().inputs;
         for split in inputs.iter().flat_map(|input| input.splits.iter()) {
@@ -52,11 +51,10 @@ impl Plugin {
         tasks: TaskCounts,
         kept: &[u8],
     ) -> Result<ManagerOrders, Failure> {
-        let manage = self.export("manager", "manage")?;
         let mut state = State::new(context);
         state.managed = Some(Managed { sources, tasks, orders: ManagerOrders::default() });
         let mut instance = Instance::new(self, state).await?;
-        let kept: Vec<u8> = instance.try_call(&manage, (offer, kept)).await?;
+        let kept: Vec<u8> = instance.try_call(export("manager", "manage"), (offer, kept)).await?;
         if kept.len() > limits::MANAGER_STATE_BYTES {
             return Err(failure("the manager's state is over 1 MiB"));
         }
@@ -73,20 +71,20 @@ impl Plugin {
         storage: Box<dyn Storage>,
         step: CommitStep<'_>,
     ) -> Result<Vec<u8>, Failure> {
-        let export = |name| self.export("committer", name);
+        let export = |name| export("committer", name);
         let mut state = State::new(context);
         state.storage = Some(storage);
         let mut instance = Instance::new(self, state).await?;
         let mut result = Vec::new();
         match step {
-            CommitStep::Setup => instance.try_call(&export("setup")?, (offer,)).await?,
+            CommitStep::Setup => instance.try_call(export("setup"), (offer,)).await?,
             CommitStep::Prepare { files } => {
-                result = instance.try_call(&export("prepare")?, (offer, files)).await?;
+                result = instance.try_call(export("prepare"), (offer, files)).await?;
             }
             CommitStep::Commit { files, prepared } => {
-                instance.try_call(&export("commit")?, (offer, files, prepared)).await?
+                instance.try_call(export("commit"), (offer, files, prepared)).await?
             }
-            CommitStep::Abort => instance.try_call(&export("abort")?, (offer,)).await?,
+            CommitStep::Abort => instance.try_call(export("abort"), (offer,)).await?,
         }
         if result.len() > limits::PREPARED_BYTES {
             return Err(failure("`prepare` returned more than 16 MiB"));

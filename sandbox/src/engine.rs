@@ -5,10 +5,10 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use wasmtime::{Config, Engine, WasmBacktraceDetails, WasmFeatures};
+use wasmtime::{Config, Engine, InstanceAllocationStrategy, WasmBacktraceDetails, WasmFeatures};
 
 /// How long a guest runs before it yields its thread.
-const TICK_MS: u64 = 20;
+pub(crate) const TICK_MS: u64 = 20;
 
 /// What Rust, clang and componentize-py emit. Anything that wasmtime adds later stays off.
 const FEATURES: WasmFeatures = WasmFeatures::WASM2
@@ -17,8 +17,13 @@ const FEATURES: WasmFeatures = WasmFeatures::WASM2
     .union(WasmFeatures::COMPONENT_MODEL);
 
 pub(crate) fn new() -> wasmtime::Result<Engine> {
+    with(InstanceAllocationStrategy::OnDemand)
+}
+
+pub(crate) fn with(allocation: InstanceAllocationStrategy) -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config
+        .allocation_strategy(allocation)
         .epoch_interruption(true)
         .wasm_features(WasmFeatures::all(), false)
         .wasm_features(FEATURES, true)
@@ -31,14 +36,12 @@ pub(crate) fn new() -> wasmtime::Result<Engine> {
     Engine::new(&config)
 }
 
-/// Returns the period in milliseconds, which may be changed.
-pub(crate) fn start_ticking(engine: &Engine) -> wasmtime::Result<Arc<AtomicU64>> {
-    let (engine, tick_ms) = (engine.weak(), Arc::new(AtomicU64::new(TICK_MS)));
-    let period_ms = tick_ms.clone();
+pub(crate) fn start_ticking(engine: &Engine, period_ms: Arc<AtomicU64>) -> wasmtime::Result<()> {
+    let engine = engine.weak();
     std::thread::Builder::new().name("heddle-epoch".into()).spawn(move || {
         while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {
             std::thread::sleep(Duration::from_millis(period_ms.load(Relaxed)));
         }
     })?;
-    Ok(tick_ms)
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use crate::compile::bad_plugin;
 use crate::imports::failures::Testimony;
+use crate::plugin::interface;
 use crate::state::{Spent, State};
 use crate::{Plugin, explain, limits};
 use heddle_proto::{BlobHash, Code, Failure};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower};
 use wasmtime::{Store, UpdateDeadline, WasmBacktrace};
@@ -18,6 +20,10 @@ pub(crate) struct Instance {
     store: Store<State>,
     instance: wasmtime::component::Instance,
     component: BlobHash,
+    /// The interface of the last call.
+    exports: Option<(&'static str, ComponentExportIndex)>,
+    /// After `store`, and so dropped after it.
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 /// The time limit of the present call.
@@ -29,16 +35,22 @@ pub(crate) struct Timer {
     excused_us: Arc<AtomicU64>,
 }
 
-/// A function that a plugin exports.
+/// A function that a plugin may export.
+#[derive(Clone, Copy)]
 pub(crate) struct Export {
-    pub name: &'static str,
-    pub index: ComponentExportIndex,
+    kind: &'static str,
+    name: &'static str,
+}
+
+pub(crate) fn export(kind: &'static str, name: &'static str) -> Export {
+    Export { kind, name }
 }
 
 impl Instance {
     pub(crate) async fn new(plugin: &Plugin, state: State) -> Result<Self, Failure> {
         let call_bytes = state.call_bytes as usize;
-        let mut store = Store::new(plugin.pre().engine(), state);
+        let (pre, _place) = plugin.pre();
+        let mut store = Store::new(pre.engine(), state);
         store.limiter(|state| state);
         store.set_hostcall_fuel(call_bytes);
         store.set_max_component_handles(limits::HANDLES);
@@ -54,8 +66,8 @@ impl Instance {
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         let (timer, component) = (Timer::start("start-up", store.data_mut()), plugin.hash);
-        match timer.bound(plugin.pre().instantiate_async(&mut store)).await {
-            Ok(instance) => Ok(Self { store, instance, component }),
+        match timer.bound(pre.instantiate_async(&mut store)).await {
+            Ok(instance) => Ok(Self { store, instance, component, exports: None, _place }),
             Err(error) => Err(explain::trapped(store.data_mut(), &error, component)),
         }
     }
@@ -64,13 +76,15 @@ impl Instance {
         self.store.data_mut()
     }
 
-    pub(crate) async fn call<P, R>(&mut self, export: &Export, params: P) -> Result<R, Failure>
+    pub(crate) async fn call<P, R>(&mut self, export: Export, params: P) -> Result<R, Failure>
     where
         P: ComponentNamedList + Lower,
         R: Lift + 'static,
     {
-        let name = export.name;
-        let function = (self.instance.get_typed_func::<P, (R,)>(&mut self.store, &export.index))
+        let Export { kind, name } = export;
+        let index = (self.find(export))
+            .ok_or_else(|| bad_plugin(format!("the plugin does not export `{kind}.{name}`")))?;
+        let function = (self.instance.get_typed_func::<P, (R,)>(&mut self.store, &index))
             .map_err(|error| bad_plugin(format!("its `{name}` has the wrong type: {error:#}")))?;
         let state = self.store.data_mut();
         state.spent = Spent::default();
@@ -86,8 +100,17 @@ impl Instance {
         }
     }
 
+    fn find(&mut self, Export { kind, name }: Export) -> Option<ComponentExportIndex> {
+        let exports = match self.exports.filter(|(last, _)| *last == kind) {
+            Some((_, exports)) => exports,
+            None => self.instance.get_export_index(&mut self.store, None, &*interface(kind))?,
+        };
+        self.exports = Some((kind, exports));
+        self.instance.get_export_index(&mut self.store, Some(&exports), name)
+    }
+
     /// Calls a function that returns `result<R, string>`.
-    pub(crate) async fn try_call<P, R>(&mut self, export: &Export, params: P) -> Result<R, Failure>
+    pub(crate) async fn try_call<P, R>(&mut self, export: Export, params: P) -> Result<R, Failure>
     where
         P: ComponentNamedList + Lower,
         Result<R, String>: Lift + 'static,

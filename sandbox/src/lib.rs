@@ -16,6 +16,7 @@ mod limits;
 mod log;
 mod meter;
 mod plugin;
+mod pool;
 mod processor;
 mod profile;
 mod secrets;
@@ -68,6 +69,7 @@ type Slot = Arc<OnceCell<Result<Plugin, Failure>>>;
 struct Shared {
     linker: Linker<state::State>,
     cache: Cache,
+    pool: Arc<pool::Pool>,
     compiler: Compiler,
     lanes: compile::Lanes,
     /// The most recently used is last.
@@ -84,8 +86,11 @@ impl Sandbox {
             Failure::new(Code::INTERNAL, format!("cannot start the sandbox: {error:#}"))
         };
         let engine = engine::new().map_err(internal)?;
+        let tick_ms = Arc::new(AtomicU64::new(engine::TICK_MS));
+        engine::start_ticking(&engine, tick_ms.clone()).map_err(internal)?;
         Ok(Self(Arc::new(Shared {
-            tick_ms: engine::start_ticking(&engine).map_err(internal)?,
+            pool: pool::Pool::new(tick_ms.clone()),
+            tick_ms,
             profiles: Mutex::default(),
             linker: imports::linker(&engine).map_err(internal)?,
             cache: Cache::new(cache_dir, engine),
@@ -101,16 +106,16 @@ impl Sandbox {
         hash: BlobHash,
         fetch: impl Future<Output = Result<B, Failure>>,
     ) -> Result<Plugin, Failure> {
-        let Shared { linker, cache, compiler, lanes, .. } = &*self.0;
+        let Shared { linker, cache, pool, compiler, lanes, .. } = &*self.0;
         let link = || async {
             if let Some(component) = cache.get(hash) {
-                return Ok(Plugin::link(linker, &component, hash));
+                return Ok(Plugin::link(linker, pool, &component, hash));
             }
             let fetched = fetch.await?;
             let bytes = fetched.as_ref();
             compile::check(bytes)?;
             match lanes.run(|| compiler.run(bytes)).await {
-                Ok(code) => Ok(Plugin::link(linker, &cache.put(hash, &code)?, hash)),
+                Ok(code) => Ok(Plugin::link(linker, pool, &cache.put(hash, &code)?, hash)),
                 Err(refusal) if refusal.fatal => Ok(Err(refusal)),
                 Err(setback) => Err(setback),
             }

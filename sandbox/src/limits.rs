@@ -7,6 +7,7 @@ use wasmtime::component::ResourceTableError;
 pub(crate) const STACK_BYTES: usize = 1 << 20;
 pub(crate) const INSTANCES: usize = 1_000;
 pub(crate) const TABLES: usize = 100;
+pub(crate) const TABLE_ELEMENTS: usize = 250_000;
 /// Each reserves gigabytes of address space.
 pub(crate) const MEMORIES: usize = 8;
 /// WASI's streams and pollables, and the guest's own resources.

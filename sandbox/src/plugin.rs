@@ -1,14 +1,15 @@
 //! A compiled component, checked against the contract and ready to instantiate.
 
 use crate::compile::bad_plugin;
-use crate::instance::{Export, Instance};
+use crate::instance::{Instance, export};
 use crate::log::clip;
+use crate::pool::{Pool, Pooling};
 use crate::state::{Context, State};
 use crate::wire::Offer;
 use heddle_proto::plan::GuestLimits;
 use heddle_proto::{BlobHash, Failure};
 use std::sync::Arc;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 use wasmtime::component::{Component, InstancePre, Linker};
 
 const PACKAGE: &str = "heddle:plugin/";
@@ -22,6 +23,7 @@ const DESCRIBE_TIMEOUT_MS: u64 = 30_000;
 pub struct Plugin {
     pub(crate) hash: BlobHash,
     pre: InstancePre<State>,
+    pooling: Arc<Pooling>,
     offers: Arc<OnceCell<Vec<Offer>>>,
 }
 
@@ -33,6 +35,7 @@ pub(crate) fn interface(name: &str) -> String {
 impl Plugin {
     pub(crate) fn link(
         linker: &Linker<State>,
+        pool: &Arc<Pool>,
         component: &Component,
         hash: BlobHash,
     ) -> Result<Self, Failure> {
@@ -55,7 +58,8 @@ impl Plugin {
         }
         crate::contract::check_imports(component)?;
         let linked = linker.instantiate_pre(component);
-        linked.map(|pre| Self { hash, pre, offers: Arc::default() }).map_err(|error| {
+        let pooling = Pooling::new(pool.clone());
+        linked.map(|pre| Self { hash, pre, pooling, offers: Arc::default() }).map_err(|error| {
             let cause = format!("{error:#}");
             bad_plugin(format!(
                 "it needs something that version {VERSION} of the plugin interface lacks \
@@ -66,16 +70,10 @@ impl Plugin {
         })
     }
 
-    pub(crate) fn pre(&self) -> &InstancePre<State> {
-        &self.pre
-    }
-
-    pub(crate) fn export(&self, kind: &str, name: &'static str) -> Result<Export, Failure> {
-        let component = self.pre.component();
-        let index = (component.get_export_index(None, &*interface(kind)))
-            .and_then(|exports| component.get_export_index(Some(&exports), name))
-            .ok_or_else(|| bad_plugin(format!("the plugin does not export `{kind}.{name}`")))?;
-        Ok(Export { name, index })
+    /// What to make an instance from, and the place in the pool that it is to hold.
+    pub(crate) fn pre(&self) -> (&InstancePre<State>, Option<OwnedSemaphorePermit>) {
+        let pooled = self.pooling.take_place(self.pre.component());
+        pooled.map_or((&self.pre, None), |(pre, place)| (pre, Some(place)))
     }
 
     /// Of the processor with this name. If the guest must be asked, it has the limits of `context`.
@@ -92,8 +90,8 @@ impl Plugin {
         let mut state =
             State::new(Context { limits, meter: of.meter.clone(), ..Context::default() });
         state.call_bytes = state.call_bytes.min(OFFER_BYTES);
-        let describe = self.export("catalog", "describe")?;
-        let offers: Vec<Offer> = Instance::new(self, state).await?.call(&describe, ()).await?;
+        let describe = export("catalog", "describe");
+        let offers: Vec<Offer> = Instance::new(self, state).await?.call(describe, ()).await?;
         if offers.len() > OFFERS {
             return Err(crate::limits::failure("it lists more than 10,000 offers"));
         }

@@ -6,7 +6,7 @@ mod streaming;
 
 pub use replay::{Given, Replayed};
 
-use crate::instance::{Export, Instance};
+use crate::instance::{Instance, export};
 use crate::state::{Context, State};
 use crate::tape::Call;
 use crate::wire::{LentBatch, LentGroups, LentSide};
@@ -21,17 +21,7 @@ use std::marker::PhantomData;
 /// After an error it must not be called again.
 pub struct Processor<H> {
     instance: Instance,
-    process: Export,
-    process_groups: Export,
-    end_input: Export,
-    close: Export,
-    streaming: streaming::Exports,
-    concurrent: concurrent::Exports,
     host: PhantomData<H>,
-}
-
-fn needed(export: &Result<Export, Failure>) -> Result<&Export, Failure> {
-    export.as_ref().map_err(Failure::clone)
 }
 
 impl<H: TaskHost> Processor<H> {
@@ -41,22 +31,12 @@ impl<H: TaskHost> Processor<H> {
         context: Context,
         host: H,
     ) -> Result<Self, Failure> {
-        let export = |name| plugin.export("processor", name);
         context.tape.begin(|| Call::Open);
         let mut state = State::new(context);
         state.task = Some(Box::new(host));
-        let mut processor = Self {
-            process: export("process")?,
-            process_groups: export("process-groups")?,
-            end_input: export("end-input")?,
-            close: export("close")?,
-            streaming: streaming::Exports::of(plugin),
-            concurrent: concurrent::Exports::of(plugin),
-            instance: Instance::new(plugin, state).await?,
-            host: PhantomData,
-        };
-        processor.instance.try_call::<_, ()>(&export("open")?, (offer,)).await?;
-        Ok(processor)
+        let mut instance = Instance::new(plugin, state).await?;
+        instance.try_call::<_, ()>(export("processor", "open"), (offer,)).await?;
+        Ok(Self { instance, host: PhantomData })
     }
 
     pub fn host(&mut self) -> &mut H {
@@ -120,8 +100,10 @@ impl<H: TaskHost> Processor<H> {
     pub async fn process(&mut self, input: u32, records: Batch<'_>) -> Result<(), Failure> {
         let call = || Call::Process { input, records: records.into(), times: Vec::new() };
         self.record_giving(records.len(), call);
-        let outcome =
-            self.instance.try_call(&self.process, (input, LentBatch::from(records))).await;
+        let outcome = self
+            .instance
+            .try_call(export("processor", "process"), (input, LentBatch::from(records)))
+            .await;
         outcome.inspect_err(|_| self.salvage(call))
     }
 
@@ -138,17 +120,17 @@ impl<H: TaskHost> Processor<H> {
         let whole = groups.keys.len().saturating_sub(is_unfinished.into());
         let rejectable = if self.is_ungrouped() { 0 } else { whole };
         self.record_giving(rejectable, || groups.into());
-        let outcome = self.instance.try_call(&self.process_groups, (lent,)).await;
+        let outcome = self.instance.try_call(export("processor", "process-groups"), (lent,)).await;
         outcome.inspect_err(|_| self.salvage(|| groups.into()))
     }
 
     pub async fn end_input(&mut self, input: u32) -> Result<(), Failure> {
         self.record(|| Call::EndInput(input));
-        self.instance.try_call(&self.end_input, (input,)).await
+        self.instance.try_call(export("processor", "end-input"), (input,)).await
     }
 
     pub async fn close(&mut self) -> Result<(), Failure> {
         self.record(|| Call::Close);
-        self.instance.try_call(&self.close, ()).await
+        self.instance.try_call(export("processor", "close"), ()).await
     }
 }

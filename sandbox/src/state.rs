@@ -189,6 +189,9 @@ impl ResourceLimiter for State {
         desired: usize,
         maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
+        if desired > limits::TABLE_ELEMENTS {
+            return Err(limits::passed("the plugin wants a table of more than 250,000 elements"));
+        }
         let bytes = desired.saturating_sub(current).saturating_mul(size_of::<usize>());
         Ok(maximum.is_none_or(|most| desired <= most) && self.grow(bytes)?)
     }

@@ -42,20 +42,43 @@ impl Block {
     /// The block of `bytes` that starts at `at`. Lanes past the end of `bytes` hold anything.
     #[inline(always)]
     pub(crate) fn load(bytes: &[u8], at: usize) -> Self {
-        let address = bytes.as_ptr().addr().wrapping_add(at);
-        let inside = |(column, starts): (*const u8, usize)| {
-            let offset = address.wrapping_sub(column.addr());
-            (offset < starts).then(|| column.wrapping_add(offset))
-        };
-        match inside(READABLE.get()[0]).or_else(|| inside(READABLE.get()[1])) {
-            // SAFETY: `with_readable` holds a shared borrow of the column, the read goes through
-            // that borrow's pointer, and `offset < starts` keeps the whole block inside it.
-            Some(block) => Self::new(unsafe { &*block.cast() }),
+        match Self::readable(bytes, at, 0).or_else(|| Self::readable(bytes, at, 1)) {
+            Some([block]) => block,
             None => Self::gather(bytes, at),
         }
     }
 
+    /// Like [`load`](Self::load) for blocks that follow each other, with one check for all.
+    #[inline(always)]
+    pub(crate) fn load_run<const N: usize>(bytes: &[u8], at: usize) -> [Self; N] {
+        Self::readable(bytes, at, 0).unwrap_or_else(|| Self::load_each(bytes, at))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn load_each<const N: usize>(bytes: &[u8], at: usize) -> [Self; N] {
+        std::array::from_fn(|index| Self::load(bytes, at + index * BLOCK))
+    }
+
+    /// Absent unless they lie within this one of the readable columns.
+    #[inline(always)]
+    fn readable<const N: usize>(bytes: &[u8], at: usize, column: usize) -> Option<[Self; N]> {
+        let (column, starts) = READABLE.get()[column];
+        let offset = bytes.as_ptr().addr().wrapping_add(at).wrapping_sub(column.addr());
+        if offset >= starts.saturating_sub((N - 1) * BLOCK) {
+            return None;
+        }
+        let mut blocks = [Self::from_halves([0, 0]); N];
+        for (index, block) in blocks.iter_mut().enumerate() {
+            // SAFETY: `with_readable` holds a shared borrow of the column, the read goes through
+            // that borrow's pointer, and the test above keeps even the last block inside it.
+            *block = Self::new(unsafe { &*column.add(offset + index * BLOCK).cast() });
+        }
+        Some(blocks)
+    }
+
     /// Like `load`, but reads nothing outside `bytes`.
+    #[cold]
     #[inline(never)]
     fn gather(bytes: &[u8], at: usize) -> Self {
         let bytes = bytes.get(at..).unwrap_or_default();

@@ -61,93 +61,88 @@ impl<'a> Field<'a> {
 /// If the line is not one object, or lacks one of the fields.
 #[inline(always)]
 pub fn fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Result<[Field<'a>; N]> {
-    match flat_fields(line, names) {
+    match quick_fields(line, names) {
         Some(found) => Ok(found),
         None => any_fields(line, names),
     }
 }
 
-/// For the usual line: no nesting, no escapes, and no space but one after a colon or comma. Its
-/// quotes alone say where each name and value is.
+/// For the usual line: no escapes in names, and no space but one after a colon or comma.
 #[inline(always)]
-fn flat_fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Option<[Field<'a>; N]> {
-    let ([b'{', .., b'}'], last) = (line, line.len().wrapping_sub(1)) else { return None };
-    let (mut found, mut quotes) = ([Field(&[]); N], Quotes::of(line));
-    let mut opening = quotes.next();
-    (opening == 1).then_some(())?;
-    while opening < last {
-        let closing = quotes.next();
-        (line.get(closing + 1) == Some(&b':')).then_some(())?;
-        let start = closing + 2 + usize::from(line.get(closing + 2) == Some(&b' '));
-        let (name, first) = (line.get(opening + 1..closing)?, *line.get(start)?);
-        opening = quotes.next();
-        let mut string_end = None;
-        if first == b'"' {
-            string_end = Some(quotes.next() + 1);
-            opening = quotes.next();
-        }
-        let mut end = last;
-        if opening < last {
-            end = opening - 1 - usize::from(line[opening - 1] == b' ');
-            (line[end] == b',').then_some(())?;
-        }
-        let value = line.get(start..end)?;
-        // In ASCII, `[` and `{` differ by one bit.
-        let is_plain = || first > b' ' && first | 0x20 != b'{' && value.last() > Some(&b' ');
-        string_end.map_or_else(is_plain, |string_end| string_end == end).then_some(())?;
+fn quick_fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Option<[Field<'a>; N]> {
+    let ([b'{', b'"', .., b'}'], last) = (line, line.len().wrapping_sub(1)) else { return None };
+    let (mut found, mut name_start) = ([Field(&[]); N], 2);
+    loop {
+        let name_end = first_of(line, name_start, [b'"', b'\\']);
+        let (name, [b'"', b':', first, ..]) =
+            line.get(name_start..)?.split_at_checked(name_end - name_start)?
+        else {
+            return None;
+        };
+        let start = name_end + 2 + usize::from(*first == b' ');
+        let end = match *line.get(start)? {
+            b'"' => string_end(line, start)?,
+            b'[' | b'{' => nested_end(line, start)?,
+            ..=b' ' => return None,
+            _ => Some(first_of(line, start, [b',', b'}', b'"']))
+                .filter(|&end| line.get(end - 1) > Some(&b' '))?,
+        };
+        let (value, rest) = line.get(start..)?.split_at_checked(end - start)?;
         for (field, wanted) in found.iter_mut().zip(names) {
             if name == wanted.as_bytes() {
                 *field = Field(value);
             }
         }
+        name_start = match rest {
+            [b',', b'"', ..] => end + 2,
+            [b',', b' ', b'"', ..] => end + 3,
+            _ => return (end == last && found.iter().all(|it| !it.0.is_empty())).then_some(found),
+        };
     }
-    (!quotes.has_escapes && found.iter().all(|it| !it.0.is_empty())).then_some(found)
 }
 
-/// Finds a line's quotes, 64 bytes at a time.
-struct Quotes<'a> {
-    line: &'a [u8],
-    /// Where the next 64 bytes start. `unseen` is of those before them.
-    scanned: usize,
-    unseen: u64,
-    has_escapes: bool,
+/// Where the first of these bytes is from `at` on. Without one, it is at or past the line's end.
+#[inline(always)]
+fn first_of<const N: usize>(line: &[u8], at: usize, bytes: [u8; N]) -> usize {
+    match Block::load(line, at).find_any(bytes) {
+        0 => first_of_far(line, at + BLOCK, bytes),
+        found => at + found.trailing_zeros() as usize,
+    }
 }
 
-impl<'a> Quotes<'a> {
-    #[inline(always)]
-    fn of(line: &'a [u8]) -> Self {
-        Self { line, scanned: 0, unseen: 0, has_escapes: false }
-    }
-
-    /// The line's length if there is no further one.
-    #[inline(always)]
-    fn next(&mut self) -> usize {
-        if self.unseen == 0 && !self.scan() {
-            return self.line.len();
+#[inline(never)]
+fn first_of_far<const N: usize>(line: &[u8], mut at: usize, bytes: [u8; N]) -> usize {
+    while at < line.len() {
+        match Block::load(line, at).find_any(bytes) {
+            0 => at += BLOCK,
+            found => return at + found.trailing_zeros() as usize,
         }
-        let at = self.scanned - 64 + self.unseen.trailing_zeros() as usize;
-        self.unseen &= self.unseen - 1;
-        at
     }
+    at
+}
 
-    /// Returns whether it found any.
-    #[inline(always)]
-    fn scan(&mut self) -> bool {
-        while self.scanned < self.line.len() {
-            let (mut quotes, mut escapes) = (0, 0);
-            for at in [0, BLOCK, 2 * BLOCK, 3 * BLOCK] {
-                let block = Block::load(self.line, self.scanned + at);
-                quotes |= u64::from(block.find(b'"')) << at;
-                escapes |= u64::from(block.find(b'\\')) << at;
-            }
-            let inside = u64::MAX >> 64_usize.saturating_sub(self.line.len() - self.scanned);
-            self.has_escapes |= escapes & inside != 0;
-            (self.unseen, self.scanned) = (quotes & inside, self.scanned + 64);
-            if self.unseen != 0 {
-                return true;
-            }
+/// Just past the string whose quote is at `start`.
+#[inline(always)]
+fn string_end(line: &[u8], start: usize) -> Option<usize> {
+    let mut at = first_of(line, start + 1, [b'"', b'\\']);
+    while *line.get(at)? == b'\\' {
+        at = first_of_far(line, at + 2, [b'"', b'\\']);
+    }
+    Some(at + 1)
+}
+
+/// Just past the array or object that opens at `at`.
+#[inline(never)]
+fn nested_end(line: &[u8], mut at: usize) -> Option<usize> {
+    let mut depth = 0_usize;
+    loop {
+        match *line.get(at)? {
+            b'"' => at = string_end(line, at)? - 1,
+            b'[' | b'{' => depth += 1,
+            _ if depth == 1 => return Some(at + 1),
+            _ => depth -= 1,
         }
-        false
+        at = first_of(line, at + 1, *b"\"[]{}");
     }
 }
 
@@ -186,6 +181,8 @@ mod tests {
             "\"\\\"b\\\":1,\"",
             "[1,2]",
             "{\"b\":7}",
+            r#"[{"b":["]}\\"]},[],"a string that is longer than a block \"}"]"#,
+            "123456789012345678901234567890",
         ];
         let (mut random, mut quick) = (fastrand::Rng::with_seed(4), 0);
         for _ in 0..60_000 {
@@ -198,7 +195,7 @@ mod tests {
             let line = format!("{{{}}}", Vec::from_iter(fields).join(","));
             let batch = [line.as_bytes(), b",}\",}\",}\",}\",}\",}\""].concat();
             let line = &batch[..line.len()];
-            if let Some(found) = with_readable([&batch, &[]], || flat_fields(line, ["ab", "b"])) {
+            if let Some(found) = with_readable([&batch, &[]], || quick_fields(line, ["ab", "b"])) {
                 assert_eq!(Some(found), any_fields(line, ["ab", "b"]).ok());
                 quick += 1;
             }
@@ -208,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_line_that_is_cut_short_or_runs_on_is_refused() {
-        let whole = br#"{"a":12,"b":"x"}"#;
+        let whole = br#"{"a":12,"c1":{"d":{}},"b":"x}"}"#;
         for length in 0..whole.len() {
             assert!(
                 with_readable([whole, &[]], || fields(&whole[..length], ["a"])).is_err(),

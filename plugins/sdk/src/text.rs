@@ -40,8 +40,8 @@ impl<'a> Iterator for Words<'a> {
             if window >= text.len() {
                 return None;
             }
-            let blanks =
-                |block| u64::from(Block::load(text, window + block * BLOCK).find_whitespace());
+            let blocks: [Block; 4] = Block::load_run(text, window);
+            let blanks = |index: usize| u64::from(blocks[index].find_whitespace());
             let past_end = u64::MAX.unbounded_shl((text.len() - window).min(64) as u32);
             let letters =
                 !(blanks(0) | blanks(1) << 16 | blanks(2) << 32 | blanks(3) << 48 | past_end);
@@ -120,9 +120,9 @@ impl<'a> Iterator for Split<'a> {
 
 #[inline(always)]
 fn find(text: &[u8], window: usize, byte: u8) -> u32 {
-    let [low, high] = [Block::load(text, window), Block::load(text, window + BLOCK)];
+    let [low, high] = Block::load_run(text, window);
     let past_end = u32::MAX.unbounded_shl((text.len() - window).min(32) as u32);
-    (u32::from(low.find(byte)) | u32::from(high.find(byte)) << 16) & !past_end
+    (u32::from(low.find_any([byte])) | u32::from(high.find_any([byte])) << 16) & !past_end
 }
 
 /// Divides a line into `N` fields. The last takes the rest of the line, separators and all.

@@ -1,35 +1,13 @@
 //! Drives the `streaming` and `source` interfaces.
 
-use super::{Processor, needed};
-use crate::instance::Export;
+use super::Processor;
+use crate::TaskHost;
+use crate::instance::export;
 use crate::tape::{Call, Raw};
 use crate::wire::{LentBatch, Reading};
-use crate::{Plugin, TaskHost};
 use heddle_proto::batch::Batch;
 use heddle_proto::{Code, Failure, limits};
 use heddle_state::Clock;
-
-/// Each is an error if the plugin lacks it, which matters only once it is needed.
-pub(super) struct Exports {
-    process_at: Result<Export, Failure>,
-    advance: Result<Export, Failure>,
-    flush: Result<Export, Failure>,
-    snapshot: Result<Export, Failure>,
-    read_split: Result<Export, Failure>,
-}
-
-impl Exports {
-    pub(super) fn of(plugin: &Plugin) -> Self {
-        let export = |name| plugin.export("streaming", name);
-        Self {
-            process_at: export("process-at"),
-            advance: export("advance"),
-            flush: export("flush"),
-            snapshot: export("snapshot"),
-            read_split: plugin.export("source", "read-split"),
-        }
-    }
-}
 
 impl<H: TaskHost> Processor<H> {
     pub async fn process_at(
@@ -41,24 +19,24 @@ impl<H: TaskHost> Processor<H> {
         let call = || Call::Process { input, records: records.into(), times: times.into() };
         self.record_giving(records.len(), call);
         let params = (input, LentBatch::from(records), times);
-        let outcome = self.instance.try_call(needed(&self.streaming.process_at)?, params).await;
+        let outcome = self.instance.try_call(export("streaming", "process-at"), params).await;
         outcome.inspect_err(|_| self.salvage(call))
     }
 
     /// Returns whether to call it again.
     pub async fn advance(&mut self, clock: Clock, time: i64) -> Result<bool, Failure> {
         self.record(|| Call::Advance { clock: clock as u8, time });
-        self.instance.try_call(needed(&self.streaming.advance)?, (clock as u8, time)).await
+        self.instance.try_call(export("streaming", "advance"), (clock as u8, time)).await
     }
 
     pub async fn flush(&mut self, state: bool) -> Result<(), Failure> {
         self.record(|| Call::Flush(state));
-        self.instance.try_call(needed(&self.streaming.flush)?, (state,)).await
+        self.instance.try_call(export("streaming", "flush"), (state,)).await
     }
 
     pub async fn snapshot(&mut self) -> Result<Vec<u8>, Failure> {
         self.record(|| Call::Snapshot);
-        let saved: Vec<u8> = self.instance.try_call(needed(&self.streaming.snapshot)?, ()).await?;
+        let saved: Vec<u8> = self.instance.try_call(export("streaming", "snapshot"), ()).await?;
         if saved.len() > limits::TASK_STATE_BYTES {
             return Err(Failure::new(Code::LIMIT, "the task's own state is over 256 MiB")
                 .fix("keep large state by key")
@@ -78,7 +56,7 @@ impl<H: TaskHost> Processor<H> {
             payload: Raw(payload.into()),
             position: position.map(|position| Raw(position.into())),
         });
-        let (export, params) = (needed(&self.streaming.read_split)?, (label, payload, position));
+        let (export, params) = (export("source", "read-split"), (label, payload, position));
         let reading: Reading = self.instance.try_call(export, params).await?;
         if reading.position.len() > limits::POSITION_BYTES {
             return Err(Failure::new(Code::LIMIT, "the source's position is over 64 KiB").fatal());

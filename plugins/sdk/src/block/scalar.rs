@@ -45,16 +45,17 @@ impl Block {
         Self([self.0[0] & keep(len), self.0[1] & keep(len.saturating_sub(8))])
     }
 
-    /// A bit for each lane that holds `byte`.
+    /// A bit for each lane that holds one of `bytes`.
     #[inline(always)]
-    pub(crate) fn find(self, byte: u8) -> u16 {
-        self.mask(|half| below(half ^ (ONES * u64::from(byte)), 1))
+    pub(crate) fn find_any<const N: usize>(self, bytes: [u8; N]) -> u16 {
+        let equal = |half: u64, byte: u8| below(half ^ (ONES * u64::from(byte)), 1);
+        self.mask(|half| bytes.iter().fold(0, |found, &byte| found | equal(half, byte)))
     }
 
     /// A bit for each lane that holds a space or a byte from tab to carriage return.
     #[inline(always)]
     pub(crate) fn find_whitespace(self) -> u16 {
-        self.find(b' ') | self.mask(|half| below(half, b'\r' + 1) & !below(half, b'\t'))
+        self.find_any([b' ']) | self.mask(|half| below(half, b'\r' + 1) & !below(half, b'\t'))
     }
 
     /// The number written in the first `len` lanes, if all are digits; `len` is at most a block.

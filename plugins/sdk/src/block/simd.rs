@@ -40,8 +40,12 @@ impl Block {
     }
 
     #[inline(always)]
-    pub(crate) fn find(self, byte: u8) -> u16 {
-        u8x16_bitmask(u8x16_eq(self.0, u8x16_splat(byte)))
+    pub(crate) fn find_any<const N: usize>(self, bytes: [u8; N]) -> u16 {
+        let mut found = u8x16_splat(0);
+        for byte in bytes {
+            found = v128_or(found, u8x16_eq(self.0, u8x16_splat(byte)));
+        }
+        u8x16_bitmask(found)
     }
 
     #[inline(always)]
