@@ -62,8 +62,14 @@ fn execute(command: Command) -> Result {
         Command::Worker(args) => Some(&args.server),
         _ => None,
     })?;
-    let runtime = tokio::runtime::Runtime::new()
-        .map_err(|error| Failure::new(Code::INTERNAL, format!("cannot start threads: {error}")))?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // Tasks have threads of their own. Idle ones here would only wake each other for every message.
+    let threads = if matches!(command, Command::Am(_)) { cores } else { cores.div_ceil(2) };
+    let runtime = (tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build())
+    .map_err(|error| Failure::new(Code::INTERNAL, format!("cannot start threads: {error}")))?;
     let result = runtime.block_on(dispatch(command));
     // An interrupted build, or a write to a stalled pipe, must not keep the process alive.
     runtime.shutdown_background();

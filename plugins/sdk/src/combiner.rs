@@ -117,7 +117,7 @@ impl<V: Encode + Copy, M: Merge<V>> Totals<V, M> {
     #[inline(never)]
     fn merge_pending(&mut self) {
         let Self { table, pending, guesses, .. } = self;
-        table.guess(pending.iter().map(|&(key, _)| key), &mut guesses[..]);
+        table.guess(pending.iter().map(|&(key, _)| key), guesses);
         for (&(key, value), &guess) in pending.iter().zip(guesses.iter()) {
             match table.guessed(key, guess) {
                 Some(held) => M::merge(held, value),

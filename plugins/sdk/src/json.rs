@@ -73,7 +73,13 @@ fn quick_fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Option<
     let ([b'{', b'"', .., b'}'], last) = (line, line.len().wrapping_sub(1)) else { return None };
     let (mut found, mut name_start) = ([Field(&[]); N], 2);
     loop {
-        let name_end = first_of(line, name_start, [b'"', b'\\']);
+        // One load serves both searches, so that the second need not wait for the first.
+        let [low, high] = Block::load_run(line, name_start);
+        let ends = u32::from(low.find_any(*b",}")) | u32::from(high.find_any(*b",}")) << BLOCK;
+        let name_end = match low.find_any(*b"\"\\") {
+            0 => first_of_far(line, name_start + BLOCK, *b"\"\\"),
+            found => name_start + found.trailing_zeros() as usize,
+        };
         let (name, [b'"', b':', first, ..]) =
             line.get(name_start..)?.split_at_checked(name_end - name_start)?
         else {
@@ -84,8 +90,13 @@ fn quick_fields<'a, const N: usize>(line: &'a [u8], names: [&str; N]) -> Option<
             b'"' => string_end(line, start)?,
             b'[' | b'{' => nested_end(line, start)?,
             ..=b' ' => return None,
-            _ => Some(first_of(line, start, [b',', b'}', b'"']))
-                .filter(|&end| line.get(end - 1) > Some(&b' '))?,
+            _ => {
+                let end = match ends & u32::MAX.unbounded_shl((name_end - name_start) as u32) {
+                    0 => first_of_far(line, start, *b",}"),
+                    found => name_start + found.trailing_zeros() as usize,
+                };
+                (line.get(end - 1) > Some(&b' ')).then_some(end)?
+            }
         };
         let (value, rest) = line.get(start..)?.split_at_checked(end - start)?;
         for (field, wanted) in found.iter_mut().zip(names) {

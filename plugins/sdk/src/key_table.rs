@@ -12,7 +12,7 @@ const INDEX_BITS: u32 = 24;
 const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
 const VACANT: u32 = u32::MAX;
 const FIRST_SLOTS: usize = 16;
-/// Keeps every index within its bits, as an entry counts for at least 24 bytes.
+/// Keeps every index within its bits, as an entry counts for at least 32 bytes.
 pub(crate) const MAX_BYTES: usize = 256 << 20;
 
 /// A short key is its bytes, padded with zeros, and its length in the last byte.
@@ -47,6 +47,8 @@ impl Key {
     }
 }
 
+/// A small one then lies in one cache line.
+#[repr(C, align(32))]
 struct Entry<V> {
     key: Key,
     value: V,
@@ -103,27 +105,33 @@ impl<V> KeyTable<V> {
         self.long_bytes.len()
     }
 
-    /// Notes the index that each of these short keys probably has.
+    /// Notes the index that each of these short keys probably has. Any further guesses mean nothing.
     ///
-    /// Wasm cannot prefetch, so two passes load the slots and then the entries with no branch on
-    /// what they find. The processor then waits for many cache misses at once.
+    /// Wasm cannot prefetch, so the slots and then the entries are loaded in loops that do nothing
+    /// else. The shorter those are, the more cache misses the processor waits for at once.
     #[inline(always)]
-    pub(crate) fn guess(&self, keys: impl Iterator<Item = Key>, guesses: &mut [u32]) {
-        let (slots, seed) = (&self.slots[..], self.seed);
-        let Some(last) = self.entries.len().checked_sub(1) else { return };
-        let mut count = 0;
+    pub(crate) fn guess<const N: usize>(
+        &self,
+        keys: impl Iterator<Item = Key>,
+        guesses: &mut [u32; N],
+    ) {
+        let (slots, entries, seed) = (&self.slots[..], &self.entries[..], self.seed);
+        let (Some(mask), Some(last)) = (slots.len().checked_sub(1), entries.len().checked_sub(1))
+        else {
+            return;
+        };
         for (guess, key) in guesses.iter_mut().zip(keys) {
-            let (at, mark) = home(mix(seed, key.0), slots.len());
-            let [first, second] = [slots[at] ^ mark, slots[(at + 1) & (slots.len() - 1)] ^ mark];
+            *guess = (mix(seed, key.0) >> 32) as u32;
+        }
+        touch(guesses, |hash| slots[hash as usize & mask].into());
+        for guess in guesses.iter_mut() {
+            let (at, mark) = home(u64::from(*guess) << 32, slots.len());
+            let [first, second] = [slots[at & mask] ^ mark, slots[(at + 1) & mask] ^ mark];
             let likely = std::hint::select_unpredictable(first <= INDEX_MASK, first, second);
             *guess = likely.min(last as u32);
-            count += 1;
         }
-        let touch = |sum, &guess: &u32| {
-            let Key([low, high]) = self.entries[guess as usize].key;
-            sum ^ low ^ high
-        };
-        std::hint::black_box(guesses[..count].iter().fold(0, touch));
+        // SAFETY: the loop above has made every guess an index of `entries`.
+        touch(guesses, |guess| unsafe { entries.get_unchecked(guess as usize) }.key.0[0]);
     }
 
     /// The value at this index, if it is that key's.
@@ -225,6 +233,15 @@ impl<V> KeyTable<V> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn touch<const N: usize>(places: &[u32; N], load: impl Fn(u32) -> u64) {
+    let mut all = 0;
+    for run in places.as_chunks::<16>().0 {
+        run.iter().for_each(|&place| all ^= load(place));
+    }
+    std::hint::black_box(all);
 }
 
 fn long_key<'a>(bytes: &'a [u8], ends: &[u32], index: usize) -> &'a [u8] {

@@ -7,8 +7,10 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-/// How many are sent to the host, or fired, in one call.
+/// How many are fired in one call.
 const BATCH: usize = 4_096;
+/// The host is faster with more changes at once.
+const SENT_BYTES: usize = 1 << 20;
 
 /// What a timer is set by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +124,8 @@ impl Queue {
         if self.is_over && kind == (Clock::Processing, false) {
             return Ok(());
         }
-        if kind != (self.clock, self.cancels) || self.times.len() == BATCH {
+        let bytes = self.keys.data.len() + self.tags.data.len() + 16 * self.times.len();
+        if kind != (self.clock, self.cancels) || bytes >= SENT_BYTES {
             self.send();
             (self.clock, self.cancels) = kind;
         }

@@ -11,6 +11,7 @@ mod frame;
 mod merge;
 mod output;
 mod parcel;
+mod prefetch;
 mod prefix;
 mod route;
 mod samples;

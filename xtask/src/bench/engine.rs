@@ -1,5 +1,6 @@
 //! What the rows of the results are called. Targets find their figures by these names.
 
+pub(super) const MANY_SLOTS: &str = "heddle run --slots 32";
 pub(super) const UNSYNCED: &str = "heddle run --no-sync";
 pub(super) const RUN: &str = "heddle run";
 pub(super) const FIRST_RUN: &str = "heddle run, compiling";

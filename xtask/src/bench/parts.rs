@@ -117,7 +117,10 @@ impl Comparison<'_> {
     fn noop(&mut self, name: &str) -> Result<()> {
         let (tasks, table) = ((NOOP_TASKS * self.scale).ceil() as usize, &mut self.table);
         if let Some(heddle) = &self.heddle {
-            table.measure(name, RUN, || heddle.noop_in_one_process(tasks))?;
+            table.measure(name, RUN, || heddle.noop_in_one_process(tasks, &[]))?;
+            table.measure(name, engine::MANY_SLOTS, || {
+                heddle.noop_in_one_process(tasks, &["--slots", "32"])
+            })?;
             table.measure(name, engine::SUBMIT, || heddle.noop_on_a_cluster(tasks))?;
         }
         let Some(peers) = &self.peers else { return Ok(()) };

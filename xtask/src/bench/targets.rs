@@ -1,7 +1,7 @@
 //! The ratios that Heddle aims for, and whether the results meet them.
 
 use super::engine::{
-    CLUSTER, DUCKDB, FIRST_RUN, FLINK, FLINK_COLD, IN_THE_AM, NATIVE, RAY, RUN, SKEWED,
+    CLUSTER, DUCKDB, FIRST_RUN, FLINK, FLINK_COLD, IN_THE_AM, MANY_SLOTS, NATIVE, RAY, RUN, SKEWED,
     SPARK_DATASET, SPARK_RDD, SUBMIT, TENTH, UNIFORM, UNSYNCED, WHOLE,
 };
 use super::table::{Table, figure};
@@ -60,6 +60,7 @@ pub(super) fn ratios(table: &Table) -> Vec<Ratio> {
         found.peer(query.name, &[FLINK], Reported);
     }
     found.time("noop", &[SPARK_RDD, RAY], RUN, AtLeast(10.0));
+    found.time("noop", &[SPARK_RDD, RAY], MANY_SLOTS, Reported);
     found.time("noop", &[SPARK_RDD, RAY], SUBMIT, Reported);
     found.time("tiny", SPARK, SUBMIT, AtLeast(5.0));
     found.time("tiny", SPARK, IN_THE_AM, Reported);

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use std::process::Command;
 
 impl Heddle<'_> {
-    pub(super) fn noop_in_one_process(&self, tasks: usize) -> Result<Vec<Sample>> {
+    pub(super) fn noop_in_one_process(&self, tasks: usize, flags: &[&str]) -> Result<Vec<Sample>> {
         self.bench.fresh_scratch()?;
         // This compiles the plugin.
         self.noop(self.run(&[]), 2)?;
-        (0..self.bench.runs).map(|_| self.noop(self.run(&[]), tasks)).collect()
+        (0..self.bench.runs).map(|_| self.noop(self.run(flags), tasks)).collect()
     }
 
     pub(super) fn noop_on_a_cluster(&self, tasks: usize) -> Result<Vec<Sample>> {

@@ -236,9 +236,8 @@ impl<T: Saved + Default> Totals<T> {
         };
         let (start, count) = (pane.start, pane.totals.len());
         let due = pane.closed..count.min(pane.closed + CLOSED_AT_ONCE);
+        pane.withdraw(put, encoding, &mut self.timers, start + self.size)?;
         pane.closed = due.end;
-        let stored = due.start..due.end.min(pane.stored);
-        pane.withdraw(stored, put, encoding, &mut self.timers, start + self.size)?;
         for index in due {
             pane.totals.visit(index, |bytes, total| {
                 close(Raw { encoding, bytes }, start, std::mem::take(total))
@@ -256,17 +255,16 @@ impl<T: Saved + Default> Totals<T> {
 }
 
 impl<T: Saved> Pane<T> {
-    /// Removes these totals, and their timers, from the host.
+    /// Removes its totals, and their timers, from the host. A checkpoint would store them anew.
     fn withdraw(
         &mut self,
-        indices: Range<usize>,
         mut put: Put,
         encoding: Encoding,
         timers: &mut Timers,
         end: i64,
     ) -> Result {
         let subkey = subkey_of(self.start)?;
-        for index in indices {
+        for index in self.closed..std::mem::take(&mut self.stored) {
             self.totals.visit(index, |bytes, _| {
                 timers.cancel(Clock::Event, Raw { encoding, bytes }, end, &[])?;
                 put.add::<T>([bytes, &subkey], None, NEVER)
@@ -290,7 +288,7 @@ impl<T: Saved + Default> AnyTable for RefCell<Totals<T>> {
         *next_guess = 0;
         if let Some(pane) = panes.get(*latest) {
             let key = |record| Key::of(keys.cell(record).bytes).unwrap_or(Key::short([0, 0], 0));
-            pane.totals.guess(records.map(key), &mut guesses[..]);
+            pane.totals.guess(records.map(key), guesses);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Merges sorted runs with a tree of losers.
 
+use super::prefetch::prefetch;
 use super::prefix::{is_cut, prefix};
 use super::spool::damaged;
 use super::{BLOCK_BYTES, Block, Run, Spool};
@@ -11,6 +12,8 @@ use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 const HEAD_BYTES: usize = 15;
+/// How far ahead of a cursor its block is fetched. The processor cannot follow so many at once.
+const AHEAD_BYTES: usize = 256;
 /// The head of a run that has ended. It is above every prefix.
 pub(super) const ENDED: u128 = u128::MAX;
 
@@ -110,7 +113,11 @@ impl Merger {
     pub(super) fn take_value(&mut self, target: &mut ColumnBuf) -> Result<(), Box<MergeError>> {
         let cursor = &self.cursors[self.tree[0] as usize];
         let values = cursor.block.view().values();
-        target.push_from(values.data(), values.span(cursor.index));
+        let span = values.span(cursor.index);
+        prefetch(values.data(), span.start + AHEAD_BYTES);
+        prefetch(values.data(), span.end + AHEAD_BYTES);
+        prefetch(values.ends(), cursor.index + AHEAD_BYTES / 8);
+        target.push_from(values.data(), span);
         self.advance()
     }
 
@@ -172,7 +179,10 @@ impl Cursor {
     #[inline(always)]
     fn head(&self) -> u128 {
         let keys = self.block.view().keys();
-        prefix::<HEAD_BYTES>(keys.data(), keys.span(self.index))
+        let span = keys.span(self.index);
+        prefetch(keys.data(), span.end + AHEAD_BYTES / 2);
+        prefetch(keys.ends(), self.index + AHEAD_BYTES / 8);
+        prefix::<HEAD_BYTES>(keys.data(), span)
     }
 
     /// Moves to the next block that has keys in the range, and returns the new head.

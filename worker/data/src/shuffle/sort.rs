@@ -3,6 +3,7 @@
 //! Records lie in arrival order in one arena, each as two lengths, a key and a value. What is
 //! sorted is one number for each: its partition (24 bits), its key's prefix (72) and its offset (32).
 
+use super::prefetch::prefetch;
 use super::prefix::{is_cut, prefix};
 use heddle_proto::batch::{BatchBuf, append_span};
 use std::ops::Range;
@@ -15,6 +16,7 @@ const HEADER_BYTES: usize = 8;
 const FEW: usize = 48;
 /// More buckets than this overflow the cache while scattering.
 const RADIX_BITS: u32 = 11;
+const LARGE_BYTES: usize = 2 << 20;
 /// How many records ahead of a copy the arena is fetched into the cache.
 const LOOKAHEAD: usize = 16;
 
@@ -49,6 +51,21 @@ impl SortBuffer {
         self.arena.extend_from_slice(&lengths.to_le_bytes());
         append_span(&mut self.arena, keys, key);
         append_span(&mut self.arena, values, value);
+    }
+
+    /// Once it is large, takes room for all that it will hold at once. Doubling would copy it again
+    /// and again, into memory that the kernel must first clear.
+    pub(super) fn expect_size(&mut self, most: usize) {
+        let size = self.size();
+        if (LARGE_BYTES..most).contains(&size) {
+            // With an eighth to spare, for records that differ from those so far.
+            let more =
+                |len: usize| (len as u64 * (most + most / 8 - size) as u64 / size as u64) as usize;
+            if self.arena.capacity() < self.arena.len() + more(self.arena.len()) / 2 {
+                self.arena.reserve_exact(more(self.arena.len()));
+                self.entries.reserve_exact(more(self.entries.len()));
+            }
+        }
     }
 
     pub(super) fn sort(&mut self) {
@@ -99,7 +116,9 @@ impl SortBuffer {
             && block.size() < super::BLOCK_BYTES
         {
             if let Some(&later) = self.entries.get(index + LOOKAHEAD) {
-                prefetch(&self.arena, later as u32 as usize);
+                for line in [0, 64, 127] {
+                    prefetch(&self.arena, later as u32 as usize + line);
+                }
             }
             let (key, value) = spans(&self.arena, entry);
             block.push_from((&self.arena, key), (&self.arena, value));
@@ -132,18 +151,6 @@ fn spans(arena: &[u8], entry: u128) -> (Range<usize>, Range<usize>) {
     let key = offset + HEADER_BYTES;
     let value = key + lengths as u32 as usize;
     (key..value, value..value + (lengths >> 32) as usize)
-}
-
-#[inline(always)]
-fn prefetch(arena: &[u8], offset: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in [0, 64, 127] {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch never faults, whatever the address, and every x86-64 has SSE.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(arena.as_ptr().wrapping_add(offset + line).cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    std::hint::black_box(arena.get(offset).copied());
 }
 
 /// Sorts `entries`, ignoring offsets, by their highest bits that differ. The result is in `other`

@@ -83,6 +83,7 @@ impl EdgeWriter {
             self.start(records.encodings());
         }
         self.bytes += records.bytes() as u64;
+        self.buffer.expect_size(self.settings.memory_bytes);
         let count = self.settings.partitions;
         match (self.settings.route, chosen) {
             (_, Some(chosen)) => self.route(&records, spool, |index, _| chosen[index]),
