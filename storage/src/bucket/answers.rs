@@ -81,3 +81,6 @@ fn judge(status: StatusCode, is_listing: bool, mut xml: String) -> (StatusCode, 
     };
     (status, xml)
 }
+
+#[cfg(test)]
+mod tests;

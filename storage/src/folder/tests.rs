@@ -57,6 +57,13 @@ fn contents(root: &Root, path: &str) -> Result<String, Code> {
 }
 
 #[test]
+fn the_folder_of_a_column_is_listed_though_it_starts_like_a_marker() {
+    let site = Site::with(&["in/_day=mon/a", "in/_SUCCESS", "in/_temporary/a", "in/.day=mon/a"]);
+    let listed = site.input("in").list("", false).unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.name)), ["_day=mon"]);
+}
+
+#[test]
 fn no_path_leads_out_of_the_root_and_an_input_cannot_be_written() {
     let site = Site::with(&[]);
     let root = site.output("root");

@@ -18,6 +18,9 @@ use syntax::{State, Syntax};
 
 /// What the layout is judged by, unless the first row is longer. It never depends on the split.
 const SAMPLE_BYTES: usize = 64 << 10;
+/// Labels of a last row that would double any sum, and how much blank text may follow it.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+const LAST_ROW_BYTES: usize = 64;
 const QUOTE_FIX: &str = "write a quote inside quotes twice; or, if quotes are plain text in this \
                          file, set `quotes = false`";
 const ENCODING_FIX: &str =
@@ -61,7 +64,7 @@ fn names_from(cells: &[Vec<u8>]) -> Names {
 
 impl Table {
     /// Takes all that is above the rows of data. Gives nothing if there is no first row, or none yet.
-    /// Only the reader that `is_first` in its file tells of a title.
+    /// Only the reader that `is_first` in its file tells of its layout.
     pub(super) fn open(
         window: &mut Window,
         format: Format,
@@ -90,7 +93,7 @@ impl Table {
                 }
             }
         };
-        let Layout { syntax, cells, start, title } = layout;
+        let Layout { syntax, cells, start, notes } = layout;
         let head = &window.rest()[..wanted.min(window.rest().len())];
         let is_of_old_mac = head.contains(&b'\r') && !head.contains(&b'\n');
         let names = match &options.header {
@@ -115,9 +118,7 @@ impl Table {
             key
         };
         let (keys, fills_missing) = (names.iter().map(encoded).collect(), options.fill_missing);
-        let notes = Vec::from_iter(title.filter(|_| is_first).map(|title| {
-            format!("has the title {} above its header, which is skipped", excerpt(&title))
-        }));
+        let notes = if is_first { notes } else { Vec::new() };
         let (keeps_empty, unquoted) = (options.keep_empty_rows, Vec::new());
         Ok(Some(Self { syntax, names, keys, header, fills_missing, keeps_empty, notes, unquoted }))
     }
@@ -174,6 +175,18 @@ impl Table {
         self.keeps_empty == Some(true)
     }
 
+    #[cold]
+    fn note_total(&mut self, row: &[u8], after: &[u8]) {
+        let separator = self.syntax.separator;
+        let first = row.split(|&byte| byte == separator).find(|cell| !cell.is_empty());
+        let label = String::from_utf8_lossy(first.unwrap_or_default()).to_lowercase();
+        if TOTALS.contains(&label.trim_matches(['"', ' ', ':']))
+            && after.iter().all(|&byte| byte == separator || byte.is_ascii_whitespace())
+        {
+            self.notes.push(format!("ends with {}, which is read as data", excerpt(row)));
+        }
+    }
+
     /// Reads the row at the window's position. Appends nothing for one that is skipped.
     #[inline]
     pub(super) fn read(
@@ -196,6 +209,9 @@ impl Table {
         {
             let fix = "keep joined files apart, or set `header = true` to read the row as data";
             return Err(Flaw("it repeats the header".into(), fix));
+        }
+        if window.rest().len() - length <= LAST_ROW_BYTES && window.is_final() {
+            self.note_total(row, &window.rest()[length..]);
         }
         let (mut count, mut has_extra) = (0, false);
         Token::Struct(width).put(out);

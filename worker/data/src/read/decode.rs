@@ -217,3 +217,14 @@ pub(super) fn check_is_text(file: &Source, head: &[u8]) -> Result<(), Failure> {
     };
     Err(unfit(file, what).fix(fix))
 }
+
+/// UTF-16 without a byte order mark has a NUL beside each plain letter.
+pub(super) fn check_is_narrow(file: &Source, head: &[u8]) -> Result<(), Failure> {
+    let pairs = head.as_chunks::<2>().0;
+    let is_wide = |nul: usize| pairs.iter().take(8).all(|it| it[nul] == 0 && it[1 - nul] != 0);
+    match ["utf-16be", "utf-16le"].into_iter().enumerate().find(|&(nul, _)| is_wide(nul)) {
+        Some((_, label)) if pairs.len() >= 4 => Err(unfit(file, "looks like UTF-16")
+            .fix(format!("give the input `encoding = \"{label}\"`, or `\"utf-8\"` if it is not"))),
+        _ => Ok(()),
+    }
+}

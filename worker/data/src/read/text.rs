@@ -1,7 +1,7 @@
 //! Reads the formats that are text: lines, JSON Lines and CSV.
 
 use super::csv::Table;
-use super::decode::{Head, check_is_text};
+use super::decode::{Head, check_is_narrow, check_is_text};
 use super::window::Window;
 use super::{Piece, Position, Request, json, lacking, lines};
 use crate::BATCH_BYTES;
@@ -60,6 +60,9 @@ impl TextReader {
         if request.resume.is_none() || format.is_separated() {
             window.fill_to(SNIFFED_BYTES)?;
             check_is_text(&window.file, window.rest())?;
+            if options.encoding.is_none() && options.delimiter.is_none() {
+                check_is_narrow(&window.file, window.rest())?;
+            }
             window.take(if window.rest().starts_with(BOM) { BOM.len() } else { 0 });
         }
         let syntax = match (format, &options.delimiter) {

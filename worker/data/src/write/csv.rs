@@ -54,7 +54,7 @@ impl Header {
             }
         }
         if self.names.len() == 0 && !rows.is_empty() {
-            Err("it has no columns".into())
+            Err("it has no columns, or only those of `partition_by`".into())
         } else {
             Ok(())
         }

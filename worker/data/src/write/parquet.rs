@@ -80,7 +80,9 @@ impl ParquetFile {
         compression: Option<Compression>,
     ) -> Result<Self, Failure> {
         let DataType::Struct(fields) = inferred.row.data_type() else {
-            return Err(unwritable(Format::Parquet)("it has no columns".into()));
+            return Err(unwritable(Format::Parquet)(
+                "it has no columns, or only those of `partition_by`".into(),
+            ));
         };
         let codec = match compression {
             Some(Compression::None) => Codec::UNCOMPRESSED,

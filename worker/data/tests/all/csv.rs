@@ -217,6 +217,8 @@ fn a_first_row_that_may_be_data_or_a_title_is_not_taken_for_the_header() {
         ("ann,1985,2001\nbo,1990,2004\n", "`header`"),
         ("made by,ann\n\na,b\n1,2\n", "`skip_lines` to 0 for the first, or to 2"),
         ("made by,ann\nfor,bo\n,\na,b\n1,2\n", "`skip_lines` to 0 for the first, or to 3"),
+        ("tags\na|b\nc|1\n", "`skip_lines` to 0 for the first, or to 1"),
+        ("who,,count\nname,city,n\nx,y,1\n", "`skip_lines` to 0 for the first, or to 1"),
         (&titles, "`skip_lines` to 0 for the first, or to 12"),
     ] {
         assert!(csv(text).refusal().contains(key), "{text}");
@@ -254,4 +256,28 @@ fn rows_of_nulls_are_kept_on_request_and_never_skipped_unannounced() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn rows_of_units_and_totals_are_read_with_a_warning() {
+    for (text, rows, note) in [
+        ("a,b\n,kg\nx,1\ny,2\n", 3, Some("may have units at line 2")),
+        ("a,b\r\nx,1\r\n\"Total:\",1\r\n\r\n", 2, Some("ends with")),
+        ("a,b\ntotal,1\nx,2\n", 2, None),
+    ] {
+        let sample = csv(text);
+        let mut reader = sample.open(0..u64::MAX, None).unwrap();
+        while reader.next(usize::MAX).unwrap().is_some() {}
+        let told = reader.take_note();
+        assert_eq!((sample.all().len(), told.is_some()), (rows, note.is_some()), "{text}");
+        assert!(told.unwrap_or_default().contains(note.unwrap_or_default()));
+    }
+}
+
+#[test]
+fn a_table_with_commas_is_not_read_as_one_column_for_being_named_tsv() {
+    let sample = Sample::new("a.tsv", "a,b\nx,y\n");
+    assert!(sample.refusal().contains("`separator`"));
+    assert_eq!(sample.with(|it| it.separator = Some(b',')).all(), [row("x", "y")]);
+    assert_eq!(Sample::new("a.tsv", "a\nx,y\n").all(), [r#"{"a":"x,y"}"#]);
 }

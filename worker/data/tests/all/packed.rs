@@ -47,3 +47,23 @@ fn a_small_file_cannot_unpack_without_end() {
         std::iter::repeat_with(|| reader.next(9).err()).take(300).flatten().next().unwrap();
     assert!(failure.message.contains("unpacks to over 256 MiB"), "{failure}");
 }
+
+#[test]
+fn lines_in_utf_16_without_a_mark_need_their_encoding() {
+    let wide = Vec::from_iter("ab\ncd\n".encode_utf16().flat_map(u16::to_be_bytes));
+    let sample = Sample::new("a.txt", wide);
+    assert!(sample.refusal().contains("utf-16be"));
+    assert_eq!(sample.with(|it| it.encoding = Some("utf-16be".into())).all(), ["ab", "cd"]);
+}
+
+#[test]
+fn binary_tables_are_not_read_as_lines() {
+    for (bytes, name) in [
+        (&b"ORC\x11\0\0\x0a\x06"[..], "ORC"),
+        (b"SQLite format 3\0\x10\0", "SQLite"),
+        (b"\xff\x06\0\0sNaPpY", "Snappy"),
+    ] {
+        assert!(Sample::new("a", bytes).refusal().contains(name));
+    }
+    assert_eq!(Sample::new("a", "ORCHARD\n").all(), ["ORCHARD"]);
+}

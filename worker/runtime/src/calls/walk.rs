@@ -48,3 +48,38 @@ impl Walk {
         Ok(entries)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::RefCell;
+
+    /// The root has 1,000 folders, and each of them a file that is named after it.
+    fn entries(path: &str) -> Vec<Entry> {
+        let entry = |name, is_folder| Entry { name, is_folder, size: 0, version: String::new() };
+        match path {
+            "" => (0..1_000).map(|number| entry(number.to_string(), true)).collect(),
+            _ => vec![entry(format!("{path}.csv"), false)],
+        }
+    }
+
+    /// How many folders were listed in each round.
+    fn rounds(folders: impl Iterator<Item = usize>) -> Vec<usize> {
+        let (mut walk, rounds) = (Walk::default(), RefCell::new(Vec::new()));
+        for path in [String::new()].into_iter().chain(folders.map(|it| it.to_string())) {
+            let listed = walk.list(&path, |paths| {
+                rounds.borrow_mut().push(paths.len());
+                Ok(paths.iter().map(|path| entries(path)).collect())
+            });
+            assert_eq!(listed.unwrap(), entries(&path));
+        }
+        rounds.take()
+    }
+
+    #[test]
+    fn a_walk_lists_each_folder_once_and_many_at_a_time() {
+        let walked = rounds(0..1_000);
+        assert!(walked.len() < 30 && walked.iter().sum::<usize>() == 1_001, "{walked:?}");
+        assert_eq!(rounds([0, 500, 501, 7].into_iter()), [1; 5]);
+    }
+}

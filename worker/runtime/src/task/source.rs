@@ -194,7 +194,7 @@ pub(super) async fn process_piece(
     most: usize,
     guest: &mut Processor<Ports>,
 ) -> Result<Option<usize>, Failure> {
-    reader.take_note().inspect(|note| guest.log(Level::Warning, note));
+    log_notes(reader, guest);
     match reader.next(most)? {
         Some(Piece::Records(records)) if records.is_empty() => {
             tokio::task::yield_now().await;
@@ -217,9 +217,15 @@ pub(super) async fn process_piece(
                 .map(|()| Some(0))
         }
         None => {
-            reader.take_note().inspect(|note| guest.log(Level::Warning, note));
+            log_notes(reader, guest);
             Ok(None)
         }
+    }
+}
+
+fn log_notes(reader: &mut Reader, guest: &mut Processor<Ports>) {
+    while let Some(note) = reader.take_note() {
+        guest.log(Level::Warning, &note);
     }
 }
 

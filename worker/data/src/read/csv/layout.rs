@@ -16,7 +16,8 @@ pub(super) struct Layout {
     pub(super) cells: Vec<Vec<u8>>,
     /// Where the rows of data start.
     pub(super) start: usize,
-    pub(super) title: Option<Vec<u8>>,
+    /// What the job's log should say, to follow the file's name.
+    pub(super) notes: Vec<String>,
 }
 
 pub(super) enum Doubt {
@@ -75,6 +76,14 @@ impl Row {
                 .all(|it| year(it[0]).zip(year(it[1])).is_some_and(|(a, b)| a + 1 == b));
         numbers.first().filter(|_| !are_years || is_number(&self.cells[0])).map(|it| &it[..])
     }
+}
+
+/// The first row, if it has no number, but has text where all the others have numbers.
+fn units(data: &[Row]) -> Option<&Row> {
+    let (first, rest) = data.split_first().filter(|it| !it.0.has_number() && it.1.len() > 1)?;
+    let is_numeric =
+        |at| rest.iter().all(|row| row.cells.get(at).is_some_and(|it: &Vec<u8>| is_number(it)));
+    (0..first.cells.len()).any(|at| !is_empty(&first.cells[at]) && is_numeric(at)).then_some(first)
 }
 
 /// Where the text goes on after its first line.
@@ -143,6 +152,27 @@ impl Sample<'_> {
         }
     }
 
+    /// A table with another separator would be read as one column.
+    fn check_has_tabs(self, start: usize, has_quotes: bool) -> Result<(), Doubt> {
+        let widths = |separator: u8| {
+            let rows = self.rows(start, Syntax { separator, has_quotes, is_spaced: false });
+            Vec::from_iter(rows.iter().map(|row| row.cells.len()))
+        };
+        if widths(b'\t').iter().any(|&width| width > 1) {
+            return Ok(());
+        }
+        let makes_table = |separator: &u8| {
+            let widths = widths(*separator);
+            widths.len() > 1 && widths.iter().all(|&width| width > 1 && width == widths[0])
+        };
+        let Some(other) = SEPARATORS.into_iter().find(makes_table) else { return Ok(()) };
+        let other = excerpt(&[other]);
+        Err(Doubt::Unclear(
+            format!("has no tabs, and could have {other} between its cells"),
+            format!("set the input's `separator` to {other}, or to \"\\t\" for one column"),
+        ))
+    }
+
     /// Whether a space follows each separator of the first row, and the first separator of every other.
     fn is_spaced(self, start: usize, syntax: Syntax) -> bool {
         let rows = self.rows(start, syntax);
@@ -187,6 +217,9 @@ impl Sample<'_> {
         };
         let stated = options.separator.or(declared).or((format == Format::Tsv).then_some(b'\t'));
         let separator = stated.map_or_else(|| self.separator(start, has_quotes), Ok)?;
+        if format == Format::Tsv && options.separator.or(declared).is_none() {
+            self.check_has_tabs(start, has_quotes)?;
+        }
         let plain = Syntax { separator, has_quotes, is_spaced: false };
         let syntax =
             Syntax { is_spaced: separator != b' ' && self.is_spaced(start, plain), ..plain };
@@ -195,9 +228,12 @@ impl Sample<'_> {
             return if self.is_final { Ok(None) } else { Err(Doubt::Short) };
         } else if matches!(options.header, Header::Absent(_)) {
             let cells = rows.swap_remove(0).cells;
-            return Ok(Some(Layout { syntax, cells, start, title: None }));
+            return Ok(Some(Layout { syntax, cells, start, notes: Vec::new() }));
         }
-        let top = if options.skip_lines.is_some() { 0 } else { self.header_among(&rows)? };
+        // Those who separate with commas leave other separators unquoted in a table of one column.
+        let is_guessed = stated.is_none() && separator != b',';
+        let top =
+            if options.skip_lines.is_some() { 0 } else { self.header_among(&rows, is_guessed)? };
         let (header, line) = (&rows[top], self.line(rows[top].start));
         if !header.is_sound {
             let problem = format!("has a quote out of place in its header, at line {line}");
@@ -212,15 +248,24 @@ impl Sample<'_> {
             ));
         }
         let widest = rows[top..].iter().map(Row::width).max().unwrap_or(0);
-        let (title, start) = ((top > 0).then(|| rows[0].cells[0].clone()), header.end);
+        let title = (top > 0).then(|| {
+            format!(
+                "has the title {} above its header, which is skipped",
+                excerpt(&rows[0].cells[0])
+            )
+        });
+        let units = units(&rows[top + 1..]).map(|row| {
+            format!("may have units at line {}, which is read as data", self.line(row.start))
+        });
+        let (notes, start) = (Vec::from_iter(title.into_iter().chain(units)), header.end);
         let mut cells = rows.swap_remove(top).cells;
         // A separator at the end of every line makes no column.
         cells.truncate(widest.max(1));
-        Ok(Some(Layout { syntax, cells, start, title }))
+        Ok(Some(Layout { syntax, cells, start, notes }))
     }
 
     /// Passes over titles: rows with a first cell only, above a wider table.
-    fn header_among(self, rows: &[Row]) -> Result<usize, Doubt> {
+    fn header_among(self, rows: &[Row], is_guessed: bool) -> Result<usize, Doubt> {
         let top = rows.iter().position(|row| row.width() > 1).unwrap_or(0);
         let (header, data) = (&rows[top], &rows[top + 1..]);
         let is_table = |row: &&Row| row.cells.len() >= header.width();
@@ -231,9 +276,10 @@ impl Sample<'_> {
             // It is one column, and a row of it is malformed.
             return Ok(0);
         }
+        let may_be_one_column = is_guessed && rows[0].cells.len() == 1;
         let is_sure = top < MOST_TITLE_ROWS
             && !header.has_number()
-            && (header.follows_blank || data.iter().any(Row::has_number));
+            && (header.follows_blank || (!may_be_one_column && data.iter().any(Row::has_number)));
         // A row that is filled out with separators to the width of the next.
         let is_padded = |next: &&Row| {
             header.width() < next.width()
@@ -249,7 +295,14 @@ impl Sample<'_> {
                 && below.first().is_some_and(|it| !it.follows_blank && it.has_number())
         };
         let set_off = (0..data.len().min(MOST_TITLE_ROWS)).find(is_set_off).map(|at| &data[at]);
-        let likely = match data.first().filter(is_padded).or(set_off) {
+        // Headings that span columns leave gaps above the names.
+        let is_spanned = |next: &&Row| {
+            header.cells.iter().take(header.width()).skip(1).any(|cell| is_empty(cell))
+                && !next.cells.iter().any(|cell| is_empty(cell) || is_number(cell))
+                && data.get(1).is_some_and(Row::has_number)
+        };
+        let next = data.first().filter(|next| is_padded(next) || is_spanned(next));
+        let likely = match next.or(set_off) {
             Some(next) => next,
             None if top > 0 && !is_sure => header,
             None => return Ok(top),
