@@ -9,7 +9,7 @@ const sum = (list, field) => list.reduce((total, item) => total + item[field], 0
 
 export function showWorkers(page) {
   repeat(page, PERIOD_MS, async () => {
-    const workers = await get("workers", page.signal);
+    const { workers } = await get("workers", page.signal);
     const row = (worker) => [
       h("b", {}, `w${worker.id}`),
       worker.host,
@@ -37,7 +37,7 @@ function against(used, quota, asText) {
 
 export function showTenants(page) {
   repeat(page, PERIOD_MS, async () => {
-    const [usage, tenants] = await Promise.all([get("usage", page.signal), get("tenants", page.signal)]);
+    const [{ usage }, { tenants }] = await Promise.all([get("usage", page.signal), get("tenants", page.signal)]);
     const byName = new Map(tenants.map((tenant) => [tenant.name, tenant]));
     const row = (used) => {
       const tenant = byName.get(used.tenant);
@@ -47,13 +47,13 @@ export function showTenants(page) {
         count(quotas.weight ?? 1),
         against(used.jobs, quotas.jobs, count),
         against(used.slots, quotas.slots, count),
-        against(1000 * used.cpu_seconds_today, quotas.cpu_ms, duration),
-        duration(1000 * used.cpu_seconds),
+        against(used.cpu_ms_today, quotas.cpu_ms, duration),
+        duration(used.cpu_ms),
         [size(used.memory_bytes), h("small", {}, `peak ${size(used.peak_memory_bytes)}`)],
-        against(used.output_bytes_today, quotas.output, size),
-        against(used.spill_bytes, quotas.spill, size),
-        against(used.state_bytes, quotas.state, size),
-        against(used.storage_bytes, quotas.storage, size),
+        against(used.output_bytes_today, quotas.output_bytes, size),
+        against(used.spill_bytes, quotas.spill_bytes, size),
+        against(used.state_bytes, quotas.state_bytes, size),
+        against(used.storage_bytes, quotas.storage_bytes, size),
       ];
     };
     const titles = ["Tenant", ">Weight", ">Jobs", ">Slots", ">CPU today", ">CPU in all", ">Memory", ">Output today", ">Spill", ">State", ">Plugins"];

@@ -49,7 +49,7 @@ export function showJobs(page) {
   repeat(page, 500, async () => {
     if (Date.now() - fetchedAt < 3000) return;
     fetchedAt = Date.now();
-    jobs = await get("jobs", page.signal);
+    ({ jobs } = await get("jobs", page.signal));
     draw();
   });
   // A change only makes the next look come sooner.

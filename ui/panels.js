@@ -114,7 +114,7 @@ export function attemptsPanel(panel, id) {
     [`${vertex}/${task}.${attempt}`, speculative && faint(" speculative")], pill(state), worker == null ? "–" : `w${worker}`,
     times.running ? clock(times.running) : "–", times.running && state !== "running" ? duration(times[state] - times.running) : "–", faint(sentence(reason ?? "")),
   ];
-  const troubleFirst = (attempts) => attempts.sort((a, b) => (a.state === "succeeded") - (b.state === "succeeded"));
+  const troubleFirst = ({ attempts }) => attempts.sort((a, b) => (a.state === "succeeded") - (b.state === "succeeded"));
   return listPanel(panel, `jobs/${id}/attempts`, ["Attempt", "State", "Worker", "Began (UTC)", ">Took", ""], troubleFirst, row);
 }
 
@@ -133,5 +133,5 @@ export function eventsPanel(panel, id) {
   panel.root.onclick = ({ target: { dataset: { transition } } }) =>
     transition && explain(`?transition=${transition}`, `What led to #${transition}`).then(() => chain.scrollIntoView({ block: "nearest" }));
   explain("", "What led to the job's state");
-  return listPanel(panel, `jobs/${id}/events`, titles, (events) => events.reverse(), row);
+  return listPanel(panel, `jobs/${id}/events`, titles, ({ events }) => events.reverse(), row);
 }

@@ -312,7 +312,9 @@ def main() -> None:
         for name in [*AMS, *WORKERS]:
             site.start(name)
         site.wait_for("a leader", site.leaders)
-        site.wait_for("the workers", lambda: len(site.query("workers")) == len(WORKERS))
+        site.wait_for(
+            "the workers", lambda: len(site.query("workers")["workers"]) == len(WORKERS)
+        )
         for check in [parquet, tenant, batch, stream]:
             print(f"checking {check.__name__}", file=sys.stderr)
             check(site)

@@ -60,22 +60,22 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.name }} has committed nothing for 10 minutes. See `heddle why {{ $labels.id }}`."
+          summary: "{{ $labels.job_name }} has committed nothing for 10 minutes. See `heddle why {{ $labels.job_id }}`."
       - alert: HeddleStreamRestarting
         expr: increase(heddle_stream_restarts_total[15m]) > 3
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.name }} keeps restarting. See `heddle why {{ $labels.id }}`."
+          summary: "{{ $labels.job_name }} keeps restarting. See `heddle why {{ $labels.job_id }}`."
       - alert: HeddleWatermarkBehind
         # A job that is catching up is left alone.
         expr: heddle_stream_watermark_lag_seconds > 900 and delta(heddle_stream_watermark_lag_seconds[10m]) >= 0
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.name }} is over 15 minutes behind, and not catching up."
+          summary: "{{ $labels.job_name }} is over 15 minutes behind, and not catching up."
       - alert: HeddleStandbyBehind
         expr: heddle_stream_standby_lag_checkpoints > 10
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "A standby of {{ $labels.name }} is behind, so a failover would be slow."
+          summary: "A standby of {{ $labels.job_name }} is behind, so a failover would be slow."

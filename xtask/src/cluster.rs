@@ -123,6 +123,12 @@ impl<'a> Cluster<'a> {
         serde_json::from_str(&answer).with_context(|| format!("`{subcommand}` printed {answer:?}"))
     }
 
+    /// What a command such as `workers` lists.
+    pub(crate) fn list(&self, subcommand: &str, arguments: &[&str]) -> Result<Value> {
+        let mut answer = self.query(subcommand, arguments)?;
+        answer.get_mut(subcommand).map(Value::take).with_context(|| format!("no {subcommand}"))
+    }
+
     /// The live AM that says it leads. While a deposed one has yet to notice, there is no telling.
     pub(crate) fn leader(&self) -> Option<Host> {
         let mut claims = self.ams.iter().filter(|am| am.claims_to_lead());
@@ -173,7 +179,7 @@ impl<'a> Cluster<'a> {
             if self.leader().is_none() {
                 return Ok(None);
             }
-            let workers = self.query("workers", &[])?;
+            let workers = self.list("workers", &[])?;
             Ok((workers.as_array().map(Vec::len) == Some(self.workers.len())).then_some(()))
         })
     }

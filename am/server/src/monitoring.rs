@@ -16,8 +16,8 @@ type OfStream = fn(&JobStatus, &StreamStatus) -> Option<f64>;
 
 const TENANTS: [(&str, &str, OfTenant); 9] = [
     ("slots", "The slots that it holds.", |it| it.slots.into()),
-    ("cpu_seconds_total", "The CPU time of its tasks and calls.", |it| it.cpu_seconds),
-    ("memory_bytes", "Its plugins' memory.", |it| it.memory_bytes as f64),
+    ("cpu_seconds_total", "The CPU time of its tasks and calls.", |it| it.cpu_ms as f64 / 1e3),
+    ("plugin_memory_bytes", "Its plugins' memory.", |it| it.memory_bytes as f64),
     ("input_bytes_total", "What its processors were given.", |it| it.bytes_in as f64),
     ("emitted_bytes_total", "What its processors emitted.", |it| it.bytes_out as f64),
     ("output_bytes_total", "What went to its outputs and topics.", |it| it.output_bytes as f64),
@@ -167,7 +167,12 @@ fn expose_jobs(shell: &Shell, metrics: &Exposition) -> Result<(), Failure> {
         let rows = streams.iter().filter_map(|(id, job, stream)| {
             Some(([owner(&job.tenant), id, &job.name], value(job, stream)?))
         });
-        metrics.values(&format!("heddle_stream_{name}"), help, ["tenant", "id", "name"], rows);
+        metrics.values(
+            &format!("heddle_stream_{name}"),
+            help,
+            ["tenant", "job_id", "job_name"],
+            rows,
+        );
     }
     Ok(())
 }

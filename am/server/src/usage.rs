@@ -156,8 +156,8 @@ impl Usage {
             return TenantUsage { tenant, ..TenantUsage::default() };
         };
         TenantUsage {
-            cpu_seconds: account.cpu_us.ever as f64 / 1e6,
-            cpu_seconds_today: account.cpu_us.on(day) as f64 / 1e6,
+            cpu_ms: account.cpu_us.ever.div_ceil(1_000),
+            cpu_ms_today: account.cpu_us.on(day).div_ceil(1_000),
             memory_bytes: account.holds(|it| it.memory_bytes),
             peak_memory_bytes: account.peak_memory_bytes,
             bytes_in: account.bytes_in,

@@ -6,24 +6,25 @@ use crate::link::{with_client, with_link};
 use crate::{follow, show, terminal};
 use heddle_proto::JobId;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 pub(crate) async fn jobs(args: ClientArgs) -> Result {
     with_client(&args, async |client| {
-        print(&client.jobs().await?, args.format, |jobs| show::jobs(jobs))
+        print_list("jobs", &client.jobs().await?, args.format, show::jobs)
     })
     .await
 }
 
 pub(crate) async fn workers(args: ClientArgs) -> Result {
     with_client(&args, async |client| {
-        print(&client.workers().await?, args.format, |workers| show::workers(workers))
+        print_list("workers", &client.workers().await?, args.format, show::workers)
     })
     .await
 }
 
 pub(crate) async fn usage(args: ClientArgs) -> Result {
     with_client(&args, async |client| {
-        print(&client.usage().await?, args.format, |usage| show::tenancy::usage(usage))
+        print_list("usage", &client.usage().await?, args.format, show::tenancy::usage)
     })
     .await
 }
@@ -125,7 +126,7 @@ pub(crate) async fn delete(ids: &[JobId], args: ClientArgs) -> Result {
 
 pub(crate) async fn attempts(JobRef { id, client: args }: JobRef) -> Result {
     with_client(&args, async |client| {
-        print(&client.attempts(id).await?, args.format, |attempts| show::attempts(attempts))
+        print_list("attempts", &client.attempts(id).await?, args.format, show::attempts)
     })
     .await
 }
@@ -159,6 +160,16 @@ pub(super) fn print<T: Serialize>(
     as_text: impl Fn(&T) -> String,
 ) -> Result {
     if format.json { terminal::json(value) } else { terminal::result(&as_text(value)) }
+}
+
+/// In JSON a list is the field `name` of an object, which can gain others.
+pub(super) fn print_list<T: Serialize>(
+    name: &str,
+    values: &[T],
+    format: Format,
+    as_text: fn(&[T]) -> String,
+) -> Result {
+    print(&BTreeMap::from([(name, values)]), format, |_| as_text(values))
 }
 
 fn print_each<T: Serialize>(values: &[T], format: Format, as_text: fn(&T) -> String) -> Result {

@@ -1,6 +1,6 @@
 //! The commands for suspension, savepoints and state.
 
-use super::query::print;
+use super::query::{print, print_list};
 use crate::args::{JobRef, ResumeArgs, SavepointCommand, StateCommand};
 use crate::client::unexpected;
 use crate::error::Result;
@@ -40,7 +40,7 @@ pub(crate) async fn savepoint(command: SavepointCommand) -> Result {
         SavepointCommand::List(args) => {
             with_client(&args, async |client| {
                 let all = client.savepoints(StreamRequest::Savepoints).await?;
-                print(&all, args.format, |all| show::savepoints(all))
+                print_list("savepoints", &all, args.format, show::savepoints)
             })
             .await
         }

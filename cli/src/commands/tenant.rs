@@ -1,6 +1,6 @@
 //! `heddle tenant`. Credentials are signed here, so the cluster's key never reaches the AM.
 
-use super::query::print;
+use super::query::{print, print_list};
 use crate::args::{GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
 use crate::client::Client;
 use crate::error::{Error, Result};
@@ -45,7 +45,7 @@ pub(crate) async fn tenant(command: TenantCommand) -> Result {
         }
         TenantCommand::List(admin) => {
             with_client(&admin.client()?, async |client| {
-                print(&client.tenants().await?, admin.format, |all| show::tenants(all))
+                print_list("tenants", &client.tenants().await?, admin.format, show::tenants)
             })
             .await
         }

@@ -69,7 +69,7 @@ async fn run_cases(TestArgs { path, case: filter, format }: TestArgs) -> Result 
         return Err(Error::usage(format!("`{}` has no case{such}", path.display())));
     }
     if format.json {
-        terminal::json(&results)?;
+        terminal::json(&json!({ "cases": results }))?;
     } else {
         terminal::result(&format!("\n{} passed, {failed} failed", results.len() - failed))?;
     }

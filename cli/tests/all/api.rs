@@ -122,6 +122,13 @@ fn a_token_sees_and_changes_only_its_tenants_jobs_and_hears_each_of_their_states
         acme.ask("GET /api/v1/jobs").1,
         cluster.heddle_as("acme", &["jobs", "--json"]).json()
     );
+    let admin = Caller::sign_in(&cluster, "admin", &[]);
+    let lists = ["jobs", "workers", "usage", "tenants", "savepoints", "audit"].map(String::from);
+    let of_job = ["attempts", "events", "logs"].map(|list| format!("jobs/{id}/{list}"));
+    for route in lists.into_iter().chain(of_job) {
+        let answer = admin.ask(&format!("GET /api/v1/{route}")).1;
+        assert!(answer[route.rsplit('/').next().unwrap()].is_array(), "{route}: {answer}");
+    }
     assert_eq!(acme.ask(&format!("POST /api/v1/jobs/{id}/restart")).0, 409);
     assert_eq!(acme.ask(&format!("GET /api/v1/jobs/{id}/why?transition=x")).0, 400);
     assert_eq!(acme.ask("GET /api/v1/jobs/../../../etc").0, 404);
@@ -144,7 +151,7 @@ fn clients_that_never_read_or_never_finish_hold_no_job_up() {
     let _deaf = Vec::from_iter(routes.iter().cycle().take(40).map(|route| admin.open(route, "")));
     let _mute = Vec::from_iter((0..40).map(|_| TcpStream::connect(&admin.address).unwrap()));
     cluster.heddle(&["submit", "job.toml"]).succeeds();
-    assert_eq!(admin.ask("GET /api/v1/jobs").1.as_array().unwrap().len(), 2);
+    assert_eq!(admin.ask("GET /api/v1/jobs").1["jobs"].as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -180,8 +187,9 @@ fn metrics_and_probes_say_how_the_am_a_standby_and_a_worker_stand() {
         ],
         [2.0, 1.0]
     );
-    let checkpoints =
-        format!(r#"heddle_stream_checkpoints_total{{id="{id}",name="tally",tenant="admin"}}"#);
+    let checkpoints = format!(
+        r#"heddle_stream_checkpoints_total{{job_id="{id}",job_name="tally",tenant="admin"}}"#
+    );
     for (address, series) in [
         (&am, &*checkpoints),
         (&am, "heddle_am_dispatch_seconds_count"),
@@ -240,7 +248,10 @@ fn run_keeps_its_ui_up_after_the_job_until_it_is_stopped() {
     run.wait_for_stderr("stays up");
     let (address, token) =
         (link.split('/').next().unwrap().into(), link.rsplit('=').next().unwrap().into());
-    assert_eq!(Caller { address, token }.ask("GET /api/v1/jobs").1[0]["state"], "succeeded");
+    assert_eq!(
+        Caller { address, token }.ask("GET /api/v1/jobs").1["jobs"][0]["state"],
+        "succeeded"
+    );
     run.signal(Signal::INT);
     run.finish().succeeds().prints("succeeded");
 }

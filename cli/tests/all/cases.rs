@@ -26,7 +26,7 @@ fn a_case_that_differs_shows_what_is_missing_and_what_is_extra() {
         "0 passed, 1 failed\n",
     ];
     assert_eq!(test(&project, case).exits(1).stdout, expected.join("\n"));
-    assert_eq!(project.heddle(&["test", "--json"]).exits(1).json()[0]["passed"], false);
+    assert_eq!(project.heddle(&["test", "--json"]).exits(1).json()["cases"][0]["passed"], false);
     assert!(!project.path("out").exists());
 }
 

@@ -17,12 +17,12 @@ fn init_writes_four_keys_and_never_replaces_them() {
 fn a_submitted_job_runs_and_can_be_asked_about() {
     let project = Project::sample("testing.chatter", "");
     let cluster = Cluster::start(&project, 2);
-    assert_eq!(cluster.heddle(&["jobs", "--json"]).succeeds().json(), json!([]));
+    assert_eq!(cluster.heddle(&["jobs", "--json"]).succeeds().json(), json!({ "jobs": [] }));
     let job = cluster.heddle(&["submit", "job.toml", "--json"]).succeeds().json();
     assert_eq!(project.output("out"), ["warp", "weft", "reed"]);
 
     let id = job["id"].as_str().unwrap();
-    assert_eq!(cluster.heddle(&["jobs", "--json"]).succeeds().json(), json!([job]));
+    assert_eq!(cluster.heddle(&["jobs", "--json"]).succeeds().json(), json!({ "jobs": [job] }));
     for command in ["status", "wait"] {
         assert_eq!(cluster.heddle(&[command, id, "--json"]).succeeds().json(), job);
         cluster.heddle(&[command, id]).succeeds().prints("succeeded").prints("records");
@@ -50,7 +50,7 @@ fn a_detached_job_says_what_it_waits_for() {
     cluster.add_worker(&["--host", "loom-1"]);
     wait.finish().succeeds();
     assert_eq!(project.output("out").len(), 3);
-    assert_eq!(cluster.heddle(&["workers", "--json"]).json()[0]["host"], "loom-1");
+    assert_eq!(cluster.heddle(&["workers", "--json"]).json()["workers"][0]["host"], "loom-1");
 }
 
 #[test]

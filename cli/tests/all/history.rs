@@ -10,7 +10,7 @@ fn run_to_the_end(cluster: &Cluster) -> String {
 
 fn listed(cluster: &Cluster) -> Vec<String> {
     let jobs = cluster.heddle(&["jobs", "--json"]).succeeds().json();
-    jobs.as_array().unwrap().iter().map(|job| job["id"].as_str().unwrap().into()).collect()
+    jobs["jobs"].as_array().unwrap().iter().map(|job| job["id"].as_str().unwrap().into()).collect()
 }
 
 fn restart_am(cluster: &mut Cluster) {

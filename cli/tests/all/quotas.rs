@@ -77,7 +77,8 @@ fn a_tenant_that_fills_the_slots_and_the_calls_for_ever_does_not_keep_another_wa
     };
     let hogs = [0, 1].map(detach);
     crate::support::wait_for("the slots to fill", || {
-        (cluster.heddle(&["workers", "--json"]).json()[0]["busy_slots"] == 2).then_some(())
+        (cluster.heddle(&["workers", "--json"]).json()["workers"][0]["busy_slots"] == 2)
+            .then_some(())
     });
     project.job(
         "params.output = ''\n[vertex.v]\nprocessor = 'stock.pass'\noutput.path = '${output}'
@@ -103,7 +104,8 @@ fn a_side_file_with_many_names_takes_a_workers_disk_once() {
     cluster.heddle_as("acme", &["submit", "job.toml", "--detach"]).succeeds();
     // By then its initializer has run, which needs the side files too.
     crate::support::wait_for("the task to start", || {
-        (cluster.heddle(&["workers", "--json"]).json()[0]["busy_slots"] == 1).then_some(())
+        (cluster.heddle(&["workers", "--json"]).json()["workers"][0]["busy_slots"] == 1)
+            .then_some(())
     });
     let folders = std::fs::read_dir(project.path("_cluster/worker-0")).unwrap().flatten();
     let files = folders.flat_map(|folder| std::fs::read_dir(folder.path())).flatten().flatten();

@@ -31,7 +31,7 @@ fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
     let _worker = Process::start(&mut command);
 
     cluster.wait_for_workers(1);
-    let worker = &cluster.heddle(&["workers", "--json"]).json()[0];
+    let worker = &cluster.heddle(&["workers", "--json"]).json()["workers"][0];
     assert_eq!(worker["slots"], 3);
     assert_eq!(worker["zone"], "variable");
     assert_eq!(worker["host"], "flag");

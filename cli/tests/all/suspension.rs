@@ -32,7 +32,7 @@ fn a_savepoint_outlives_its_job_and_starts_others() {
     cluster.heddle(&["cancel", &id]).succeeds();
     cluster.heddle(&["wait", &id]);
     cluster.heddle(&["delete", &id]).succeeds();
-    let listed = cluster.heddle(&["savepoint", "list", "--json"]).succeeds().json();
+    let listed = &cluster.heddle(&["savepoint", "list", "--json"]).succeeds().json()["savepoints"];
     assert_eq!((&listed[0]["name"], &listed[0]["job_name"]), (&"monday".into(), &"tally".into()));
 
     let id = cluster.detach(&["--from", "monday", "--set", "tasks=3"]);
@@ -104,7 +104,7 @@ fn a_suspended_batch_job_frees_its_slots_and_finishes_when_resumed() {
     let id = cluster.detach(&[]);
     cluster.wait_for_log(&id, "misbehaving");
     cluster.heddle(&["suspend", &id]).succeeds();
-    assert_eq!(cluster.heddle(&["workers", "--json"]).json()[0]["busy_slots"], 0);
+    assert_eq!(cluster.heddle(&["workers", "--json"]).json()["workers"][0]["busy_slots"], 0);
     cluster.heddle(&["resume", &id]).succeeds();
     cluster.heddle(&["wait", &id]).succeeds();
     assert_eq!(project.output("out"), ["warp", "weft", "reed"]);

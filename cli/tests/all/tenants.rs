@@ -41,11 +41,12 @@ fn a_tenant_is_added_runs_a_job_that_others_cannot_see_and_shows_in_usage_and_au
     cluster.heddle_as("auditor", &["delete", id]).exits(1).says("`read-only` may not");
 
     let usage = crate::support::wait_for("the worker's report", || {
-        let usage = cluster.heddle_as("acme", &["usage", "--json"]).succeeds().json();
+        let usage =
+            cluster.heddle_as("acme", &["usage", "--json"]).succeeds().json()["usage"].take();
         (usage[0]["output_bytes"] == 15).then_some(usage)
     });
     assert_eq!((usage.as_array().unwrap().len(), &usage[0]["bytes_in"]), (1, &12.into()));
-    for measure in ["cpu_seconds", "peak_memory_bytes", "storage_bytes"] {
+    for measure in ["cpu_ms", "peak_memory_bytes", "storage_bytes"] {
         assert!(usage[0][measure].as_f64().unwrap() > 0.0, "{usage}");
     }
     let audit = cluster.heddle_as("auditor", &["audit"]).succeeds();
@@ -83,6 +84,7 @@ fn an_update_changes_only_what_it_names_and_another_clusters_key_is_refused() {
         (&tenant["quotas"]["weight"], tenant["quotas"]["slots"].is_null()),
         (&3.into(), true)
     );
+    assert_eq!(tenant["quotas"]["storage_bytes"], 2u64 << 30);
     cluster.heddle(&update).exits(1).says("no such grant");
     cluster
         .heddle_as("acme", &["tenant", "update", "acme", "--weight", "9"])
@@ -137,13 +139,19 @@ fn a_dedicated_tenants_stream_runs_on_its_own_workers_and_keeps_its_own_savepoin
     project.comes_to_hold("out", &tallies(0..30));
     assert!(cluster.attempts(id.trim()).iter().all(|attempt| attempt["worker"] != 1));
     assert_eq!(
-        cluster.heddle_as("other", &["workers", "--json"]).json().as_array().unwrap().len(),
+        cluster.heddle_as("other", &["workers", "--json"]).json()["workers"]
+            .as_array()
+            .unwrap()
+            .len(),
         1
     );
 
     cluster.heddle_as("acme", &["savepoint", "create", id.trim(), "monday"]).succeeds();
     cluster.heddle(&["savepoint", "list"]).succeeds().prints("acme:monday");
-    assert_eq!(cluster.heddle_as("other", &["savepoint", "list", "--json"]).stdout, "[]\n");
+    assert_eq!(
+        cluster.heddle_as("other", &["savepoint", "list", "--json"]).json(),
+        serde_json::json!({ "savepoints": [] })
+    );
     for (name, words) in [("monday", "no savepoint"), ("acme:monday", "another tenant's")] {
         let submit = ["submit", "job.toml", "--set", "output=new", "--from", name];
         cluster.heddle_as("other", &submit).exits(1).says(words);

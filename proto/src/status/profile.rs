@@ -28,6 +28,7 @@ pub struct GraphVertex {
     pub name: String,
     /// As `PLUGIN.NAME`.
     pub processor: String,
+    #[serde(rename = "async")]
     pub is_async: bool,
     /// A path, topics or an initializer.
     pub reads: Option<String>,

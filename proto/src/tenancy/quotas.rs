@@ -4,31 +4,38 @@ use crate::{Code, Failure};
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
 
-/// Sizes are in bytes. One that is absent is unlimited.
+/// One that is absent is unlimited. Fields are named as their flags are, and in JSON have units too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quotas {
     /// Its part of a busy cluster, against the other busy tenants' weights.
     pub weight: u32,
     pub slots: Option<u32>,
     /// The memory limits of the guests in all its slots.
+    #[serde(rename = "memory_bytes")]
     pub memory: Option<u64>,
     /// Those of the guests in one slot.
+    #[serde(rename = "slot_memory_bytes")]
     pub slot_memory: u64,
     /// In a day.
     pub cpu_ms: Option<u64>,
     /// Written to outputs in a day.
+    #[serde(rename = "output_bytes")]
     pub output: Option<u64>,
     /// Edge data on workers' disks.
+    #[serde(rename = "spill_bytes")]
     pub spill: Option<u64>,
     /// Keyed state on workers. Savepoints and the checkpoints of jobs at rest may take as much again.
+    #[serde(rename = "state_bytes")]
     pub state: Option<u64>,
     /// Bytes of log a second, on each worker.
+    #[serde(rename = "log_rate_bytes")]
     pub log_rate: u64,
     /// That have not ended.
     pub jobs: u32,
     /// In one job.
     pub tasks: u32,
     /// Plugins and side files in the store.
+    #[serde(rename = "storage_bytes")]
     pub storage: u64,
     /// A second.
     pub request_rate: u32,

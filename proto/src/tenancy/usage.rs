@@ -21,16 +21,16 @@ pub struct Use {
     pub state_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TenantUsage {
     /// Absent for the admin's jobs.
     pub tenant: Option<TenantName>,
     /// That have not ended.
     pub jobs: u32,
     pub slots: u32,
-    pub cpu_seconds: f64,
+    pub cpu_ms: u64,
     /// Since midnight, UTC.
-    pub cpu_seconds_today: f64,
+    pub cpu_ms_today: u64,
     /// Its guests' linear memory.
     pub memory_bytes: u64,
     pub peak_memory_bytes: u64,

@@ -45,7 +45,7 @@ impl Monitored for Monitor {
             ("draining", "1 while it takes no new work.", is_draining.into()),
             ("slots", "Its task slots.", node.config.slots.into()),
             ("jobs", "The jobs that it has open.", *node.open_jobs.borrow() as u64),
-            ("guest_memory_bytes", "Its plugins' memory.", held.memory_bytes),
+            ("plugin_memory_bytes", "Its plugins' memory.", held.memory_bytes),
             ("spill_bytes", "Edge data on its disk.", held.spill_bytes),
             ("state_bytes", "The keyed state of its running tasks.", held.state_bytes),
         ] {

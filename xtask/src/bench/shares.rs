@@ -78,7 +78,7 @@ impl Trials<'_> {
 impl Tenant {
     fn recall(&mut self, cluster: &Cluster) -> Result<()> {
         for (id, _) in &self.jobs {
-            for attempt in cluster.query("attempts", &[id])?.as_array().into_iter().flatten() {
+            for attempt in cluster.list("attempts", &[id])?.as_array().into_iter().flatten() {
                 let times = &attempt["entered_at_ms"];
                 let Some(start) = times["running"].as_u64() else { continue };
                 let all = times.as_object().into_iter().flatten();

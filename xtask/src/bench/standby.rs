@@ -121,7 +121,7 @@ impl Trials<'_> {
 
     /// Ends the job, and also returns its checked output.
     fn lose_a_worker(&self, cluster: &mut Cluster, id: &str) -> Result<(Outage, Vec<Handled>)> {
-        let workers = cluster.query("workers", &[])?;
+        let workers = cluster.list("workers", &[])?;
         let busy = workers.as_array().into_iter().flatten().find(|it| it["busy_slots"] == 1);
         let address = busy.and_then(|it| it["address"].as_str()).context("no worker is busy")?;
         let mut all = cluster.workers.iter_mut();

@@ -135,7 +135,7 @@ impl Round<'_> {
 
         let job = wait::until("the job to be cancelled", || {
             self.tend()?;
-            let job = self.cluster.query("jobs", &[]).unwrap_or_default()[0].clone();
+            let job = self.cluster.list("jobs", &[]).unwrap_or_default()[0].clone();
             // The AM may be changing, in which case this is tried again.
             let _ = job["id"].as_str().map(|id| self.cluster.query("cancel", &[id]));
             Ok((job["state"] == "killed").then_some(job))
@@ -217,7 +217,7 @@ impl Round<'_> {
         let mut lacking = String::new();
         let jobs = wait::until("the cluster to settle", || {
             self.tend()?;
-            let settled = self.require_idle().and_then(|()| self.cluster.query("jobs", &[]));
+            let settled = self.require_idle().and_then(|()| self.cluster.list("jobs", &[]));
             Ok(settled.inspect_err(|error| lacking = format!("{error:#}")).ok())
         });
         let jobs = jobs.map_err(|error| error.context(lacking))?;
@@ -242,7 +242,7 @@ impl Round<'_> {
             left.retain(|file| !file.ends_with("lock"));
             ensure!(left.is_empty(), "{} keeps orphaned files: {left:?}", worker.name);
         }
-        let workers = self.cluster.query("workers", &[])?;
+        let workers = self.cluster.list("workers", &[])?;
         let is_idle = |host: &Host| {
             let address = host.listen.to_string();
             items(&workers).iter().any(|one| one["address"] == *address && one["busy_slots"] == 0)
@@ -275,7 +275,7 @@ impl Round<'_> {
             command.stdout(file.try_clone()?).stderr(file).run()
         };
         let _ = save("workers", &[]);
-        let jobs = self.cluster.query("jobs", &[]).unwrap_or_default();
+        let jobs = self.cluster.list("jobs", &[]).unwrap_or_default();
         if let Some(id) = jobs[0]["id"].as_str() {
             for subcommand in ["status", "attempts", "events", "logs"] {
                 let _ = save(subcommand, &[id]);

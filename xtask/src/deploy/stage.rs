@@ -59,7 +59,7 @@ impl<'a> Stage<'a> {
         wait::until("the workers to join", || {
             let listed = self.heddle(scene).args(["workers", "--json"]).read();
             let listed = listed.ok().map(|text| text.parse::<Value>()).transpose()?;
-            Ok(listed.filter(|listed| items(listed).len() == WORKERS.len()))
+            Ok(listed.filter(|listed| items(&listed["workers"]).len() == WORKERS.len()))
         })?;
         self.heddle(scene).arg("submit").arg(sample::write(data)?).limited("5m").read()?;
         sample::check(data)

@@ -15,6 +15,7 @@ use heddle_proto::stream::StreamRequest;
 use heddle_proto::{Code, Failure};
 use serde::Serialize;
 use serde_json::json;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,10 +106,13 @@ async fn try_answer(
         _ => route(http)?,
     };
     let is_endless = matches!(request, Request::Changes | Request::Logs { follow: true, .. });
-    let is_rows = matches!(
-        request,
-        Request::Logs { .. } | Request::Events(_) | Request::Attempts(_) | Request::Audit { .. }
-    );
+    let list = match request {
+        Request::Logs { .. } => Some("logs"),
+        Request::Events(_) => Some("events"),
+        Request::Attempts(_) => Some("attempts"),
+        Request::Audit { .. } => Some("audit"),
+        _ => None,
+    };
 
     // A task of its own, so that a client which hangs up leaves no change half made.
     let ((sender, mut responses), principal) = (mpsc::channel(1), Arc::new(principal));
@@ -119,7 +123,7 @@ async fn try_answer(
     );
     tokio::spawn(async move { gate::serve(&office, caller, peer, line).await });
     if !is_endless {
-        return whole(responses, is_rows).await;
+        return whole(responses, list).await;
     }
     let first = match tokio::time::timeout(HEAD_WAIT, responses.recv()).await {
         Ok(Some(Response::Refused(failure))) => return Err(failure.into()),
@@ -206,6 +210,11 @@ fn as_json(value: &impl Serialize) -> Reply {
     reply(StatusCode::OK, "application/json", encode(value))
 }
 
+/// A list is the field `name` of an object, which can gain others.
+fn as_list(name: &str, rows: &[impl Serialize]) -> Reply {
+    as_json(&BTreeMap::from([(name, rows)]))
+}
+
 /// Each row of a response, as JSON.
 fn rows(response: &Response) -> Option<Vec<String>> {
     Some(match response {
@@ -218,7 +227,11 @@ fn rows(response: &Response) -> Option<Vec<String>> {
     })
 }
 
-async fn whole(mut responses: mpsc::Receiver<Response>, is_rows: bool) -> Result<Reply, Refusal> {
+/// `list` names the rows, for a request that is answered with some.
+async fn whole(
+    mut responses: mpsc::Receiver<Response>,
+    list: Option<&str>,
+) -> Result<Reply, Refusal> {
     let mut all = Vec::new();
     loop {
         let response = responses
@@ -229,20 +242,21 @@ async fn whole(mut responses: mpsc::Receiver<Response>, is_rows: bool) -> Result
             all.extend(more);
             continue;
         }
+        if let (Response::Done, Some(name)) = (&response, list) {
+            let body = format!(r#"{{"{name}":[{}]}}"#, all.join(","));
+            return Ok(reply(StatusCode::OK, "application/json", body));
+        }
         return Ok(match response {
             Response::Refused(failure) => return Err(failure.into()),
-            Response::Done if is_rows => {
-                reply(StatusCode::OK, "application/json", format!("[{}]", all.join(",")))
-            }
-            Response::Jobs(jobs) => as_json(&jobs),
+            Response::Jobs(jobs) => as_list("jobs", &jobs),
             Response::Status(job) => as_json(&job),
-            Response::Workers(workers) => as_json(&workers),
-            Response::Usage(usage) => as_json(&usage),
-            Response::Tenants(tenants) => as_json(&tenants),
+            Response::Workers(workers) => as_list("workers", &workers),
+            Response::Usage(usage) => as_list("usage", &usage),
+            Response::Tenants(tenants) => as_list("tenants", &tenants),
             Response::Profile(profile) => as_json(&profile),
             Response::Why(explanation) => as_json(&explanation),
             Response::Stream(heddle_proto::stream::StreamResponse::Savepoints(all)) => {
-                as_json(&all)
+                as_list("savepoints", &all)
             }
             _ => as_json(&json!({})),
         });
@@ -255,7 +269,7 @@ fn events(response: Response) -> Bytes {
         (Some(rows), _) if rows.is_empty() => ":\n\n".to_owned(),
         (Some(rows), _) => rows.iter().flat_map(|row| ["data: ", row, "\n\n"]).collect(),
         (None, Response::Refused(failure)) => {
-            format!("event: error\ndata: {}\n\n", encode(&failure))
+            format!("event: error\ndata: {}\n\n", json!({ "error": failure }))
         }
         (None, _) => "event: end\ndata: {}\n\n".to_owned(),
     }

@@ -145,7 +145,7 @@ async fn a_dedicated_worker_can_fetch_and_report_only_what_is_its_tenants() {
         |it: &ToWorker| matches!(it, ToWorker::HeartbeatAnswer { .. } | ToWorker::OpenJob { .. });
     assert_eq!(worker.obey_until(is_news).await, Some(ToWorker::HeartbeatAnswer { sent_ms: 1 }));
     assert_eq!(b.logs(foreign).await, [""; 0]);
-    assert_eq!([usage(&a).await[0].cpu_seconds, usage(&b).await[0].cpu_seconds], [1.0, 0.0]);
+    assert_eq!([usage(&a).await[0].cpu_ms, usage(&b).await[0].cpu_ms], [1_000, 0]);
     assert_eq!(b.ask(Request::Workers).await, Response::Workers(Vec::new()));
 }
 

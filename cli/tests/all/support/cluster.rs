@@ -97,7 +97,7 @@ impl<'a> Cluster<'a> {
     pub(crate) fn wait_for_workers(&self, count: usize) {
         wait_for("the workers to join", || {
             let workers = self.heddle(&["workers", "--json"]).succeeds().json();
-            (workers.as_array()?.len() == count).then_some(())
+            (workers["workers"].as_array()?.len() == count).then_some(())
         });
     }
 
@@ -135,7 +135,10 @@ impl<'a> Cluster<'a> {
     /// What `attempts --json` prints.
     #[track_caller]
     pub(crate) fn attempts(&self, id: &str) -> Vec<Value> {
-        self.heddle(&["attempts", id, "--json"]).succeeds().json().as_array().unwrap().clone()
+        self.heddle(&["attempts", id, "--json"]).succeeds().json()["attempts"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     #[track_caller]
