@@ -16,14 +16,14 @@ function spread({ tasks, median, max, max_task, histogram }, asText) {
 }
 
 export const verticesPanel = ({ root }) => ({ job, profile }) => {
-  const row = ({ name, state, metrics }, at) => {
+  const row = ({ name, state, metrics, input_lag_records: lag }, at) => {
     const { load, records, duration_ms } = profile.vertices[at];
     const { busy, blocked, idle } = shares(load);
     const loadText = `busy ${percent(busy)}, held up ${percent(blocked)}, waiting for input ${percent(idle)}`;
     return [
       [h("b", {}, name), metrics.watermark != null && h("small", {}, `watermark ${moment(metrics.watermark)}`)],
       pill(state),
-      [count(metrics.records_in), h("small", {}, size(metrics.bytes_in))],
+      [count(metrics.records_in), h("small", {}, size(metrics.bytes_in)), lag != null && h("small", {}, `${count(lag)} unread in Kafka`)],
       [count(metrics.records_out), h("small", {}, size(metrics.bytes_out))],
       [size(metrics.remote_bytes), h("small", {}, `${size(metrics.spilled_bytes)} spilled`)],
       [meter(loadText, ["busy", busy], ["blocked", blocked], ["idle", idle]), h("small", {}, `${duration(metrics.cpu_ms)} of CPU`)],

@@ -133,6 +133,7 @@ fn counter_rows(vertex: &VertexStatus) -> impl Iterator<Item = [String; 3]> {
     let metrics = &vertex.metrics;
     let own = [
         ("(dead letters)", metrics.dead_letters, words::count as fn(u64) -> String),
+        ("(unread in Kafka)", vertex.input_lag_records.unwrap_or(0), words::count),
         ("(failed attempts)", vertex.failed_attempts.into(), words::count),
         ("(killed attempts)", vertex.killed_attempts.into(), words::count),
         ("(speculative attempts)", vertex.speculative_attempts.into(), words::count),

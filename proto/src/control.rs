@@ -150,6 +150,8 @@ pub struct Progress {
     pub waiting: bool,
     /// For a checkpointed task that has splits.
     pub holder: Option<Holder>,
+    /// How far such a task is behind the ends of its Kafka partitions.
+    pub lag_records: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -113,6 +113,8 @@ pub struct VertexStatus {
     pub ended_at_ms: Option<u64>,
     /// Over one attempt of each task: the winner, or else one that is running.
     pub metrics: Metrics,
+    /// How far a stream's running tasks are behind the ends of their Kafka partitions.
+    pub input_lag_records: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -204,5 +204,7 @@ pub(crate) fn add_to(status: &mut JobStatus, reports: &[(AttemptId, Progress)]) 
         let share = progress.fraction / vertex.parallelism.unwrap_or(1) as f32;
         vertex.progress = (vertex.progress + share).min(1.0);
         vertex.metrics.add(&progress.metrics);
+        let lags = vertex.input_lag_records.into_iter().chain(progress.lag_records);
+        vertex.input_lag_records = lags.reduce(u64::saturating_add);
     }
 }

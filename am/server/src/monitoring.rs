@@ -26,7 +26,7 @@ const TENANTS: [(&str, &str, OfTenant); 9] = [
     ("storage_bytes", "Its plugins and side files.", |it| it.storage_bytes as f64),
 ];
 
-const STREAMS: [(&str, &str, OfStream); 8] = [
+const STREAMS: [(&str, &str, OfStream); 9] = [
     ("checkpoints_total", "Its completed checkpoints.", |_, it| {
         Some(it.completed_checkpoints as f64)
     }),
@@ -54,6 +54,10 @@ const STREAMS: [(&str, &str, OfStream); 8] = [
     ("watermark_lag_seconds", "How far its earliest watermark is behind the clock.", |job, _| {
         let earliest = job.vertices.iter().filter_map(|vertex| vertex.metrics.watermark).min()?;
         Some((now_ms() as f64 - earliest as f64) / 1e3)
+    }),
+    ("input_lag_records", "How far it is behind the ends of its Kafka partitions.", |job, _| {
+        let lags = job.vertices.iter().filter_map(|vertex| vertex.input_lag_records);
+        lags.reduce(u64::saturating_add).map(|lag| lag as f64)
     }),
     ("standby_lag_checkpoints", "How far its last standby is behind.", |_, it| {
         it.standbys.iter().filter_map(|standby| standby.lag).max().map(|lag| lag as f64)

@@ -1,5 +1,7 @@
 //! The JSON API, its tokens, and the metrics and probes.
 
+use crate::kafka::{TO_FILES, job, numbered};
+use crate::support::kafka::Kafka;
 use crate::support::{Cluster, Project, Signal, wait_for};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -197,6 +199,43 @@ fn metrics_and_probes_say_how_the_am_a_standby_and_a_worker_stand() {
     ] {
         assert!(value(address, series) > 0.0, "{series}");
     }
+}
+
+#[test]
+fn a_streams_lag_is_what_it_has_yet_to_read_of_its_partitions() {
+    let kafka = Kafka::with_topics(&[("in", 2)]);
+    (0..2).for_each(|partition| kafka.send("in", partition, &numbered(0..3)));
+    // One task reads, and the other soon stops taking from it.
+    let rest = format!(
+        "parallelism = 1
+        [vertex.stuck]\nprocessor = \"testing.misbehave\"\nparallelism = 1
+        config = {{ how = 'sleep', line = 'stop' }}\nfrom.work.route = 'hash'\n{TO_FILES}"
+    );
+    let project = Project::with_job(&job(&kafka.brokers, "stream = {}", "stock.pass", "", &rest));
+    let mut cluster = Cluster::start_with(&project, 1, &SERVES);
+    let am = cluster.am.as_mut().unwrap().wait_for_stderr("Metrics at http://");
+    let id = cluster.detach(&[]);
+    let comes_to_account_for = |sent: u64, is_behind: bool| {
+        wait_for("the lag", || {
+            let vertex = cluster.status(&id)["vertices"][0].take();
+            let (lag, read) =
+                (vertex["input_lag_records"].as_u64()?, &vertex["metrics"]["records_in"]);
+            let series = format!("}} {lag}");
+            let is_it = |it: &str| {
+                it.starts_with("heddle_stream_input_lag_records{") && it.ends_with(&series)
+            };
+            let is_served = get(&am.replace("/metrics", ""), "/metrics").1.lines().any(is_it);
+            (read.as_u64()? + lag == sent && (lag > 0) == is_behind && is_served).then_some(())
+        });
+    };
+    comes_to_account_for(6, false);
+    kafka.send("in", 0, &[(9_000, "stop")]);
+    cluster.wait_for_log(&id, "misbehaving");
+    // More than the edge holds, and less than the mock keeps of a partition.
+    (0..2).for_each(|partition| {
+        kafka.send("in", partition, &vec![(9_000, "x".repeat(4_000)); 1_000])
+    });
+    comes_to_account_for(2_007, true);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 impl ConsumerContext for Watch {}
 
@@ -73,11 +73,13 @@ impl Consumer {
         self.client.context()
     }
 
-    /// What the partition's leader last said, and when. It is asked again soon.
-    pub(crate) fn end_of(&self, topic: &str, number: i32) -> Option<(i64, Instant)> {
+    /// What the partition's leader last said, and when. It is asked again if that is older than `age`.
+    pub(crate) fn end_of(&self, topic: &str, number: i32, age: Duration) -> Option<(i64, Instant)> {
         let (mut ends, partition) = (self.ends.lock(), (topic.to_owned(), number));
         let told = ends.told.get(&partition).copied();
-        ends.wanted.insert(partition);
+        if told.is_none_or(|(_, asked_at)| asked_at.elapsed() >= age) {
+            ends.wanted.insert(partition);
+        }
         told
     }
 }

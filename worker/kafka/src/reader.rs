@@ -19,6 +19,9 @@ const LONGEST_SHORTFALL: Duration = Duration::from_secs(60);
 /// second, the partition no longer counts as caught up.
 const ASK_AFTER: Duration = Duration::from_millis(500);
 const TRUST_FOR: Duration = Duration::from_secs(3);
+/// How often the leader is asked for the sake of the lag. The ends that come with fetches will not
+/// do, since a full queue stops those.
+const LAG_PERIOD: Duration = Duration::from_secs(2);
 /// How often in a row an offset may be refused though the partition begins before it.
 const MOST_REFUSALS: u32 = 3;
 
@@ -121,13 +124,22 @@ impl PartitionReader {
         }
     }
 
+    /// How many offsets it is behind, once that is known. Never waits.
+    pub fn lag(&self) -> Option<u64> {
+        let end = self.partition.end.or_else(|| Some(self.told_end(LAG_PERIOD)?.0))?;
+        Some(end.saturating_sub(self.next?).try_into().unwrap_or(0))
+    }
+
+    fn told_end(&self, age: Duration) -> Option<(i64, Instant)> {
+        self.queue.consumer.end_of(&self.partition.topic, self.partition.number, age)
+    }
+
     fn is_caught_up(&self) -> bool {
         let Some(at) = self.caught_up_at else { return false };
         if at.elapsed() < ASK_AFTER {
             return true;
         }
-        let told = self.queue.consumer.end_of(&self.partition.topic, self.partition.number);
-        match told.filter(|&(_, asked_at)| asked_at > at) {
+        match self.told_end(Duration::ZERO).filter(|&(_, asked_at)| asked_at > at) {
             Some((end, asked_at)) => Some(end) <= self.next && asked_at.elapsed() < TRUST_FOR,
             None => at.elapsed() < TRUST_FOR,
         }

@@ -405,7 +405,8 @@ impl mailbox::Task for Attempt {
                 let could_wait = self.stage != Stage::Feeding || ports.could_wait();
                 let fraction =
                     self.flow.as_deref().map_or_else(|| self.feeds.fraction(ports), Flow::fraction);
-                ports.reporter.set_holder(self.flow.as_deref().and_then(Flow::holder));
+                let flow = self.flow.as_deref();
+                ports.reporter.set_input(flow.and_then(Flow::holder), flow.and_then(Flow::lag));
                 ports.reporter.report(fraction, metrics, could_wait);
             }
             Mail::Stream(message) => {

@@ -71,7 +71,7 @@ impl Attempt {
         };
         self.steps += u64::from(works);
         let metrics = self.flow.as_ref().map_or_else(one_record, Flow::metrics);
-        Some(Progress { fraction, metrics, steps: self.steps, waiting, holder: None })
+        Some(Progress { fraction, metrics, steps: self.steps, waiting, ..Progress::default() })
     }
 }
 

@@ -349,6 +349,10 @@ impl Flow {
         self.splits.as_ref()?.holder()
     }
 
+    pub(super) fn lag(&self) -> Option<u64> {
+        self.splits.as_ref()?.lag()
+    }
+
     pub(super) fn gate(&mut self) -> &mut Gate {
         &mut self.gate
     }

@@ -31,8 +31,8 @@ impl Reporter {
         }
     }
 
-    pub(super) fn set_holder(&mut self, holder: Option<Holder>) {
-        self.last.holder = holder;
+    pub(super) fn set_input(&mut self, holder: Option<Holder>, lag_records: Option<u64>) {
+        (self.last.holder, self.last.lag_records) = (holder, lag_records);
     }
 
     /// `could_wait` says that the AM has yet to supply something that the attempt will need.

@@ -106,6 +106,7 @@ impl Vertex {
         let finished = self.results.done();
         let share = finished as f32 / self.tasks().max(1) as f32;
         VertexStatus {
+            input_lag_records: None,
             name: name.to_owned(),
             state,
             parallelism: self.parallelism,

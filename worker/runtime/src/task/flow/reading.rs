@@ -133,6 +133,10 @@ impl Cursor {
         (self.file.offset.saturating_sub(start).min(size), size)
     }
 
+    pub(super) fn lag(&self) -> Option<u64> {
+        self.partition.as_ref()?.lag()
+    }
+
     pub(super) fn holds_a_file(&self) -> bool {
         self.reader.is_some()
     }

@@ -121,6 +121,10 @@ impl Splits {
         Some(Holder { split: cursor.label(), watermark: *watermark, quiet_ms, highest })
     }
 
+    pub(super) fn lag(&self) -> Option<u64> {
+        self.entries.values().filter_map(|entry| entry.cursor.lag()).reduce(u64::saturating_add)
+    }
+
     /// When it next has something to do, if it has nothing now.
     pub(super) fn wakes_at(&self) -> Option<Instant> {
         self.resting.first().map(|&(at, _)| at).into_iter().chain(self.held_until).min()
