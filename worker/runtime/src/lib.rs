@@ -11,6 +11,7 @@ mod job;
 mod joining;
 mod lease;
 pub mod mailbox;
+mod memory;
 mod meter;
 mod monitoring;
 mod outbox;
@@ -25,6 +26,7 @@ mod task;
 mod topics;
 mod web;
 
+pub use memory::default_buffer_bytes;
 pub use replay::{Replay, replay};
 
 use heddle_data::shuffle::Buffers;
@@ -110,16 +112,6 @@ enum Standing {
     Joining,
     Joined,
     Failed(Failure),
-}
-
-/// A quarter of the memory that this process may use.
-pub fn default_buffer_bytes() -> u64 {
-    let machine = rustix::system::sysinfo();
-    let installed = machine.totalram * u64::from(machine.mem_unit);
-    let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-        .into_iter()
-        .filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-    (container.fold(installed, u64::min) / 4).max(MIN_BUFFER_BYTES)
 }
 
 impl Worker {
