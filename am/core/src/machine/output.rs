@@ -6,10 +6,10 @@ use super::calls::{CallResult, Owner};
 use super::{CallEvent, Context, Illegal, JobEvent, StreamEvent, VertexEvent};
 use crate::api::{Purpose, Subject};
 use crate::{Decision, Fact, limits};
-use heddle_proto::Failure;
 use heddle_proto::control::{Call, CallOutput, StagedFile};
 use heddle_proto::plan::OutputId;
 use heddle_proto::stream::{CheckpointId, StreamCall};
+use heddle_proto::{Code, Failure};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
@@ -78,6 +78,8 @@ pub(crate) struct Output {
     state: State,
     /// Whether a committer may have touched the storage.
     touched: bool,
+    /// Whether a setup is known to have worked, or an earlier AM's may have.
+    was_set_up: bool,
     /// What is being checked or prepared.
     files: Vec<StagedFile>,
     commit: Option<Arc<Call>>,
@@ -93,6 +95,7 @@ impl Output {
             id,
             state: State::New,
             touched: false,
+            was_set_up: false,
             files: Vec::new(),
             commit: None,
             setback: None,
@@ -122,6 +125,10 @@ impl Output {
     pub(crate) fn handle(&mut self, event: OutputEvent, cx: &mut Context) -> Result<(), Illegal> {
         use {OutputEvent::*, State::*};
         self.touched |= matches!(event, Recover { .. } | CallEnded(_));
+        self.was_set_up |= match &event {
+            CallEnded(result) => result.is_ok(),
+            other => matches!(other, Recover { .. }),
+        };
         let output = self.id;
         match (self.state, event) {
             (New, Recover { committed: false }) => {}
@@ -195,8 +202,13 @@ impl Output {
             }
             (Aborting, CallEnded(result)) => match *result {
                 Ok(_) => self.settle(Aborted, cx),
+                // A path that the job could never reach holds nothing of it.
+                Err(failure) if failure.code == Code::NOT_GRANTED && !self.was_set_up => {
+                    self.settle(Aborted, cx);
+                }
                 Err(failure) => {
-                    let fix = format!("delete the folder `_staging-{}` in the output", cx.job);
+                    let fix =
+                        format!("if the output has a folder `_staging-{}`, delete it", cx.job);
                     cx.warn(self.place("aborting", failure, cx).fix(fix));
                     self.settle(Failed, cx);
                 }

@@ -218,6 +218,26 @@ fn a_job_that_never_reached_a_worker_is_cancelled_at_once() {
 }
 
 #[test]
+fn a_refused_abort_is_warned_of_only_if_the_output_was_set_up() {
+    let refusal = || Err(heddle_proto::Failure::new(heddle_proto::Code::NOT_GRANTED, "refused"));
+    let mut never_reached = Cluster::new(&[2]);
+    never_reached.submit(two_outputs()).unwrap();
+    never_reached.answer("setup 1", refusal());
+    let mut reached = Cluster::running(&[2], two_outputs());
+    (0..2).for_each(|vertex| reached.succeed_vertex(vertex));
+    reached.answer("prepare 1", refusal());
+    for (mut cluster, warnings) in [(never_reached, 0), (reached, 1)] {
+        cluster.answer("abort 1", refusal());
+        cluster.finish();
+        assert_eq!(cluster.state(), State::Failed);
+        assert_eq!(
+            cluster.notices.iter().filter(|it| matches!(it, Effect::Warn(_))).count(),
+            warnings
+        );
+    }
+}
+
+#[test]
 fn an_abort_that_finds_no_worker_is_given_up_with_a_warning() {
     let mut cluster = Cluster::running(&[1], Plan::single(1));
     cluster.lose(WorkerId(0));
