@@ -201,6 +201,12 @@ pub(crate) struct UpgradeArgs {
     /// Go on without the state that does not fit the new job file
     #[arg(long)]
     pub(crate) drop_state: bool,
+    #[command(flatten)]
+    pub(crate) sending: SendArgs,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct SendArgs {
     /// Replace the job file's priority; free slots go to the highest
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub(crate) priority: Option<i32>,
@@ -437,13 +443,8 @@ pub(crate) struct SubmitArgs {
     /// Start without the saved state that does not fit the job
     #[arg(long, requires = "from")]
     pub(crate) drop_state: bool,
-    /// Replace the job file's priority; free slots go to the highest
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    pub(crate) priority: Option<i32>,
     #[command(flatten)]
-    pub(crate) patience: Patience,
-    #[command(flatten)]
-    pub(crate) commit: CommitArgs,
+    pub(crate) sending: SendArgs,
     #[command(flatten)]
     pub(crate) client: ClientArgs,
 }

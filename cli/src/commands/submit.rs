@@ -8,16 +8,16 @@ use crate::interrupt::Interrupt;
 use crate::job::{self, Job};
 use crate::link::{Link, with_link};
 use crate::{follow, sandbox, show, terminal};
+use heddle_jobfile::JobFile;
+use heddle_proto::plan::JobPlan;
 
 pub(crate) async fn submit(args: SubmitArgs) -> Result {
-    let file = job::read_file(args.job, args.commit, None)?;
+    let file = job::read_file(args.job, args.sending.commit, None)?;
     let stop = Interrupt::listen()?;
-    let mut job = stop.unless_requested(Job::gather(file, &sandbox::open()?)).await?;
-    let mut plan = job.plan(None)?;
-    plan.policy.priority = args.priority.unwrap_or(plan.policy.priority);
+    let (job, plan) = stop.unless_requested(prepare(file, args.sending.priority)).await?;
     let origin = args.from.map(|origin| (origin, args.drop_state));
     let format = args.client.format;
-    let link = Link::open(&args.client, args.patience.reconnect_timeout);
+    let link = Link::open(&args.client, args.sending.patience.reconnect_timeout);
     let link = stop.unless_requested(link).await?;
     let submitting = async {
         let id = follow::submit(&link, &job, &plan, origin, &stop).await?;
@@ -40,12 +40,10 @@ pub(crate) async fn submit(args: SubmitArgs) -> Result {
 }
 
 pub(crate) async fn upgrade(args: UpgradeArgs) -> Result {
-    let file = job::read_file(args.job, args.commit, None)?;
-    let mut job = Job::gather(file, &sandbox::open()?).await?;
-    let mut plan = job.plan(None)?;
-    plan.policy.priority = args.priority.unwrap_or(plan.policy.priority);
+    let file = job::read_file(args.job, args.sending.commit, None)?;
+    let (job, plan) = prepare(file, args.sending.priority).await?;
     let (JobRef { id, client }, token) = (args.running, Token::new()?);
-    with_link(&client, args.patience.reconnect_timeout, async |link| {
+    with_link(&client, args.sending.patience.reconnect_timeout, async |link| {
         let advice = format!("once an AM leads, `heddle status {id}` shows how it went");
         let upgrading = link.persist(&advice, async |client| {
             client.upload(&job.blobs).await?;
@@ -60,4 +58,11 @@ pub(crate) async fn upgrade(args: UpgradeArgs) -> Result {
         print(&upgrading.await?, client.format, show::headline)
     })
     .await
+}
+
+async fn prepare(file: JobFile, priority: Option<i32>) -> Result<(Job, JobPlan)> {
+    let mut job = Job::gather(file, &sandbox::open()?).await?;
+    let mut plan = job.plan(None)?;
+    plan.policy.priority = priority.unwrap_or(plan.policy.priority);
+    Ok((job, plan))
 }
