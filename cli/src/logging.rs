@@ -20,16 +20,25 @@ static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn start(server: Option<&ServerArgs>) -> Result {
     let levels = server.map_or_else(command_levels, |server| Ok(server.log.clone()))?;
+    install(levels, server.map_or(LogFormat::Text, |server| server.log_format));
+    Ok(())
+}
+
+/// For a server whose settings are faulty, which will only say so.
+pub(crate) fn start_json_notes() {
+    install(Targets::new(), LogFormat::Json);
+}
+
+fn install(levels: Targets, format: LogFormat) {
     let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(|| Entry);
     let registry = tracing_subscriber::registry().with(levels.with_target(NOTES, Level::INFO));
-    if server.is_some_and(|server| server.log_format == LogFormat::Json) {
+    if format == LogFormat::Json {
         registry.with(lines.json().flatten_event(true).with_span_list(false)).init();
         IS_JSON.store(true, Ordering::Relaxed);
         std::panic::set_hook(Box::new(|panic| tracing::error!(target: NOTES, "{panic}")));
     } else {
         registry.with(lines).init();
     }
-    Ok(())
 }
 
 fn command_levels() -> Result<Targets> {

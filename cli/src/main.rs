@@ -37,7 +37,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let arguments = match settings::arguments(Cli::command) {
         Ok(arguments) => arguments,
-        Err(error) => return error.report().into(),
+        Err(error) => {
+            keep_log_format();
+            return error.report().into();
+        }
     };
     let exit = match Cli::try_parse_from(arguments) {
         Ok(Cli::CompilePlugin) => return heddle_sandbox::compile_main(),
@@ -47,8 +50,16 @@ fn main() -> ExitCode {
     exit.into()
 }
 
+/// Whoever collects a server's log should be able to read why it did not start.
+fn keep_log_format() {
+    if settings::asks_for_json_log(Cli::command) {
+        logging::start_json_notes();
+    }
+}
+
 fn explain_usage(error: &clap::Error) -> Exit {
     if error.use_stderr() {
+        keep_log_format();
         // It quotes the arguments, so it goes through the escaping.
         terminal::note(error.to_string().trim_end());
         return Exit::Usage;

@@ -16,8 +16,9 @@ use toml::Value;
 
 const SERVERS: [&str; 2] = ["am", "worker"];
 const CONFIG: &str = "config";
+const LOG_FORMAT: &str = "log-format";
 /// These also take `HEDDLE_FLAG`, without the command's name.
-const SHARED: [&str; 3] = ["cache", "log", "log-format"];
+const SHARED: [&str; 3] = ["cache", "log", LOG_FORMAT];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -32,13 +33,39 @@ struct Setting {
 /// The process's arguments, with a server's other settings added.
 pub(crate) fn arguments(program: fn() -> Command) -> Result<Vec<OsString>> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    let server = arguments.get(1).filter(|name| SERVERS.iter().any(|server| name == server));
-    if let Some(server) = server.and_then(|name| program().find_subcommand(name).cloned()) {
+    if let Some(server) = server_in(&arguments, program) {
         let more = missing_flags(&server, &arguments[1..], &|name| std::env::var_os(name))?;
         // In front, where a last flag that lacks its value cannot take one of them for it.
         arguments.splice(2..2, more);
     }
     Ok(arguments)
+}
+
+/// Whether this is a server that was told to log JSON, however faulty its other settings are.
+pub(crate) fn asks_for_json_log(program: fn() -> Command) -> bool {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let Some(server) = server_in(&arguments, program) else { return false };
+    // Clap would stop at the first faulty flag.
+    let given = |flag: &str| -> Option<OsString> {
+        let typed = arguments.iter().enumerate().find_map(|(at, word)| {
+            match word.to_str()?.strip_prefix("--")?.strip_prefix(flag)? {
+                "" => arguments.get(at + 1).cloned(),
+                rest => rest.strip_prefix('=').map(Into::into),
+            }
+        });
+        typed.or_else(|| in_variable(&server, flag, &|name| std::env::var_os(name))?.values.pop())
+    };
+    let filed = || {
+        let table = read_table(given(CONFIG)?.as_ref()).ok()?;
+        let (_, format) = table.iter().find(|(key, _)| key.replace('_', "-") == LOG_FORMAT)?;
+        format.as_str().map(Into::into)
+    };
+    given(LOG_FORMAT).or_else(filed).is_some_and(|format| format == "json")
+}
+
+fn server_in(arguments: &[OsString], program: fn() -> Command) -> Option<Command> {
+    let name = arguments.get(1).filter(|name| SERVERS.iter().any(|server| name == server))?;
+    program().find_subcommand(name).cloned()
 }
 
 fn missing_flags(

@@ -120,3 +120,24 @@ fn the_error_that_ends_a_server_is_one_json_entry_whatever_the_level() {
     assert_eq!(entry["level"], "ERROR");
     assert!(entry["message"].as_str().unwrap().contains(name), "{entry}");
 }
+
+#[test]
+fn a_faulty_setting_is_a_json_entry_wherever_that_format_was_asked_for() {
+    let project = Project::new();
+    project.file("am.toml", "leese = '3s'\nlog_format = 'json'").file("torn.toml", "lanes =");
+    let cases: [(&[&str], _, _); 4] = [
+        (&["--lanes", "x", "--log-format", "json"], "", "'x' for '--lanes"),
+        (&["--log-format=json", "--unknown"], "", "--unknown"),
+        (&["--config", "am.toml"], "", "did you mean `lease`?"),
+        (&["--config", "torn.toml"], "json", "line 1"),
+    ];
+    for (flags, variable, advice) in cases {
+        let mut am = project.command(&[&AM[..], flags].concat());
+        let log = Process::start(am.env("HEDDLE_AM_LOG_FORMAT", variable)).finish().exits(2).stderr;
+        let [entry] = &entries(&log)[..] else { panic!("{log}") };
+        assert_eq!(entry["level"], "ERROR");
+        assert!(entry["message"].as_str().unwrap().contains(advice), "{entry}");
+    }
+    let as_text = project.heddle(&["am", "--config", "am.toml", "--log-format", "text"]).exits(2);
+    assert!(as_text.stderr.starts_with("error: "), "{}", as_text.stderr);
+}
