@@ -103,8 +103,10 @@ pub(crate) fn remark(launch: &Launch, dice: &mut Dice) -> FromWorker {
         _ => {
             let (fraction, metrics) = (dice.pick(&[0.1, 1.0, 1e-30, f32::NAN]), metrics(dice));
             let (steps, waiting) = (dice.byte().into(), dice.one_in(2));
-            let progress =
-                vec![(attempt, Progress { fraction, metrics, steps, waiting, ..Progress::default() })];
+            let progress = vec![(
+                attempt,
+                Progress { fraction, metrics, steps, waiting, ..Progress::default() },
+            )];
             FromWorker::Report(Report { progress, ended: Vec::new() })
         }
     }
