@@ -96,11 +96,9 @@ fn spread(mut amounts: Vec<(u64, u32)>) -> Spread {
 
 fn timeline(stints: &[Stint], now_ms: u64) -> Vec<WorkerTimeline> {
     let mut by_worker = BTreeMap::<WorkerId, Vec<Bar>>::new();
-    let mut held_ms = 0u64;
     for &Stint { id, worker, state, started_at_ms, ended_at_ms, .. } in stints {
         let Some(worker) = worker else { continue };
         let (task, ended_at_ms) = (id.task, ended_at_ms.unwrap_or(now_ms).max(started_at_ms));
-        held_ms = held_ms.saturating_add(ended_at_ms - started_at_ms + 1);
         let bar = Bar {
             vertex: task.vertex,
             task: task.index,
@@ -111,13 +109,36 @@ fn timeline(stints: &[Stint], now_ms: u64) -> Vec<WorkerTimeline> {
         };
         by_worker.entry(worker).or_default().push(bar);
     }
-    let grain_ms = if stints.len() as u64 > BARS { held_ms.div_ceil(BARS) } else { 0 };
-    let lanes = |(worker, bars)| WorkerTimeline { worker, lanes: lanes(bars, grain_ms) };
-    by_worker.into_iter().map(lanes).collect()
+    let lanes = |(worker, bars)| WorkerTimeline { worker, lanes: lanes(bars) };
+    let mut workers = Vec::from_iter(by_worker.into_iter().map(lanes));
+    if stints.len() as u64 > BARS {
+        let spans = workers
+            .iter()
+            .flat_map(|worker| &worker.lanes)
+            .filter_map(|lane| Some(lane.last()?.ended_at_ms - lane.first()?.started_at_ms));
+        let grain_ms = spans.fold(stints.len() as u64, u64::saturating_add).div_ceil(BARS);
+        for lane in workers.iter_mut().flat_map(|worker| &mut worker.lanes) {
+            coarsen(lane, grain_ms);
+        }
+    }
+    workers
 }
 
-/// A bar takes in those after it until they make up `grain_ms`.
-fn lanes(mut bars: Vec<Bar>, grain_ms: u64) -> Vec<Vec<Bar>> {
+/// A bar takes in those after it that end within `grain_ms` of its start. A long attempt, or a long
+/// pause, is therefore never hidden.
+fn coarsen(lane: &mut Vec<Bar>, grain_ms: u64) {
+    lane.dedup_by(|bar, last| {
+        let fits = (last.state, bar.state) == (State::Succeeded, State::Succeeded)
+            && (bar.ended_at_ms - last.started_at_ms).max(last.attempts.into()) < grain_ms;
+        if fits {
+            (last.ended_at_ms, last.attempts) = (bar.ended_at_ms, last.attempts + 1);
+        }
+        fits
+    });
+    lane.shrink_to_fit();
+}
+
+fn lanes(mut bars: Vec<Bar>) -> Vec<Vec<Bar>> {
     bars.sort_unstable_by_key(|bar| (bar.started_at_ms, bar.ended_at_ms, bar.vertex, bar.task));
     let (mut lanes, mut busy, mut free) =
         (Vec::<Vec<Bar>>::new(), BinaryHeap::new(), BinaryHeap::new());
@@ -135,14 +156,7 @@ fn lanes(mut bars: Vec<Bar>, grain_ms: u64) -> Vec<Vec<Bar>> {
         // One that runs keeps its lane, though it ends at the present.
         let until_ms = if bar.state == State::Running { u64::MAX } else { bar.ended_at_ms };
         busy.push(Reverse((until_ms, lane)));
-        let has_room = |last: &&mut Bar| {
-            (last.state, bar.state) == (State::Succeeded, State::Succeeded)
-                && (last.ended_at_ms - last.started_at_ms).max(last.attempts.into()) < grain_ms
-        };
-        match lanes[lane].last_mut().filter(has_room) {
-            Some(last) => (last.ended_at_ms, last.attempts) = (bar.ended_at_ms, last.attempts + 1),
-            None => lanes[lane].push(bar),
-        }
+        lanes[lane].push(bar);
     }
     lanes
 }
@@ -180,5 +194,28 @@ mod tests {
                 lanes.iter().all(|lane| lane.is_sorted_by(|a, b| a.ended_at_ms <= b.started_at_ms))
             );
         }
+    }
+
+    #[test]
+    fn short_attempts_hide_neither_a_straggler_nor_a_pause_and_gaps_add_no_bars() {
+        let (straggler, after_pause, mut now_ms) = (30_001, 60_001, 0);
+        let stints = (0..100_000).map(|index| {
+            let started_at_ms = now_ms + if index == after_pause { 600_000 } else { 50 };
+            now_ms = started_at_ms + if index == straggler { 600_000 } else { 1 };
+            Stint {
+                id: AttemptId { task: TaskId { job: JobId(1), vertex: 0, index }, number: 0 },
+                worker: Some(WorkerId(0)),
+                state: State::Succeeded,
+                started_at_ms,
+                ended_at_ms: Some(now_ms),
+                records: 0,
+                is_current: true,
+            }
+        });
+        let workers = timeline(&Vec::from_iter(stints), 0);
+        let bars = &workers[0].lanes[0];
+        assert!(bars.len() as u64 <= 2 * BARS, "{} bars", bars.len());
+        let long = bars.iter().filter(|bar| bar.ended_at_ms - bar.started_at_ms >= 600_000);
+        assert_eq!(Vec::from_iter(long.map(|bar| (bar.task, bar.attempts))), [(straggler, 1)]);
     }
 }
