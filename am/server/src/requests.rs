@@ -77,7 +77,8 @@ impl Exchange<'_> {
             Request::Why { job, transition } => {
                 let (profile, status) = (shell.profile(job).await?, self.status(job)?);
                 let events = self.history(job, Core::transitions, |all| all.transitions).await?;
-                let workers = shell.workers_for(caller)?;
+                let (mut workers, plan) = (shell.workers_for(caller)?, shell.jobs.plan(job));
+                workers.retain(|it| it.tenant.as_ref() == plan.as_ref().and_then(|it| it.pool()));
                 let findings = why::findings(&status, &profile, &workers);
                 Response::Why(Explanation { findings, chain: why::chain(&events, transition)? })
             }

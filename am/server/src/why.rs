@@ -3,7 +3,7 @@
 mod bottleneck;
 
 use heddle_proto::status::{
-    CheckpointState, Finding, JobProfile, JobStatus, State, Transition, VertexProfile,
+    CheckpointState, Duty, Finding, JobProfile, JobStatus, State, Transition, VertexProfile,
     VertexStatus, WorkerStatus,
 };
 use heddle_proto::units::{format_count, format_duration};
@@ -54,19 +54,30 @@ fn ending(job: &JobStatus) -> Option<Finding> {
     Some(finding(kind, None, format!("It was stopped by {code}{place}: {message}"), fix.as_deref()))
 }
 
+/// `workers` are those of the job's pool.
 fn waiting(job: &JobStatus, workers: &[WorkerStatus]) -> Option<Finding> {
-    let need = job.waiting_for.as_ref()?;
-    let text = format!("It waits for {need}.");
+    let text = format!("It waits for {}.", job.waiting_for.as_ref()?);
+    // What follows a colon is quoted from a failure, and may hold any word.
+    let need = job.waiting_for.as_ref()?.split(':').next()?;
     Some(if need.ends_with("quota") {
         let fix = "let its tenant's other work end, or ask the admin for a higher quota";
         finding("quota", None, text, Some(fix))
     } else if need.ends_with("to join") {
         finding("slots", None, text, Some("start a worker, and see that it can reach the AM"))
     } else if need.contains("slot") {
-        let (busy, all) =
-            workers.iter().fold((0, 0), |(busy, all), it| (busy + it.busy_slots, all + it.slots));
-        let text = format!("{text} {busy} of the workers' {all} slots are busy.");
-        finding("slots", None, text, Some("add workers, or let other jobs end"))
+        let (serving, drained): (Vec<_>, Vec<_>) =
+            workers.iter().partition(|worker: &&WorkerStatus| worker.state == Duty::Serving);
+        let busy: u32 = serving.iter().map(|worker| worker.busy_slots).sum();
+        let all: u32 = serving.iter().map(|worker| worker.slots).sum();
+        let load = format!("{busy} of the workers' {all} slots are busy");
+        let undo = "add workers, or let one serve again with `heddle drain --undo`";
+        let (facts, fix) = match (serving.len(), drained.len()) {
+            (_, 0) => (load, "add workers, or let other jobs end"),
+            (0, _) => ("Every worker is draining or drained".into(), undo),
+            (_, 1) => (format!("{load}, and another worker is draining or drained"), undo),
+            (_, more) => (format!("{load}, and {more} more workers are draining or drained"), undo),
+        };
+        finding("slots", None, format!("{text} {facts}."), Some(fix))
     } else {
         finding("waiting", None, text, None)
     })

@@ -38,6 +38,29 @@ fn a_job_waits_for_a_worker_for_a_slot_or_for_its_quota() {
 }
 
 #[test]
+fn the_slots_of_drained_workers_and_of_another_pool_are_not_counted_as_free() {
+    let project = Project::sample("testing.misbehave", "how = 'sleep'");
+    let mut cluster = Cluster::start(&project, 1);
+    cluster.add_tenant("acme", &["--dedicated"]);
+    cluster
+        .heddle(&["tenant", "issue", "acme", "--cluster", "_cluster", "--role", "worker"])
+        .succeeds();
+    let identity = ["worker", "--identity", "_cluster/acme.worker.pem", "--dir", "_cluster/own"];
+    let _dedicated = project
+        .start(&[&identity[..], &["--am", &cluster.address, "--listen", "127.0.0.1:0"]].concat());
+    cluster.wait_for_workers(2);
+    cluster.heddle(&["drain", "w1"]).succeeds();
+    cluster.add_worker(&["--slots", "1"]);
+    cluster.wait_for_log(&cluster.detach(&[]), "misbehaving");
+    let crowded = cluster.detach(&["--set", "output=other"]);
+    let text = comes_to_find(&cluster, &crowded, "slots", None);
+    assert!(
+        text.contains("1 of the workers' 1 slots are busy, and another worker is drain"),
+        "{text}"
+    );
+}
+
+#[test]
 fn the_task_with_the_hot_key_is_skewed_and_even_keys_are_not() {
     for (keys, is_skewed) in [(1, true), (10_000, false)] {
         let project = Project::with_job(&format!(
