@@ -143,6 +143,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub const LONGEST: std::time::Duration = std::time::Duration::from_secs(366 * 86_400);
+
     /// To a `page` of the UI. A browser sends what follows the `#` to no server.
     pub fn link(&self, page: &str) -> String {
         format!("{}/#/{page}?token={}", self.url, self.token)

@@ -74,9 +74,11 @@ fn owner(tenant: &Option<TenantName>) -> &str {
 
 impl Monitored for Office {
     fn readiness(&self, query: Option<&str>) -> Result<&'static str, &'static str> {
+        let mut parameters = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        let must_lead = parameters.any(|(name, value)| name == "leader" && value != "false");
         match &*self.standing.borrow() {
             Standing::Starting => Err("starting"),
-            Standing::Standby if query == Some("leader") => Err("standby"),
+            Standing::Standby if must_lead => Err("standby"),
             Standing::Standby => Ok("standby"),
             Standing::Leading(shell) if shell.reign.lease.is_held() => Ok("leading"),
             Standing::Leading(_) => Err("waiting for the store"),

@@ -10,6 +10,7 @@ use crate::local::LocalCluster;
 use crate::scratch::Scratch;
 use crate::state_folder::StateFolder;
 use crate::{follow, print, profile, sandbox, show, terminal, watch};
+use heddle_proto::client::Ticket;
 use heddle_proto::plan::{JobPlan, is_url};
 use heddle_proto::status::{JobStatus, Level, LogLine, State};
 use heddle_proto::{Code, Failure, JobId};
@@ -165,7 +166,7 @@ impl Run {
         };
         if self.has_ui {
             let signing_in = link.persist("run this again", async |client| {
-                Ok(client.sign_in(Duration::MAX).await?)
+                Ok(client.sign_in(Ticket::LONGEST).await?)
             });
             terminal::note(&format!("Web UI: {}", signing_in.await?.link(&format!("jobs/{id}"))));
         }

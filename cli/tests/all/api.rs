@@ -64,6 +64,7 @@ fn a_request_needs_a_true_token_that_is_in_force_and_the_same_origin() {
     assert_eq!(with(acme.token.replace("tenant.acme.", "admin..")).0, 401);
     let expired = with(Caller::sign_in(&cluster, "acme", &["--valid-for", "0s"]).token);
     assert_eq!((expired.0, &expired.1["error"]["message"]), (401, &"the token has expired".into()));
+    cluster.heddle(&["ui", "--valid-for", "367d"]).exits(1).says("at most 366d");
     for (header, status) in [
         (format!("origin: http://{}", acme.address), 200),
         ("origin: http://example.test".into(), 403),
@@ -162,6 +163,7 @@ fn metrics_and_probes_say_how_the_am_a_standby_and_a_worker_stand() {
     let mut cluster = Cluster::start_with(&project, 0, &SERVES);
     cluster.add_worker(&["--slots", "2", "--metrics", "0"]);
     let (mut standby, _) = cluster.start_standby();
+    let standby_ui = standby.wait_for_stderr("Web UI at http://");
     let id = cluster.detach(&[]);
     cluster.pass_a_checkpoint(&id);
     let processes = [cluster.am.as_mut().unwrap(), &mut standby, &mut cluster.workers[0]];
@@ -170,7 +172,13 @@ fn metrics_and_probes_say_how_the_am_a_standby_and_a_worker_stand() {
     wait_for("the standby", || {
         (get(&standby, "/readyz") == (200, "standby\n".into())).then_some(())
     });
-    assert_eq!([&am, &standby].map(|it| get(it, "/readyz?leader").0), [200, 503]);
+    for path in ["/readyz?leader", "/readyz?leader=true", "/readyz?from=proxy&leader"] {
+        assert_eq!([&am, &standby].map(|it| get(it, path).0), [200, 503], "{path}");
+    }
+    let token = Caller::sign_in(&cluster, "admin", &[]).token;
+    let (status, refusal) = Caller { address: standby_ui, token }.ask("GET /api/v1/jobs");
+    assert_eq!(status, 503);
+    assert!(refusal["error"]["fix"].as_str().unwrap().contains("heddle ui"), "{refusal}");
     assert_eq!(
         [get(&worker, "/readyz").0, get(&worker, "/healthz").0, get(&am, "/api/v1/jobs").0],
         [200, 200, 404]

@@ -31,7 +31,11 @@ type Reply = heddle_http::Response;
 struct Refusal(StatusCode, Failure);
 
 impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
+    fn from(mut failure: Failure) -> Self {
+        if failure.code == Code::NOT_LEADER {
+            // The advice for the command line is about `--am`.
+            failure.fix = Some("`heddle ui` links to the AM that leads".into());
+        }
         let status = match failure.code {
             Code::UNKNOWN_JOB | Code::UNKNOWN_SAVEPOINT => StatusCode::NOT_FOUND,
             Code::NOT_ALLOWED | Code::NOT_GRANTED => StatusCode::FORBIDDEN,

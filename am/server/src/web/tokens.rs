@@ -7,8 +7,7 @@ use crate::engine::now_ms;
 use heddle_net::{Principal, Role};
 use heddle_proto::client::Ticket;
 use heddle_proto::{Code, Failure};
-
-const LONGEST_MS: u64 = 366 * 86_400_000;
+use std::time::Duration;
 
 pub(crate) fn sign_in(
     site: Option<&Site>,
@@ -20,9 +19,12 @@ pub(crate) fn sign_in(
             .fix("start it with `--http 7780`")
             .fatal()
     })?;
+    if Duration::from_millis(valid_ms) > Ticket::LONGEST {
+        let fix = "give `--valid-for` at most 366d";
+        return Err(Failure::new(Code::LIMIT, "a token cannot last that long").fix(fix).fatal());
+    }
     let Principal { role, tenant, fingerprint } = &*caller.principal;
-    let (tenant, expires_at_ms) =
-        (tenant.as_deref().unwrap_or_default(), now_ms() + valid_ms.min(LONGEST_MS));
+    let (tenant, expires_at_ms) = (tenant.as_deref().unwrap_or_default(), now_ms() + valid_ms);
     let claims = format!("{}.{tenant}.{fingerprint}.{expires_at_ms}", role.name());
     let token = format!("{claims}.{}", site.identity.seal(claims.as_bytes()));
     Ok(Ticket { url: site.url.clone(), token, expires_at_ms })
