@@ -110,11 +110,13 @@ function listPanel(panel, path, titles, arrange, row) {
 }
 
 export function attemptsPanel(panel, id) {
-  const row = ({ vertex, task, attempt, state, worker, speculative, entered_at_ms: times, reason }) => [
-    [`${vertex}/${task}.${attempt}`, speculative && faint(" speculative")], pill(state), worker == null ? "–" : `w${worker}`,
+  const row = ({ name, state, worker, speculative, entered_at_ms: times, reason }) => [
+    [name, speculative && faint(" speculative")], pill(state), worker,
     times.running ? clock(times.running) : "–", times.running && state !== "running" ? duration(times[state] - times.running) : "–", faint(sentence(reason ?? "")),
   ];
-  const troubleFirst = ({ attempts }) => attempts.sort((a, b) => (a.state === "succeeded") - (b.state === "succeeded"));
+  // As they are shown, for the filter to find.
+  const named = (it) => ({ ...it, name: `${it.vertex}/${it.task}.${it.attempt}`, worker: it.worker == null ? "–" : `w${it.worker}` });
+  const troubleFirst = ({ attempts }) => attempts.map(named).sort((a, b) => (a.state === "succeeded") - (b.state === "succeeded"));
   return listPanel(panel, `jobs/${id}/attempts`, ["Attempt", "State", "Worker", "Began (UTC)", ">Took", ""], troubleFirst, row);
 }
 

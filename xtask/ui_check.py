@@ -183,6 +183,8 @@ def check_failed_job(page: Page) -> None:
     expect(page.locator(".log")).not_to_contain_text("attempt 1")
     open_tab(page, "Attempts")
     expect(page.locator(".panel .pill.failed")).to_have_count(2)
+    page.get_by_label("Filter").fill("parse/0.1")
+    expect(page.locator(".panel .pill.failed")).to_have_count(1)
     open_tab(page, "Events")
     expect(page.locator(".chain")).to_contain_text("running → stopping")
     page.locator("[data-transition]").last.click()
