@@ -3,7 +3,7 @@
 use crate::am::Office;
 use crate::gate;
 use crate::line::{Line, Stream};
-use heddle_net::{Connection, Endpoint, Incoming, Principal};
+use heddle_net::{Connection, Endpoint, Incoming, NetError, Principal};
 use heddle_proto::PROTOCOL_VERSION;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -64,6 +64,8 @@ impl Door {
     async fn admit(&self, incoming: Incoming) {
         let connection = match incoming.establish(PROTOCOL_VERSION).await {
             Ok(connection) => connection,
+            // A client dials every AM, and hangs up on the others once one answers.
+            Err(error @ NetError::Lost { .. }) => return tracing::debug!("{error}"),
             Err(error) => return self.warn(error),
         };
         let principal = connection.peer();

@@ -195,14 +195,14 @@ fn route(http: &heddle_http::Request) -> Result<Request, Refusal> {
     })
 }
 
-fn parameter<T: std::str::FromStr>(
+fn parameter<T: std::str::FromStr<Err: std::fmt::Display>>(
     http: &heddle_http::Request,
     name: &str,
 ) -> Result<Option<T>, Failure> {
     let mut pairs = url::form_urlencoded::parse(http.uri.query().unwrap_or_default().as_bytes());
     let parsed = pairs.find(|(key, _)| key == name).map(|(_, value)| value.parse());
-    parsed.transpose().map_err(|_| {
-        Failure::new(Code::PROTOCOL, format!("the value of `{name}` is not of its type"))
+    parsed.transpose().map_err(|cause| {
+        Failure::new(Code::PROTOCOL, format!("the parameter `{name}` is faulty: {cause}"))
     })
 }
 
