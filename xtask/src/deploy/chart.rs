@@ -69,8 +69,8 @@ fn check_metrics(stage: &Stage, scene: &Path, pods: &[(Host, Value)]) -> Result<
     };
     let rules = fs::read_to_string(stage.project.root.join("deploy/prometheus/alerts.yml"))?;
     let mut unseen: Vec<_> = metric_names(&rules).collect();
-    // Some appear only with the stream's first checkpoint.
-    let seen = wait::until("metrics", || {
+    // Some appear only with the stream's first checkpoint, which waits for its plugin to be compiled.
+    let seen = wait::up_to(std::time::Duration::from_secs(300), "metrics", || {
         for page in pods.iter().map(scrape) {
             let page = page?;
             unseen.retain(|wanted| metric_names(&page).all(|name| name != *wanted));
