@@ -36,11 +36,15 @@ async fn admit(shell: &Arc<Shell>, mut caller: Caller, line: &mut Line) -> Resul
         let tenant = shell.tenants.vouch(&caller.principal);
         tenant.inspect_err(|refusal| shell.audit.record(caller, rule, Some(refusal.code)))
     };
-    let throttled = vouch(&caller, &connecting)?.filter(|_| caller.principal.role != Role::Worker);
-    let pass = throttled.map(|tenant| shell.throttles.admit(&tenant)).transpose()?;
-    if let Some(pass) = &pass {
+    let tenant = vouch(&caller, &connecting)?;
+    let of_client = tenant.as_ref().filter(|_| caller.principal.role != Role::Worker);
+    let pass = of_client.map(|tenant| shell.throttles.admit(tenant)).transpose()?;
+    if let Some(tenant) = tenant {
         let Some(bytes) = line.request_size().await? else { return Ok(()) };
-        let paid = pass.pay_for_request(bytes).await;
+        let paid = match &pass {
+            Some(pass) => pass.pay_for_request(bytes).await,
+            None => shell.throttles.pay_for_worker(&tenant.name, bytes).await,
+        };
         paid.inspect_err(|refusal| shell.audit.record(&caller, &connecting, Some(refusal.code)))?;
     }
     let Some(request) = line.request().await? else { return Ok(()) };

@@ -15,6 +15,7 @@ use heddle_proto::{Code, Failure, JobId, WorkerId};
 use parking_lot::{Mutex, RwLock};
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -202,17 +203,20 @@ async fn read(
     let timeout = shell.reign.heartbeat_timeout;
     let mut ticks = tokio::time::interval(timeout / TICKS_PER_TIMEOUT);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut silent_ticks = 0;
-    while silent_ticks < TICKS_PER_TIMEOUT || heard.elapsed() < timeout {
-        let mut message = tokio::select! {
-            biased;
-            message = receiver.recv() => message?,
-            _ = ticks.tick() => {
-                silent_ticks += 1;
-                continue;
+    loop {
+        // It outlasts the ticks, so that a message is paid for once.
+        let (mut next, mut silent_ticks) = (pin!(next_message(shell, tenant, receiver)), 0);
+        let mut message = loop {
+            tokio::select! {
+                biased;
+                message = &mut next => break message?,
+                _ = ticks.tick() => silent_ticks += 1,
+            }
+            if silent_ticks >= TICKS_PER_TIMEOUT && heard.elapsed() >= timeout {
+                return Ok(Parting::Silent(timeout));
             }
         };
-        (silent_ticks, *heard) = (0, Instant::now());
+        *heard = Instant::now();
         let is_own = |job| shell.jobs.owner(job).flatten().as_ref() == tenant;
         let is_heeded = tenant.is_none() || message.as_mut().is_none_or(|it| confine(it, is_own));
         match message {
@@ -239,7 +243,19 @@ async fn read(
         // Frames that have already arrived are read without ever waiting.
         tokio::task::consume_budget().await;
     }
-    Ok(Parting::Silent(timeout))
+}
+
+async fn next_message(
+    shell: &Shell,
+    tenant: Option<&TenantName>,
+    receiver: &mut Receiver,
+) -> Result<Option<FromWorker>, Failure> {
+    if let Some(tenant) = tenant
+        && let Some(bytes) = receiver.next_size().await?
+    {
+        shell.throttles.pay_for_worker(tenant, bytes).await?;
+    }
+    Ok(receiver.recv().await?)
 }
 
 /// Takes out what a dedicated worker says of jobs that are not its own. False if nothing is left.

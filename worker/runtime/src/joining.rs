@@ -107,7 +107,8 @@ async fn join(node: &Node, address: &str) -> Result<Registration, Failure> {
         }
         Some(Response::Refused(failure)) => {
             let passing =
-                matches!(failure.code, Code::UNREACHABLE | Code::NOT_LEADER | Code::STORE);
+                matches!(failure.code, Code::UNREACHABLE | Code::NOT_LEADER | Code::STORE)
+                    || (failure.code == Code::LIMIT && !failure.fatal);
             Err(Failure { fatal: !passing, ..failure })
         }
         _ => Err(Failure::new(Code::PROTOCOL, "the AM did not answer the request to join")),

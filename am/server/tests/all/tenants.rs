@@ -150,6 +150,39 @@ async fn a_dedicated_worker_can_fetch_and_report_only_what_is_its_tenants() {
 }
 
 #[tokio::test]
+async fn a_tenants_workers_share_one_rate_and_hold_up_no_other_worker() {
+    let cluster = Cluster::in_memory().await;
+    two_tenants(&cluster).await;
+    let (noisy, quiet) =
+        (cluster.issue(Role::Worker, "a").await, cluster.issue(Role::Worker, "b").await);
+    // Only its length is sent, which is what the AM goes by.
+    let largest = || (heddle_proto::limits::FRAME_BYTES as u32).to_le_bytes().to_vec().into();
+    let mut workers = Vec::new();
+    for _ in 0..32 {
+        workers.push(Worker::join_through(&noisy, info()).await);
+    }
+    for worker in &mut workers {
+        let _ = worker.sender.send_raw(largest()).await;
+    }
+    noisy.0.closed().await;
+
+    let (noisy, mut refusals) = (cluster.issue(Role::Worker, "a").await, Vec::new());
+    for _ in 0..32 {
+        let (mut sender, mut receiver) = noisy.0.open().await.unwrap();
+        sender.send_raw(largest()).await.unwrap();
+        refusals.push(Box::pin(async move { (refused(next(&mut receiver).await), sender).0 }));
+    }
+    let (refusal, ..) = futures::future::select_all(refusals).await;
+    assert_eq!((refusal.code, refusal.fatal), (Code::LIMIT, false), "{refusal}");
+
+    for mut worker in [Worker::join_through(&quiet, info()).await, Worker::join(&cluster).await] {
+        worker.sender.send(&FromWorker::Heartbeat { sent_ms: 1 }).await.unwrap();
+        let answer = worker.obey_until(|it| matches!(it, ToWorker::HeartbeatAnswer { .. })).await;
+        assert_eq!(answer, Some(ToWorker::HeartbeatAnswer { sent_ms: 1 }));
+    }
+}
+
+#[tokio::test]
 async fn tenants_usage_and_the_audit_log_outlast_the_am() {
     let store = tempfile::tempdir().unwrap();
     let cluster = Cluster::in_folder(store.path()).await;
