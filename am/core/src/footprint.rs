@@ -3,6 +3,7 @@
 use crate::jobs::Archive;
 use heddle_proto::Failure;
 use heddle_proto::control::{Produced, StagedFile};
+use heddle_proto::evidence::Evidence;
 use heddle_proto::status::{JobStatus, Metrics};
 use heddle_proto::stream::{Checkpoint, SavedSplit, TaskSnapshot};
 
@@ -20,6 +21,19 @@ fn sum<T>(items: impl IntoIterator<Item = T>, bytes: impl Fn(T) -> usize) -> usi
 impl Footprint for Failure {
     fn footprint(&self) -> usize {
         sum(self.context.iter().chain(&self.fix).chain([&self.message]), String::len)
+            + self.evidence.as_ref().map_or(0, |evidence| evidence.footprint())
+    }
+}
+
+impl Footprint for Evidence {
+    fn footprint(&self) -> usize {
+        let record = self.record.iter().flat_map(|it| {
+            let file = it.place.iter().map(|place| &place.file);
+            it.key.iter().chain(&it.value).chain(file).chain([&it.input])
+        });
+        let frames = self.backtrace.iter().flat_map(|it| it.file.iter().chain([&it.function]));
+        let texts = self.log.iter().chain(&self.traceback).chain(&self.bundle);
+        sum(record.chain(frames).chain(texts), String::len)
     }
 }
 

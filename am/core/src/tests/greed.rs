@@ -1,6 +1,7 @@
 //! What a tenant's plans and plugins can make the AM keep, and how often they can make it work.
 
 use super::cluster::*;
+use heddle_proto::evidence::Evidence;
 use heddle_proto::status::Accumulator;
 use heddle_proto::stream::{FromStream, Rescale, TaskSnapshot, Wish};
 use heddle_proto::tenancy::Quotas;
@@ -69,9 +70,13 @@ fn a_task_that_runs_again_is_not_charged_twice() {
 
 #[test]
 fn a_tenants_failed_attempts_are_bounded_in_bytes_until_a_checkpoint() {
-    let mut failure = boom();
-    failure.context = vec!["x".repeat(16 << 10); 32];
-    for takes_checkpoints in [false, true] {
+    let lines = vec!["x".repeat(16 << 10); 32];
+    let in_context = Failure { context: lines.clone(), ..boom() };
+    let evidence = Some(Evidence { log: lines, ..Evidence::default() }.into());
+    let in_evidence = Failure { evidence, ..boom() };
+    for (failure, takes_checkpoints) in
+        [(&in_context, false), (&in_context, true), (&in_evidence, false)]
+    {
         let plan = Plan::new().vertex(1).max_attempts(100).streaming().of_small_tenant();
         let mut cluster = Cluster::running(&[1], plan);
         for _ in 0..80 {
