@@ -6,6 +6,7 @@ use crate::journal::Writer;
 use crate::network::HEARTBEAT_TIMEOUT_MS;
 use crate::trace::{self, note};
 use crate::violation::{Verdict, breach, ensure};
+use crate::worker::suspects_of;
 use crate::world::{Event, World};
 use heddle_am_core::{Config, Core, Effect, Fact, Input, Lane, Lanes, RequestId, Timer, Warning};
 use heddle_proto::control::{Call, Launch, ToWorker};
@@ -242,6 +243,9 @@ impl World {
         );
         self.tally.saw(Seen::Launch);
         self.tally.add(Seen::MergedPartitions, launch.partitions.len() > 1);
+        self.tally.add(Seen::LeadsHandedOn, launch.leads.is_some());
+        let are_own = launch.leads.iter().all(|leads| leads.suspects == suspects_of(id.task));
+        ensure!(are_own, Protocol, "{id} was given another task's leads");
 
         let (job, vertex) = (&mut self.jobs[id.task.job.0 as usize], id.task.vertex);
         let is_fresh =

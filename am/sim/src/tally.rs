@@ -20,6 +20,8 @@ pub enum Seen {
     ManagerCall,
     InitializerEvents,
     FailedAttempt,
+    ExcusedAttempt,
+    LeadsHandedOn,
     StalledAttempt,
     LostInput,
     DifferentRerun,

@@ -114,6 +114,7 @@ pub(crate) fn from_worker(message: &FromWorker) -> String {
             let sums: Vec<_> = produced.edges.iter().map(|edge| edge.checksum as u16).collect();
             format!("{attempt} succeeded with checksums {sums:x?}")
         }
+        Outcome::PluginFailed { is_excused: true, .. } => format!("{attempt} failed, excused"),
         Outcome::Failed(failure) | Outcome::PluginFailed { failure, .. } => {
             format!("{attempt} failed, fatal {}", failure.fatal)
         }

@@ -13,6 +13,7 @@ use crate::trace::note;
 use crate::violation::Verdict;
 use crate::world::{Event, World};
 use attempt::Attempt;
+pub(crate) use attempt::suspects_of;
 use fastrand::Rng;
 pub(crate) use flow::{Channel, Item};
 use heddle_am_core::Input;

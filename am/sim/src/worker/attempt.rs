@@ -11,6 +11,7 @@ use heddle_proto::control::{
     CommitAnswer, EdgeSummary, FromWorker, KeySample, Launch, Location, Outcome, Produced,
     Progress, Report, StagedFile,
 };
+use heddle_proto::evidence::Leads;
 use heddle_proto::plan::{EdgeId, Route};
 use heddle_proto::status::Metrics;
 use heddle_proto::{AttemptId, Code, Failure, Fence, JobId, TaskId};
@@ -55,6 +56,11 @@ fn one_record() -> Metrics {
 /// What a task sends to the initializers that wait for its vertex.
 pub(super) fn event_of(vertex: u32, task: u32) -> Vec<u8> {
     vec![vertex as u8, task as u8]
+}
+
+/// They name the task, so that leads which reach another show.
+pub(crate) fn suspects_of(task: TaskId) -> Vec<u32> {
+    vec![task.job.0 as u32, task.vertex, task.index]
 }
 
 impl Attempt {
@@ -274,12 +280,25 @@ impl World {
     }
 
     fn fail(&mut self, worker: usize, id: AttemptId, after_ms: u64) {
-        let fatal = one_in(&mut self.rng, 20);
-        self.tally.saw(Seen::FailedAttempt);
-        self.job(id.task.job).charge(id);
-        self.job(id.task.job).excuses.fatal_error |= fatal;
+        let kind = self.rng.u32(..20);
+        let (fatal, is_excused, has_leads) = (kind == 0, (1..5).contains(&kind), kind < 10);
+        if is_excused {
+            self.tally.saw(Seen::ExcusedAttempt);
+            // Its region's finished tasks start again with it.
+            self.upsets.endangered_data |= self.job(id.task.job).shape.is_ganged(id.task.vertex);
+        } else {
+            self.tally.saw(Seen::FailedAttempt);
+            self.job(id.task.job).charge(id);
+            self.job(id.task.job).excuses.fatal_error |= fatal;
+        }
         let failure = Failure { fatal, ..Failure::new(Code::PLUGIN_FAILED, "the task failed") };
-        self.enter(worker, id, Phase::Ending(Outcome::Failed(failure)), Some(after_ms));
+        let outcome = if has_leads {
+            let leads = Leads { suspects: suspects_of(id.task), ..Leads::default() }.into();
+            Outcome::PluginFailed { failure, leads, is_excused }
+        } else {
+            Outcome::Failed(failure)
+        };
+        self.enter(worker, id, Phase::Ending(outcome), Some(after_ms));
     }
 
     /// The worker that answers a fetch, if any does.
