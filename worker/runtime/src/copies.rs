@@ -235,3 +235,25 @@ impl Claim {
 fn warn_of_damage(failure: &Failure) {
     tracing::warn!("a task's local state is rebuilt from its checkpoint: {}", failure.message);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures::FutureExt;
+
+    #[tokio::test]
+    async fn t8_a_task_waits_for_state_that_is_still_claimed_and_others_do_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path().into(), 1 << 20);
+        let copies = Copies::new(store.clone(), None, Handle::current());
+        let key = |task| Key { job: JobId(1), vertex: "tally".into(), task, tasks: 2 };
+        let mut earlier = copies.claim(key(0)).await;
+        let mut later = Box::pin(copies.claim(key(0)));
+        assert!((&mut later).now_or_never().is_none());
+        assert!(copies.claim(key(1)).now_or_never().is_some());
+
+        earlier.give_back(store.fresh("", KeyGroups::of_task(0, 8, 2)));
+        drop(earlier);
+        assert!(later.await.take().is_some());
+    }
+}

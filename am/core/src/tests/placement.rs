@@ -1,6 +1,6 @@
 use super::cluster::*;
 use heddle_proto::status::Duty;
-use heddle_proto::stream::{FromStream, Holding, ToStream};
+use heddle_proto::stream::{FromStream, Holding, Rescale, ToStream};
 
 /// One vertex, `v0`, whose tasks are each a region.
 fn streaming(slots: &[u32], tasks: u32, standbys: u32) -> Cluster {
@@ -41,6 +41,61 @@ impl Cluster {
         self.answer_all("");
         id
     }
+}
+
+#[test]
+fn t3_each_split_has_one_running_task_through_a_promotion_and_a_rescaling() {
+    let mut plan = Plan::new().source().streaming().with(|policy| policy.standbys = 1);
+    plan.0.vertices[0].parallelism = Some(2);
+    let mut cluster = Cluster::running(&[1, 1, 2], plan);
+    cluster.answer("initialize 0", Ok(tasks(4)));
+    cluster.ready_all();
+    cluster.take_checkpoint();
+    let hands = |cluster: &Cluster| {
+        let splits = |id| cluster.restore_of(id).splits.iter().map(|it| it.split.name()).collect();
+        cluster.attempts().into_iter().map(splits).collect::<Vec<Vec<_>>>()
+    };
+    let (first, all) = (hands(&cluster), [":split 0", ":split 1", ":split 2", ":split 3"]);
+    let sorted = |hands: &[Vec<String>]| {
+        let mut names = hands.concat();
+        names.sort();
+        names
+    };
+    assert_eq!(sorted(&first), all);
+
+    cluster.lose(cluster.worker_of(attempt(0, 0, 0)));
+    assert_eq!((cluster.attempts()[0], hands(&cluster)), (attempt(0, 0, 1), first));
+
+    cluster.push(Input::Suspend { request: RequestId(99), job: JOB });
+    cluster.obey_kills();
+    cluster.join(3);
+    let resume = |request| {
+        let rescale = vec![Rescale { vertex: None, tasks: 3 }];
+        Input::Resume { request, job: JOB, plan: None, rescale, drop_state: false }
+    };
+    cluster.ask(resume).unwrap();
+    assert_eq!(cluster.attempts().len(), 3);
+    assert_eq!(sorted(&hands(&cluster)), all);
+}
+
+#[test]
+fn t4_a_running_task_is_given_new_splits_without_starting_again() {
+    let mut plan = Plan::new().source().streaming();
+    let source = &mut plan.0.vertices[0].input.as_mut().unwrap().source;
+    source.follow = true;
+    let discover_ms = source.discover_ms;
+    let mut cluster = Cluster::running(&[1], plan);
+    cluster.answer("initialize 0", Ok(tasks(1)));
+    cluster.pass(discover_ms);
+    cluster.answer("initialize 0", Ok(tasks(2)));
+    let given = cluster.messages(|it| match it {
+        ToWorker::Stream { message: ToStream::Splits { attempt, splits }, .. } => {
+            Some((*attempt, Vec::from_iter(splits.iter().map(|it| it.split.name()))))
+        }
+        _ => None,
+    });
+    assert_eq!(given, [(attempt(0, 0, 0), vec![":split 1".to_owned()])]);
+    assert_eq!((cluster.launched(), cluster.killed()), (vec![attempt(0, 0, 0)], vec![]));
 }
 
 #[test]
@@ -95,6 +150,19 @@ fn t5_a_leaving_workers_task_commits_before_it_stops_and_goes_on_if_that_fails()
     assert_eq!(cluster.take_checkpoint(), 3);
     cluster.obey_kills();
     assert_eq!((cluster.attempts(), cluster.completed()), (vec![], vec![1, 3]));
+}
+
+#[test]
+fn t9_a_task_that_fails_as_it_closes_is_reported_once_the_rest_have_closed() {
+    let mut cluster = streaming(&[3], 3, 0);
+    let [first, second, third] = [0, 1, 2].map(|task| attempt(0, task, 0));
+    cluster.end(first, Outcome::Failed(boom().fatal()));
+    assert_eq!(cluster.killed(), [second, third]);
+    cluster.end(second, Outcome::Failed(Failure::new(Code::WORKER_DISK, "no room").fatal()));
+    assert_eq!((cluster.state(), cluster.attempts()), (State::Stopping, vec![third]));
+    cluster.finish();
+    assert_eq!((cluster.state(), cluster.busy_slots()), (State::Failed, 0));
+    assert_eq!(cluster.failure().message, "boom");
 }
 
 #[test]
