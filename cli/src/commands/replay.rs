@@ -3,7 +3,7 @@
 use crate::args::{ClientArgs, ReplayArgs};
 use crate::error::{Error, Exit, Result};
 use crate::link::{Link, with_client};
-use crate::scratch::Scratch;
+use crate::scratch;
 use crate::{job, plugin, sandbox, show, terminal};
 use heddle_jobfile::PluginSource;
 use heddle_proto::limits::BUNDLE_BYTES;
@@ -52,7 +52,7 @@ pub(crate) async fn replay(args: ReplayArgs) -> Result {
         let line = LogLine { at_ms: 0, level, source: source.clone(), message: message.into() };
         terminal::note(&show::brief_log_line(&line));
     });
-    let (sandbox, scratch) = (sandbox::open()?, Scratch::make(&std::env::temp_dir())?);
+    let (sandbox, scratch) = (sandbox::open()?, scratch::make(&std::env::temp_dir())?);
     let replay = heddle_worker::replay(&sandbox, bundle, component.as_deref(), scratch.path(), log);
     let replay = replay.await?;
     super::query::print(&replay, args.format, verdict)?;

@@ -7,7 +7,7 @@ use crate::interrupt::Interrupt;
 use crate::job::{self, Job};
 use crate::link::Link;
 use crate::local::LocalCluster;
-use crate::scratch::Scratch;
+use crate::scratch;
 use crate::state_folder::StateFolder;
 use crate::{follow, print, profile, sandbox, show, terminal, watch};
 use heddle_proto::client::Ticket;
@@ -57,7 +57,7 @@ pub(crate) async fn run_once(args: RunArgs, stop: Interrupt) -> Result {
     let sandbox = sandbox::open()?;
     let mut job = stop.unless_requested(Job::gather(file, &sandbox)).await?;
 
-    let scratch = Scratch::make(&args.dir.unwrap_or_else(env::temp_dir))?;
+    let scratch = scratch::make(&args.dir.unwrap_or_else(env::temp_dir))?;
     stop.guard_scratch(scratch.path().to_owned());
     let stdout_folder = scratch.path().join("stdout").to_string_lossy().into_owned();
     let mut plan = job.plan(Some(&stdout_folder))?;

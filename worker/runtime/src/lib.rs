@@ -28,6 +28,7 @@ mod web;
 
 pub use memory::default_buffer_bytes;
 pub use replay::{Replay, replay};
+pub use scratch::Scratch;
 
 use heddle_data::shuffle::Buffers;
 use heddle_net::{Endpoint, Identity, Role};
@@ -35,7 +36,6 @@ use heddle_proto::status::Duty;
 use heddle_proto::units::format_size;
 use heddle_proto::{Code, Failure};
 use heddle_sandbox::Sandbox;
-use scratch::Scratch;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -118,7 +118,10 @@ impl Worker {
     /// Returns at once. The worker joins an AM when one answers, and again whenever it loses it.
     pub async fn start(config: WorkerConfig) -> Result<Self, Failure> {
         config.check()?;
-        let scratch = Scratch::create(&config.dir)?;
+        let scratch = Scratch::make(&config.dir, "heddle-scratch-").map_err(|error| {
+            Failure::new(Code::WORKER_DISK, format!("cannot use {}: {error}", config.dir.display()))
+                .fix("give `--dir` a folder that this user can write")
+        })?;
         let endpoint = Endpoint::listen(&config.identity, config.listen)?;
         let cannot_start =
             |cause: String| Failure::new(Code::INTERNAL, format!("cannot start: {cause}"));

@@ -1,53 +1,75 @@
-//! A private folder below the worker's directory, for spills and side files.
+//! A private folder that goes with its process, or else with the next that makes one beside it.
 
-use heddle_proto::{Code, Failure};
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::{self, DirEntry, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::time::Duration;
+use tempfile::TempDir;
 
-const PREFIX: &str = "heddle-scratch-";
+/// Locked while its process lives. A file, because a folder's lock does not reach across NFS.
+const LOCK: &str = "lock";
+/// A younger folder that has no lock may be about to get one.
+const UNLOCKED_GRACE: Duration = Duration::from_secs(3600);
 
-/// Locked while its worker lives, which is how a later one tells what it may delete.
-pub(crate) struct Scratch {
-    path: PathBuf,
+/// Removed when it is dropped.
+pub struct Scratch {
+    folder: TempDir,
     _lock: File,
 }
 
 impl Scratch {
-    pub(crate) fn create(dir: &Path) -> Result<Self, Failure> {
-        Self::replace_abandoned(dir).map_err(|error| {
-            Failure::new(Code::WORKER_DISK, format!("cannot use {}: {error}", dir.display()))
-                .fix("give `--dir` a folder that this user can write")
-        })
-    }
-
-    fn replace_abandoned(dir: &Path) -> io::Result<Self> {
-        fs::create_dir_all(dir)?;
-        for entry in fs::read_dir(dir)?.flatten() {
-            let ours = entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes());
-            if ours && File::open(entry.path().join("lock")).is_ok_and(|f| f.try_lock().is_ok()) {
-                // It may be another user's, or another worker may be removing it too.
-                let _ = fs::remove_dir_all(entry.path());
-            }
+    /// First removes those in `parent` with this `prefix` that the same user's dead processes left.
+    pub fn make(parent: &Path, prefix: &str) -> io::Result<Self> {
+        fs::create_dir_all(parent)?;
+        let parent = parent.canonicalize()?;
+        sweep(&parent, prefix);
+        let private = Permissions::from_mode(0o700);
+        let folder =
+            tempfile::Builder::new().prefix(prefix).permissions(private).tempdir_in(parent)?;
+        // Locked before it has its name, so that no other process can find it free.
+        let draft = folder.path().join("new-lock");
+        let lock = File::create_new(&draft)?;
+        if lock.try_lock().is_ok() {
+            fs::rename(draft, folder.path().join(LOCK))?;
         }
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700));
-        let path = builder.tempdir_in(dir)?.keep();
-        // Named only once it is locked, so that it is never taken for abandoned.
-        let lock = File::create(path.join("unlocked"))?;
-        lock.lock()?;
-        fs::rename(path.join("unlocked"), path.join("lock"))?;
-        Ok(Self { path, _lock: lock })
+        Ok(Self { folder, _lock: lock })
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    /// Absolute, and with no links.
+    pub fn path(&self) -> &Path {
+        self.folder.path()
     }
 
+    /// For one that is shared, and so may not be dropped before the process exits.
     pub(crate) fn remove(&self) {
-        // What is left, the next worker to start here removes.
-        let _ = fs::remove_dir_all(&self.path);
+        // What is left, the next to start here removes.
+        let _ = fs::remove_dir_all(self.path());
+    }
+}
+
+fn sweep(parent: &Path, prefix: &str) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
+            && is_abandoned(&entry).unwrap_or(false)
+            && let Err(error) = fs::remove_dir_all(entry.path())
+            && error.kind() != ErrorKind::NotFound
+        {
+            tracing::warn!("cannot remove {}: {error}", entry.path().display());
+        }
+    }
+}
+
+fn is_abandoned(entry: &DirEntry) -> io::Result<bool> {
+    let found = entry.metadata()?;
+    if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
+        return Ok(false);
+    }
+    match File::options().write(true).open(entry.path().join(LOCK)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Ok(found.modified()?.elapsed().is_ok_and(|age| age > UNLOCKED_GRACE))
+        }
+        lock => Ok(lock?.try_lock().is_ok()),
     }
 }
 
@@ -56,13 +78,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_starting_worker_removes_only_what_dead_workers_left() {
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join("notes.txt"), "mine").unwrap();
-        let live = Scratch::create(dir.path()).unwrap();
-        let dead = Scratch::create(dir.path()).unwrap().path;
-        assert!(dead.exists());
-        Scratch::create(dir.path()).unwrap();
-        assert!(live.path.exists() && !dead.exists() && dir.path().join("notes.txt").exists());
+    fn only_what_dead_processes_left_is_removed() {
+        let parent = tempfile::tempdir().unwrap();
+        let make = || Scratch::make(parent.path(), "scratch-").unwrap();
+        let (live, notes) = (make(), parent.path().join("scratch-notes.txt"));
+        fs::write(&notes, "mine").unwrap();
+        let dead = parent.path().join("scratch-dead");
+        fs::create_dir(&dead).unwrap();
+        make();
+        assert!(dead.exists(), "it may have been about to get its lock");
+        File::create(dead.join(LOCK)).unwrap();
+        make();
+        assert!(live.path().exists() && notes.exists() && !dead.exists());
     }
 }
