@@ -44,7 +44,7 @@ pub(crate) fn of_job(root: &Table) -> Result<JobPolicy, Problem> {
         slot_timeout_ms: root.optional("slot_timeout", Node::duration_ms)?,
         blacklist: root.optional("blacklist", read_blacklist)?.unwrap_or_default(),
     };
-    policy.check().map_err(|problem| root.blame(problem))?;
+    policy.check().map_err(|problem| root.blame(&problem))?;
     Ok(policy)
 }
 
@@ -64,7 +64,7 @@ pub(crate) fn of_vertex(table: &Table, speculation: bool) -> Result<VertexPolicy
         max_dead_letters: crate::dead_letter::budget(table)?,
         record: table.optional("record", |it| it.choice(&RECORDINGS))?.unwrap_or(default.record),
     };
-    policy.check().map_err(|problem| table.blame(problem))?;
+    policy.check().map_err(|problem| table.blame(&problem))?;
     Ok(policy)
 }
 
@@ -77,7 +77,7 @@ fn read_blacklist(node: &Node) -> Result<Blacklist, Problem> {
             .unwrap_or(default.ignore_percent),
     };
     let alone = JobPolicy { blacklist, ..JobPolicy::default() };
-    alone.check().map_err(|problem| table.blame(problem))?;
+    alone.check().map_err(|problem| table.blame(&problem))?;
     Ok(blacklist)
 }
 
@@ -119,7 +119,7 @@ fn read_restart(node: &Node) -> Result<Restart, Problem> {
             }
         }
     };
-    restart.check().map_err(|problem| table.blame(problem))?;
+    restart.check().map_err(|problem| table.blame(&problem))?;
     Ok(restart)
 }
 

@@ -59,10 +59,6 @@ impl Connection {
         &self.principal
     }
 
-    pub fn peer_role(&self) -> Role {
-        self.principal.role
-    }
-
     pub fn remote_addr(&self) -> SocketAddr {
         self.peer
     }

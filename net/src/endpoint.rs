@@ -118,7 +118,7 @@ impl Endpoint {
             }
         };
         let connection = timeout(IDLE_TIMEOUT, attempt).await.map_err(|_| silent(suspected))??;
-        let (peer, found) = (connection.remote_addr(), connection.peer_role());
+        let (peer, found) = (connection.remote_addr(), connection.peer().role);
         if found != expect {
             return Err(NetError::WrongRole { peer, expected: expect, found });
         }

@@ -109,6 +109,12 @@ impl Failure {
         Self { code, message, context: Vec::new(), fix: None, fatal: false, evidence: None }
     }
 
+    pub fn unknown_job(job: crate::JobId) -> Self {
+        Self::new(Code::UNKNOWN_JOB, format!("there is no job {job}"))
+            .fix("`heddle jobs` lists the jobs that the AM knows")
+            .fatal()
+    }
+
     /// `last` is why the record that passed the budget failed.
     pub fn over_dead_letter_budget(budget: u64, last: Option<&Self>) -> Self {
         let cause = last.map(|last| format!("; the last with {}: {}", last.code, last.message));

@@ -7,6 +7,7 @@ mod format;
 mod gangs;
 mod kafka;
 mod owner;
+mod paths;
 mod policy;
 mod s3;
 mod stream;
@@ -21,7 +22,9 @@ pub use gangs::{Gang, Gangs};
 pub use kafka::{
     KAFKA_OPTIONS, KafkaCluster, KafkaInput, KafkaSink, Mark, OptionValue, Shape, check_topic,
 };
-pub use owner::{Owner, SHORTEST_PERIOD_MS, TENANT_KAFKA_OPTIONS, is_below, without_dots};
+pub use owner::{Owner, SHORTEST_PERIOD_MS};
+pub(crate) use paths::is_plain_absolute;
+pub use paths::{has_plain_names, is_below, without_dots};
 pub use policy::{
     Blacklist, DEAD_LETTER, Failover, JobPolicy, Recording, Restart, SlowStart, VertexPolicy,
 };

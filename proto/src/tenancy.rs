@@ -7,8 +7,9 @@ mod pace;
 mod quotas;
 mod usage;
 
-pub use grants::{Grants, matches_pattern};
-pub use network::{Network, is_public};
+pub use grants::Grants;
+pub(crate) use grants::matches_pattern;
+pub use network::Network;
 pub use pace::Pace;
 pub use quotas::Quotas;
 pub use usage::{Gauge, Holding, TenantUsage, Use};

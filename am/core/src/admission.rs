@@ -4,7 +4,7 @@ use crate::api::{Purpose, Subject};
 use crate::event::{Event, Outbox};
 use crate::footprint::Footprint;
 use crate::ledger::{Life, Record};
-use crate::machine::{JobEvent, Upgrade, check_fit, unknown_job};
+use crate::machine::{JobEvent, Upgrade, check_fit};
 use crate::run::Opening;
 use crate::{Config, Effect, Fact, Receipt, RequestId, limits};
 use heddle_proto::plan::{JobPlan, Owner};
@@ -276,7 +276,7 @@ impl Admission {
 
     fn delete(&self, job: JobId, request: RequestId, out: &mut Outbox) {
         match self.jobs.get(&job) {
-            None => out.reply(request, Err(unknown_job(job))),
+            None => out.reply(request, Err(Failure::unknown_job(job))),
             Some(Entry { ended_at_ms: None, .. }) => {
                 let refusal = Failure::new(Code::STILL_RUNNING, format!("job {job} has not ended"));
                 out.reply(

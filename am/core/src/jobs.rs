@@ -4,9 +4,7 @@ use crate::admission::AdmissionEvent;
 use crate::event::{Event, InJob, Outbox};
 use crate::footprint::Footprint;
 use crate::ledger::{Life, Record};
-use crate::machine::{
-    JobEvent, StreamEvent, cancel_after_end, has_ended, save_latest, unknown_job,
-};
+use crate::machine::{JobEvent, StreamEvent, cancel_after_end, has_ended, save_latest};
 use crate::run::{Opening, Run};
 use crate::scheduler::SchedulerEvent;
 use crate::{Config, Effect, Fact, RequestId, Sweep, Warning};
@@ -14,7 +12,7 @@ use heddle_proto::control::ToWorker;
 use heddle_proto::plan::JobPlan;
 use heddle_proto::status::{AttemptStatus, JobProfile, JobStatus, Transition};
 use heddle_proto::stream::{Checkpoint, CheckpointId};
-use heddle_proto::{AttemptId, JobId, TaskId};
+use heddle_proto::{AttemptId, Failure, JobId, TaskId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -140,7 +138,7 @@ impl Jobs {
     /// Requests and returning workers are owed an answer. Anything else for a job that is not live is stale.
     fn answer_for_absent(&self, job: JobId, event: &InJob, out: &mut Outbox) {
         let state = self.ended.get(&job).map(|archive| archive.status.state);
-        let state = state.ok_or_else(|| unknown_job(job));
+        let state = state.ok_or_else(|| Failure::unknown_job(job));
         if let InJob::Job(JobEvent::Cancel(request)) = event {
             out.reply(*request, state.and_then(|state| cancel_after_end(job, state)));
         } else if let InJob::Job(JobEvent::Resubmit(request)) = event {
@@ -156,7 +154,7 @@ impl Jobs {
         } else if let InJob::Job(JobEvent::Save(request)) = *event {
             match self.ended.get(&job) {
                 Some(archive) => out.effects.push(save_latest(request, job, &archive.checkpoints)),
-                None => out.reply(request, Err(unknown_job(job))),
+                None => out.reply(request, Err(Failure::unknown_job(job))),
             }
         } else if let InJob::WorkerBack(contact) = event {
             out.send(contact.worker, ToWorker::CloseJob(job));

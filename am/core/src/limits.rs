@@ -9,7 +9,6 @@ pub const SLOTS_PER_WORKER: u32 = 4_096;
 /// Locality hints of one task. Later ones are ignored.
 pub const HOSTS_PER_TASK: usize = 16;
 pub const STAGED_FILES_PER_ATTEMPT: usize = 4 * heddle_proto::limits::STAGED_FILES;
-pub const STAGED_PATH_BYTES: usize = 4_096;
 /// The list of one output's staged files, which must fit in a frame beside what `prepare` returned.
 pub const STAGED_LIST_BYTES: usize = 44 << 20;
 /// Range bounds are chosen from this much of the start of each sampled key.
@@ -44,6 +43,8 @@ pub const CHECKPOINT_RETRY_MS: u64 = 1_000;
 pub const REGROUP_MS: u64 = 10_000;
 /// Checkpoints that a job's status shows.
 pub const CHECKPOINTS_SHOWN: usize = 20;
+/// Why an attempt or a checkpoint did not succeed, as its status shows that.
+pub const REASON_BYTES: usize = 1_024;
 /// Distinct causes of failed attempts that a job's status shows.
 pub const CAUSES: usize = 16;
 

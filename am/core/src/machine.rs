@@ -25,9 +25,7 @@ mod vertex;
 pub(crate) use attempt::{Attempt, AttemptEvent, AttemptState, WORKER_LOST};
 pub(crate) use calls::{CallEvent, Calls};
 pub(crate) use context::{Context, Detail};
-pub(crate) use job::{
-    Job, JobEvent, Resumption, Upgrade, cancel_after_end, has_ended, unknown_job,
-};
+pub(crate) use job::{Job, JobEvent, Resumption, Upgrade, cancel_after_end, has_ended};
 pub(crate) use layout::Layout;
 pub(crate) use links::Links;
 pub(crate) use output::{Output, OutputEvent};

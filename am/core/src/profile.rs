@@ -42,10 +42,7 @@ impl Survey {
         let current = &self.stints[..self.stints.partition_point(|stint| stint.is_current)];
         for of_vertex in current.chunk_by(|a, b| a.id.task.vertex == b.id.task.vertex) {
             let id = of_vertex[0].id.task.vertex;
-            let (vertex, is_piped) = (
-                &mut self.vertices[id as usize],
-                gangs.of(id).vertices.len() > 1 || gangs.of(id).checkpointed,
-            );
+            let (vertex, is_piped) = (&mut self.vertices[id as usize], gangs.of(id).has_regions());
             let (mut records, mut durations, mut recent) =
                 (Vec::new(), Vec::new(), Load::default());
             for stint in

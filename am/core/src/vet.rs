@@ -5,9 +5,9 @@ use crate::machine::Layout;
 use heddle_proto::control::{Call, CallOutput, Produced, Progress, Split, StagedFile};
 use heddle_proto::limits::{
     ATTEMPT_EVENT_BYTES, COUNTERS, EVENT_OVERHEAD_BYTES, LOG_LINE_BYTES, MANAGER_STATE_BYTES,
-    NAME_BYTES, POSITION_BYTES, PREPARED_BYTES, STREAM_SPLITS, TASKS_PER_VERTEX,
+    NAME_BYTES, PATH_BYTES, POSITION_BYTES, PREPARED_BYTES, STREAM_SPLITS, TASKS_PER_VERTEX,
 };
-use heddle_proto::plan::OutputId;
+use heddle_proto::plan::{OutputId, has_plain_names};
 use heddle_proto::status::Metrics;
 use heddle_proto::stream::{SavedSplit, StoredFile, StreamCall, TaskSnapshot};
 use heddle_proto::units::format_size;
@@ -40,10 +40,7 @@ pub(crate) fn progress(mut progress: Progress) -> Progress {
     let fraction = progress.fraction;
     progress.fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
     trim_counters(&mut progress.metrics);
-    progress
-        .holder
-        .iter_mut()
-        .for_each(|holder| shorten(&mut holder.split, limits::STAGED_PATH_BYTES));
+    progress.holder.iter_mut().for_each(|holder| shorten(&mut holder.split, PATH_BYTES));
     progress
 }
 
@@ -131,8 +128,7 @@ fn staged<'a>(
 }
 
 fn stays_inside(file: &StagedFile) -> bool {
-    file.path.len() <= limits::STAGED_PATH_BYTES
-        && file.path.split('/').all(|name| !matches!(name, "" | "." | ".."))
+    file.path.len() <= PATH_BYTES && has_plain_names(&file.path)
 }
 
 pub(crate) fn call_output(call: &Call, output: CallOutput) -> Result<CallOutput, Failure> {

@@ -1,6 +1,6 @@
 //! Starting and stopping an AM.
 
-use crate::engine::Halt;
+use crate::halt::Halt;
 use crate::shell::Shell;
 use crate::store::Store;
 use crate::web::{self, HttpConfig, Site};

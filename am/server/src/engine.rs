@@ -1,14 +1,14 @@
 //! Runs the core: a thread for each lane, back pressure on inputs, and a halt if it panics.
 
+use crate::halt::Halt;
 use heddle_am_core::{Core, Effect, Fact, Input, Lane, Lanes};
 use heddle_proto::{Code, Failure};
 use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 
 /// Once a lane has been given this many inputs without catching up, peers wait until it has.
 const MAX_BACKLOG: usize = 10_000;
@@ -36,14 +36,6 @@ struct BellState {
     rung: Option<Instant>,
     /// Inputs since the lane was last empty.
     backlog: usize,
-}
-
-/// Tells every part of the AM that the core has stopped, and why if it was not asked to.
-#[derive(Default)]
-pub(crate) struct Halt {
-    token: CancellationToken,
-    failure: OnceLock<Failure>,
-    failed: CancellationToken,
 }
 
 impl Engine {
@@ -101,7 +93,7 @@ impl Engine {
     pub(crate) fn run_lane(&self, lane: Lane, mut carry_out: impl FnMut(Effect)) {
         let bell = &self.bells[lane.index()];
         let mut rung = None::<Instant>;
-        while !self.halt.token.is_cancelled() {
+        while !self.halt.is_halted() {
             // Effects are inside the guard too: a lane that died of one would hang its jobs.
             let _halts_on_panic = self.with_core(|core| {
                 let turn = core.run(lane, now_ms);
@@ -166,35 +158,6 @@ impl Bell {
         let mut state = self.state.lock();
         self.sound.wait_while(&mut state, |state| state.rung.is_none());
         state.rung.take()
-    }
-}
-
-impl Halt {
-    pub(crate) fn stop(&self) {
-        self.token.cancel();
-    }
-
-    /// The first failure stands.
-    pub(crate) fn fail(&self, failure: Failure) {
-        self.failure.get_or_init(|| failure);
-        self.stop();
-    }
-
-    /// Lets [`failure`](Self::failure) return, if there is one. The process may exit at once.
-    pub(crate) fn announce(&self) {
-        if self.failure.get().is_some() {
-            self.failed.cancel();
-        }
-    }
-
-    /// Runs `work` until it is done or the engine halts.
-    pub(crate) async fn interrupt<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.token.run_until_cancelled(work).await
-    }
-
-    pub(crate) async fn failure(&self) -> Failure {
-        self.failed.cancelled().await;
-        self.failure.get().expect("it is set before it is announced").clone()
     }
 }
 

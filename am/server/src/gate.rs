@@ -3,7 +3,7 @@
 use crate::access::{Caller, Rule, Trace};
 use crate::am::Office;
 use crate::line::Line;
-use crate::requests::{Exchange, unknown};
+use crate::requests::Exchange;
 use crate::shell::Shell;
 use heddle_net::{Principal, Role};
 use heddle_proto::client::{Request, Response};
@@ -106,7 +106,9 @@ async fn admit(shell: &Arc<Shell>, mut caller: Caller, line: &mut Line) -> Resul
 fn authorise(shell: &Shell, caller: &Caller, rule: &Rule) -> Result<(), Failure> {
     caller.check(rule)?;
     match rule.job {
-        Some(job) if !caller.sees(shell.jobs.owner(job).flatten().as_ref()) => Err(unknown(job)),
+        Some(job) if !caller.sees(shell.jobs.owner(job).flatten().as_ref()) => {
+            Err(Failure::unknown_job(job))
+        }
         _ => Ok(()),
     }
 }

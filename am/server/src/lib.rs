@@ -11,6 +11,7 @@ mod bundles;
 mod connections;
 mod engine;
 mod gate;
+mod halt;
 mod jobs;
 mod journal;
 mod leader;

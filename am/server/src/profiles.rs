@@ -2,7 +2,6 @@
 
 use crate::engine::now_ms;
 use crate::journal::History;
-use crate::requests::unknown;
 use crate::shell::Shell;
 use heddle_proto::status::JobProfile;
 use heddle_proto::{Code, Failure, JobId};
@@ -37,7 +36,7 @@ impl Profiles {
 
 impl Shell {
     pub(crate) async fn profile(self: &Arc<Self>, job: JobId) -> Result<Arc<JobProfile>, Failure> {
-        self.jobs.owner(job).ok_or_else(|| unknown(job))?;
+        self.jobs.owner(job).ok_or_else(|| Failure::unknown_job(job))?;
         self.profiles.drop_stale();
         let slot = self.profiles.0.lock().entry(job).or_default().clone();
         let making = slot.get_or_try_init(async || {

@@ -210,7 +210,10 @@ impl Exchange<'_> {
     }
 
     fn status(&self, job: JobId) -> Result<JobStatus, Failure> {
-        self.shell.engine.with_core(|core| core.status(job))?.ok_or_else(|| unknown(job))
+        self.shell
+            .engine
+            .with_core(|core| core.status(job))?
+            .ok_or_else(|| Failure::unknown_job(job))
     }
 
     pub(crate) async fn send(&mut self, response: Response) -> Result<(), Failure> {
@@ -223,10 +226,4 @@ pub(crate) fn random() -> Result<u64, Failure> {
     getrandom::u64().map_err(|cause| {
         Failure::new(Code::INTERNAL, format!("the system gives no random numbers: {cause}"))
     })
-}
-
-pub(crate) fn unknown(job: JobId) -> Failure {
-    Failure::new(Code::UNKNOWN_JOB, format!("there is no job {job}"))
-        .fix("`heddle jobs` lists the jobs that the AM knows")
-        .fatal()
 }

@@ -1,7 +1,6 @@
 //! The requests about suspension, upgrades, savepoints and state.
 
 use crate::access::Caller;
-use crate::requests::unknown;
 use crate::shell::Shell;
 use crate::submission::{check_committed, check_state_at_rest, checked_again, submit};
 use crate::tenancy::check_still_allowed;
@@ -93,7 +92,7 @@ pub(crate) async fn answer(
 async fn read_state(shell: &Shell, job: JobId, name: &str, key: String) -> Result<String, Failure> {
     let (status, plan, attempts) =
         shell.engine.with_core(|it| (it.status(job), it.plan(job), it.attempts(job)))?;
-    let status = status.ok_or_else(|| unknown(job))?;
+    let status = status.ok_or_else(|| Failure::unknown_job(job))?;
     let refuse = |problem: String| Failure::new(Code::WRONG_STATE, format!("job {job} {problem}"));
     let Some(vertex) = status.vertices.iter().position(|vertex| vertex.name == name) else {
         let names =

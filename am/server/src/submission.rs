@@ -1,7 +1,7 @@
 //! Takes plans in: gives each its owner, checks it, and finds the state that it starts from.
 
 use crate::access::Caller;
-use crate::requests::{random, unknown};
+use crate::requests::random;
 use crate::shell::Shell;
 use heddle_am_core::Input;
 use heddle_proto::plan::{JobPlan, Owner};
@@ -67,7 +67,7 @@ pub(crate) fn checked_again(
     job: JobId,
     plan: JobPlan,
 ) -> Result<Arc<JobPlan>, Failure> {
-    match shell.jobs.owner(job).ok_or_else(|| unknown(job))? {
+    match shell.jobs.owner(job).ok_or_else(|| Failure::unknown_job(job))? {
         Some(tenant) if caller.account() != Some(&tenant) => {
             let problem = format!("job {job} takes a new plan only from its tenant, `{tenant}`");
             Err(Failure::new(Code::NOT_ALLOWED, problem).fix(format!("use {tenant}.pem")).fatal())
@@ -164,7 +164,10 @@ fn retained(
     if id.is_none() {
         check_committed(shell, job)?;
     }
-    let all = shell.engine.with_core(|core| core.checkpoints(job))?.ok_or_else(|| unknown(job))?;
+    let all = shell
+        .engine
+        .with_core(|core| core.checkpoints(job))?
+        .ok_or_else(|| Failure::unknown_job(job))?;
     let found = all.iter().rev().find(|checkpoint| id.is_none_or(|id| id == checkpoint.id));
     found.cloned().ok_or_else(|| {
         let which = id.map(|id| format!(" {id}")).unwrap_or_default();

@@ -1,5 +1,9 @@
 //! The control stream of each worker that has joined.
 
+mod registry;
+
+pub(crate) use registry::Workers;
+
 use crate::line::{PEER_TIMEOUT, Stream};
 use crate::requests::Exchange;
 use crate::shell::{Reign, Shell};
@@ -12,17 +16,12 @@ use heddle_proto::control::{FromWorker, Outcome, Report, ToWorker, WorkerInfo};
 use heddle_proto::stream::FromStream;
 use heddle_proto::tenancy::TenantName;
 use heddle_proto::{Code, Failure, JobId, WorkerId};
-use parking_lot::{Mutex, RwLock};
-use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
-/// A worker that falls this many messages behind is counted as lost.
-const MAX_UNSENT_MESSAGES: usize = 1 << 18;
 /// Messages that are waiting share writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
 /// A host name, or one with a port.
@@ -32,95 +31,10 @@ const LOCATIONS_PER_MESSAGE: usize = 100_000;
 /// Silence is counted in ticks, so that a freeze of the AM itself adds at most one.
 const TICKS_PER_TIMEOUT: u32 = 10;
 
-#[derive(Default)]
-pub(crate) struct Workers {
-    outboxes: RwLock<HashMap<WorkerId, mpsc::Sender<ToWorker>>>,
-    /// The tenant that each is dedicated to.
-    pools: Mutex<HashMap<WorkerId, Option<TenantName>>>,
-    last_id: AtomicU32,
-    queries: Mutex<HashMap<u64, mpsc::UnboundedSender<StateAnswer>>>,
-    last_query: AtomicU64,
-}
-
-type StateAnswer = (WorkerId, Result<Option<String>, Failure>);
-
-/// Takes workers' answers to one question, until it is dropped.
-struct Query<'a> {
-    workers: &'a Workers,
-    number: u64,
-    answers: mpsc::UnboundedReceiver<StateAnswer>,
-}
-
-impl Drop for Query<'_> {
-    fn drop(&mut self) {
-        self.workers.queries.lock().remove(&self.number);
-    }
-}
-
 enum Parting {
     Left,
     Silent(Duration),
     Behind,
-}
-
-impl Workers {
-    pub(crate) fn of_pool(&self, tenant: Option<&TenantName>) -> BTreeSet<WorkerId> {
-        self.pools
-            .lock()
-            .iter()
-            .filter(|(_, it)| it.as_ref() == tenant)
-            .map(|(&id, _)| id)
-            .collect()
-    }
-
-    pub(crate) fn drain(&self, worker: WorkerId, drains: bool) -> Result<(), Failure> {
-        if !self.outboxes.read().contains_key(&worker) {
-            let refusal = Failure::new(Code::WORKER_LOST, format!("there is no worker {worker}"));
-            return Err(refusal.fix("`heddle workers` lists them"));
-        }
-        self.send(worker, ToWorker::Drain(drains));
-        Ok(())
-    }
-
-    /// Gives what they say, until each has answered or is lost, or one fails.
-    pub(crate) async fn ask(
-        &self,
-        mut workers: BTreeSet<WorkerId>,
-        question: impl Fn(u64) -> ToWorker,
-    ) -> Result<Vec<String>, Failure> {
-        let (mut query, mut said) = (self.begin_query(), Vec::new());
-        workers.retain(|worker| self.outboxes.read().contains_key(worker));
-        workers.iter().for_each(|&worker| self.send(worker, question(query.number)));
-        while !workers.is_empty()
-            && let Some((worker, result)) = query.answers.recv().await
-        {
-            if workers.remove(&worker) {
-                said.extend(result?);
-            }
-        }
-        Ok(said)
-    }
-
-    fn answer(&self, query: u64, answer: StateAnswer) {
-        self.queries.lock().get(&query).map(|query| query.send(answer));
-    }
-
-    fn begin_query(&self) -> Query<'_> {
-        let number = self.last_query.fetch_add(1, Ordering::Relaxed);
-        let (sender, answers) = mpsc::unbounded_channel();
-        self.queries.lock().insert(number, sender);
-        Query { workers: self, number, answers }
-    }
-
-    /// Never waits. The message is dropped if the worker is gone.
-    pub(crate) fn send(&self, worker: WorkerId, message: ToWorker) {
-        let refused = |outbox: &mpsc::Sender<_>| outbox.try_send(message).is_err();
-        let is_behind = self.outboxes.read().get(&worker).is_some_and(refused);
-        if is_behind {
-            // It must get nothing after a gap. Its stream ends when the outbox runs dry.
-            self.outboxes.write().remove(&worker);
-        }
-    }
 }
 
 /// Joins a worker, and talks with it until it is lost. An error means that it did not join.
@@ -130,14 +44,12 @@ pub(crate) async fn serve(exchange: &mut Exchange<'_>, info: WorkerInfo) -> Resu
     let tenant = caller.account();
     let info = checked(WorkerInfo { tenant: tenant.cloned(), ..info }, peer.remote_addr())?;
     let workers = &shell.workers;
-    let worker = WorkerId(workers.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1));
+    let (worker, unsent) = workers.enter(tenant);
     let Reign { epoch, heartbeat_timeout, .. } = shell.reign;
     let heartbeat_timeout_ms = heartbeat_timeout.as_millis() as u64;
     let (store, identity) = (shell.reign.store.clone(), shell.reign.identity.clone());
-    sender.queue(&Response::Joined { worker, epoch, heartbeat_timeout_ms, store, identity })?;
-    let (outbox, unsent) = mpsc::channel(MAX_UNSENT_MESSAGES);
-    workers.outboxes.write().insert(worker, outbox);
-    workers.pools.lock().insert(worker, tenant.cloned());
+    let joined = Response::Joined { worker, epoch, heartbeat_timeout_ms, store, identity };
+    sender.queue(&joined).inspect_err(|_| workers.remove(worker))?;
     if let Some(tenant) = tenant.and_then(|name| shell.tenants.get(name)) {
         workers.send(worker, tenancy::peers(&tenant));
     }
@@ -149,10 +61,8 @@ pub(crate) async fn serve(exchange: &mut Exchange<'_>, info: WorkerInfo) -> Resu
         parting = write(shell, worker, sender, unsent) => parting,
         parting = read(shell, worker, tenant, receiver, &mut heard) => parting,
     };
-    workers.outboxes.write().remove(&worker);
-    workers.pools.lock().remove(&worker);
+    workers.remove(worker);
     shell.usage.forget(|_, on| on == worker);
-    workers.queries.lock().values().for_each(|query| _ = query.send((worker, Ok(None))));
     let has_left = matches!(parting, Ok(Parting::Left)) || peer.was_closed_by_peer();
     if !has_left {
         peer.close();
@@ -334,23 +244,5 @@ fn answer_for_unsendable(message: &ToWorker, failure: Failure) -> Result<FromWor
             ended: vec![(launch.attempt, Outcome::Failed(failure))],
         })),
         _ => Err(failure),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_worker_that_falls_behind_gets_nothing_after_the_gap() {
-        let (workers, worker) = (Workers::default(), WorkerId(1));
-        let (outbox, mut unsent) = mpsc::channel(1);
-        workers.outboxes.write().insert(worker, outbox);
-        let send = |number| workers.send(worker, ToWorker::CloseJob(JobId(number)));
-        send(1);
-        send(2);
-        assert_eq!(unsent.try_recv(), Ok(ToWorker::CloseJob(JobId(1))));
-        send(3);
-        assert_eq!(unsent.try_recv(), Err(mpsc::error::TryRecvError::Disconnected));
     }
 }

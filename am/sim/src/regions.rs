@@ -27,7 +27,7 @@ impl Shape {
 
     /// Whether its tasks take their slots by region.
     pub(crate) fn is_ganged(&self, vertex: VertexId) -> bool {
-        self.is_checkpointed(vertex) || self.gangs.of(vertex).vertices.len() > 1
+        self.gangs.of(vertex).has_regions()
     }
 
     pub(crate) fn has_regions(&self) -> bool {
@@ -67,7 +67,7 @@ fn pipeline(plan: &mut JobPlan, streams: bool, rng: &mut Rng) {
         let gang = gangs.of(id);
         // The default would follow the cluster's slots, which a crash can take for good.
         vertex.parallelism = (!forwarded.contains(&id)).then(|| rng.u32(1..=3));
-        if gang.checkpointed || gang.vertices.len() > 1 {
+        if gang.has_regions() {
             (vertex.manager, vertex.policy.task_bytes) = (None, None);
         }
         vertex.policy.standbys = if gang.checkpointed { pick(rng, &[0, 0, 1, 2]) } else { 0 };

@@ -5,7 +5,7 @@ use heddle_proto::{Code, Failure};
 #[tokio::test]
 async fn each_end_learns_the_role_of_the_other() {
     let (at_am, at_worker) = connected().await;
-    assert_eq!((at_am.peer_role(), at_worker.peer_role()), (Role::Worker, Role::Am));
+    assert_eq!((at_am.peer().role, at_worker.peer().role), (Role::Worker, Role::Am));
     assert_eq!(at_am.remote_addr().ip(), at_worker.remote_addr().ip());
 }
 

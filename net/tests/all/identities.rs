@@ -16,7 +16,7 @@ async fn a_new_cluster_has_private_files_that_work_together() {
     assert_eq!([am.role(), worker.role(), admin.role()], [Role::Am, Role::Worker, Role::Admin]);
     let (accepted, _dialled) =
         meet(&listen(&am), &Endpoint::client(&admin).unwrap(), VERSION).await;
-    assert_eq!(accepted.unwrap().peer_role(), Role::Admin);
+    assert_eq!(accepted.unwrap().peer().role, Role::Admin);
 }
 
 #[test]

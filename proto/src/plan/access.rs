@@ -60,7 +60,7 @@ impl HttpPolicy {
 
 impl Site {
     /// Whether every host that this names is one that some site of `list` does.
-    pub fn is_among(&self, list: &[Self]) -> bool {
+    pub(super) fn is_among(&self, list: &[Self]) -> bool {
         list.iter().any(|listed| {
             let is_host = match listed.host.strip_prefix('*') {
                 Some(domain) => self.host.ends_with(domain),

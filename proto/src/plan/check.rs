@@ -140,10 +140,8 @@ impl JobPlan {
             let path = &output.path;
             output.format.check()?;
             check_path_length(path)?;
-            let plain = |name: &str| !matches!(name, "" | "." | "..");
             require!(
-                (path.strip_prefix('/').or(path.strip_prefix("s3://")))
-                    .is_some_and(|rest| rest.split('/').all(plain)),
+                super::is_plain_absolute(path),
                 "the output path `{path}` must be a plain absolute path below `/`"
             );
             if let Some(other) = self.outputs[..index].iter().find(|other| other.overlaps(output)) {

@@ -23,6 +23,13 @@ pub struct Gangs {
     indexes: Vec<usize>,
 }
 
+impl Gang {
+    /// Whether its tasks start with their regions, and not one by one.
+    pub fn has_regions(&self) -> bool {
+        self.checkpointed || self.vertices.len() > 1
+    }
+}
+
 impl Gangs {
     pub fn index_of(&self, vertex: VertexId) -> usize {
         self.indexes[vertex as usize]

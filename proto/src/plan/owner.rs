@@ -1,12 +1,13 @@
 //! The tenant that a job belongs to, and the check of a plan against what that tenant may do.
 
 use super::check::require;
+use super::paths::is_below;
 use super::{InputPlan, JobPlan, KafkaCluster, OptionValue, Route};
 use crate::tenancy::{Grants, Quotas, TenantName, matches_pattern};
 use crate::units::format_size;
 use crate::{Code, Failure};
 use serde::{Deserialize, Serialize};
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 /// These keep the work of checking and showing a stranger's plan small.
 const MOST_VERTICES: usize = 256;
@@ -25,7 +26,7 @@ const LONGEST_CALL_MS: u64 = 3_600_000;
 
 /// Those of [`KAFKA_OPTIONS`](super::KAFKA_OPTIONS) that name no file of the worker's, size none of
 /// its buffers, and set no rate at which it calls a broker.
-pub const TENANT_KAFKA_OPTIONS: &[&str] = &[
+const TENANT_KAFKA_OPTIONS: &[&str] = &[
     "client.id",
     "client.rack",
     "compression.type",
@@ -216,58 +217,4 @@ fn check_options(cluster: &KafkaCluster) -> Result<(), String> {
         );
     }
     Ok(())
-}
-
-/// Whether `path` is `root` or inside it, name by name.
-pub fn is_below(path: &str, root: &str) -> bool {
-    match (path.split_once("://"), root.split_once("://")) {
-        // A key has no parent, so one that seems to name it is not worked out.
-        (Some((scheme, key)), Some((same, prefix))) if !path.starts_with('/') => {
-            scheme == same
-                && !key.starts_with('/')
-                && key.split('/').all(|name| name != "..")
-                && Path::new(key).starts_with(prefix)
-        }
-        (_, None) => path.starts_with('/') && without_dots(path).starts_with(root),
-        (_, Some(_)) => false,
-    }
-}
-
-/// Works out `..` by names alone.
-pub fn without_dots(path: impl AsRef<Path>) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for name in path.as_ref().components() {
-        match name {
-            Component::ParentDir => _ = plain.pop(),
-            name => plain.push(name),
-        }
-    }
-    plain
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_is_below_a_grant_only_name_by_name() {
-        for (path, root, want) in [
-            ("/data/acme", "/data/acme", true),
-            ("/data/acme/./in/*.txt", "/data/acme", true),
-            ("/data/other/../acme/in", "/data/acme", true),
-            ("/anything", "/", true),
-            ("/data/acme-2/in", "/data/acme", false),
-            ("/data/acme*/in", "/data/acme", false),
-            ("/data/acme/../other", "/data/acme", false),
-            ("/data", "/data/acme", false),
-            ("s3://bucket/acme/in", "s3://bucket/acme", true),
-            ("s3://bucket/acme", "s3://bucket", true),
-            ("s3://bucket-2/acme", "s3://bucket", false),
-            ("s3://bucket/acme/../other", "s3://bucket/acme", false),
-            ("s3://bucket/acme", "/", false),
-            ("/bucket/acme", "s3://bucket", false),
-        ] {
-            assert_eq!(is_below(path, root), want, "{path} below {root}");
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! How a job is scheduled, and how it meets failure.
 
+use super::check::require;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,53 +111,51 @@ impl Default for VertexPolicy {
 }
 
 /// Thirty days.
-const LONGEST_MS: u64 = 30 * 86_400_000;
-
-fn require(holds: bool, problem: &'static str) -> Result<(), &'static str> {
-    if holds { Ok(()) } else { Err(problem) }
-}
+pub(super) const LONGEST_MS: u64 = 30 * 86_400_000;
 
 impl JobPolicy {
-    pub fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), String> {
         let timely = self.slot_timeout_ms.is_none_or(|ms| (1..=LONGEST_MS).contains(&ms));
-        require(timely, "`slot_timeout` must be from 1 ms to 30 days")?;
+        require!(timely, "`slot_timeout` must be from 1 ms to 30 days");
         let share = (1..=100).contains(&self.blacklist.ignore_percent);
-        require(share, "the blacklist's `ignore_percent` must be from 1 to 100")?;
+        require!(share, "the blacklist's `ignore_percent` must be from 1 to 100");
         self.restart.as_ref().map_or(Ok(()), Restart::check)
     }
 }
 
 impl Restart {
-    pub fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), String> {
         let (restarts, longest_ms) = match *self {
             Self::FixedDelay { restarts, delay_ms } => (restarts, delay_ms),
             Self::FailureRate { restarts, interval_ms, delay_ms } => {
-                require(interval_ms > 0, "a restart `interval` must be 1 ms or more")?;
+                require!(interval_ms > 0, "a restart `interval` must be 1 ms or more");
                 (restarts, interval_ms.max(delay_ms))
             }
             Self::Exponential { initial_ms, factor, cap_ms, jitter, reset_ms } => {
-                require(
+                require!(
                     (1..=cap_ms).contains(&initial_ms),
                     "`initial` must be from 1 ms to `cap`",
-                )?;
-                require((1.0..=100.0).contains(&factor), "`factor` must be from 1 to 100")?;
-                require((0.0..=1.0).contains(&jitter), "`jitter` must be from 0 to 1")?;
+                );
+                require!((1.0..=100.0).contains(&factor), "`factor` must be from 1 to 100");
+                require!((0.0..=1.0).contains(&jitter), "`jitter` must be from 0 to 1");
                 (0, cap_ms.max(reset_ms))
             }
         };
-        require(restarts <= 100_000, "`restarts` must be 100,000 or fewer")?;
-        require(longest_ms <= LONGEST_MS, "a restart strategy's times must be 30 days or less")
+        require!(restarts <= 100_000, "`restarts` must be 100,000 or fewer");
+        require!(longest_ms <= LONGEST_MS, "a restart strategy's times must be 30 days or less");
+        Ok(())
     }
 }
 
 impl VertexPolicy {
-    pub fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), String> {
         let SlowStart { min, max } = self.slow_start;
         let ordered = 0.0 <= min && min <= max && max <= 1.0;
-        require(ordered, "`slow_start` needs `min` and `max` from 0 to 1, and `min` no higher")?;
-        require(self.task_bytes != Some(0), "`task_bytes` must be 1 or more")?;
-        require(self.standbys <= 8, "`standbys` must be 8 or fewer")?;
+        require!(ordered, "`slow_start` needs `min` and `max` from 0 to 1, and `min` no higher");
+        require!(self.task_bytes != Some(0), "`task_bytes` must be 1 or more");
+        require!(self.standbys <= 8, "`standbys` must be 8 or fewer");
         let timely = (500..=LONGEST_MS).contains(&self.stall_timeout_ms);
-        require(timely, "`stall_timeout` must be from 500 ms to 30 days")
+        require!(timely, "`stall_timeout` must be from 500 ms to 30 days");
+        Ok(())
     }
 }

@@ -43,7 +43,7 @@ pub fn split_url(url: &str) -> Result<(&str, &str), String> {
     );
     let key = key.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(key);
     require!(
-        key.is_empty() || key.split('/').all(|name| !matches!(name, "" | "." | "..")),
+        key.is_empty() || super::has_plain_names(key),
         "a path in a bucket has no `.`, `..` or empty name"
     );
     require!(!key.contains(char::is_control), "a path in a bucket has no control character");

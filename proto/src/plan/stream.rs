@@ -1,12 +1,10 @@
 //! The settings of a streaming job, and the rules for it and for pipelined edges.
 
 use super::check::require;
+use super::policy::LONGEST_MS;
 use super::{CommitMode, JobPlan, Route};
 use crate::limits::STREAM_TASKS;
 use serde::{Deserialize, Serialize};
-
-/// Thirty days.
-const LONGEST_MS: u64 = 30 * 86_400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamPolicy {
@@ -164,7 +162,7 @@ impl JobPlan {
             "`standbys` follow checkpoints, so they need a streaming job, and no blocking or \
              sorted edge may lead on from their vertex"
         );
-        if gang.checkpointed || gang.vertices.len() > 1 {
+        if gang.has_regions() {
             let most = self.stream.filter(|_| gang.checkpointed).map(|stream| stream.key_groups);
             let most = most.unwrap_or(STREAM_TASKS);
             require!(

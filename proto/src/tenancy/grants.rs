@@ -28,7 +28,7 @@ pub struct Grants {
     pub secrets: Vec<String>,
 }
 
-pub fn matches_pattern(pattern: &str, name: &str) -> bool {
+pub(crate) fn matches_pattern(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
 }
 
@@ -54,6 +54,7 @@ impl Grants {
         if !texts.flatten().all(|text| is_text(text)) {
             return Err(format!("a grant is 1 to {GRANT_BYTES} bytes of text"));
         }
+        let is_plain = |path: &str| path == "/" || crate::plan::is_plain_absolute(path);
         if let Some(path) = paths.into_iter().flatten().find(|path| !is_plain(path)) {
             return Err(format!("{path:?} is no plain absolute path or s3:// prefix"));
         }
@@ -63,12 +64,6 @@ impl Grants {
         }
         self.hosts.iter().try_for_each(Site::check)
     }
-}
-
-fn is_plain(path: &str) -> bool {
-    let names = path.strip_prefix("s3://").or(path.strip_prefix('/'));
-    path == "/"
-        || names.is_some_and(|it| it.split('/').all(|name| !matches!(name, "" | "." | "..")))
 }
 
 #[cfg(test)]

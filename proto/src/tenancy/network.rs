@@ -48,7 +48,7 @@ const SPECIAL: [Network; 19] = [
 ];
 
 /// False for loopback, private, link-local, shared, multicast and reserved addresses, however written.
-pub fn is_public(address: IpAddr) -> bool {
+pub(super) fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V6(v6) if NAT64.contains(address) => {
             is_public(Ipv4Addr::from_bits(v6.to_bits() as u32).into())

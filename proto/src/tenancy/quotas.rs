@@ -62,7 +62,7 @@ impl Default for Quotas {
 }
 
 impl Quotas {
-    pub const MAX_WEIGHT: u32 = 10_000;
+    const MAX_WEIGHT: u32 = 10_000;
 
     pub fn check(&self) -> Result<(), String> {
         if !(1..=Self::MAX_WEIGHT).contains(&self.weight) {

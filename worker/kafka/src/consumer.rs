@@ -1,7 +1,7 @@
 //! Consumers, and which of them each partition is read through.
 
 use crate::client::{POLL_PERIOD, QUESTION_TIMEOUT, Settings, Watch, spawn};
-use crate::steward::{found, list};
+use crate::offsets::{found, list};
 use heddle_proto::plan::KafkaInput;
 use heddle_proto::{Code, Failure};
 use parking_lot::Mutex;

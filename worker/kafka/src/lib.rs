@@ -5,6 +5,7 @@
 mod client;
 mod consumer;
 mod message;
+mod offsets;
 mod queue;
 mod reader;
 mod steward;

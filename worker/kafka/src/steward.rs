@@ -2,18 +2,16 @@
 
 use crate::client::{POLL_PERIOD, QUESTION_TIMEOUT, Settings, is_passing};
 use crate::consumer::Consumer;
+use crate::offsets::{Offsets, found, list};
 use heddle_proto::control::Partition;
 use heddle_proto::plan::{KafkaInput, Mark};
 use heddle_proto::{Code, Failure};
 use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
-
-type Offsets = BTreeMap<(String, i32), i64>;
 
 pub struct Steward {
     consumer: Arc<Consumer>,
@@ -166,25 +164,4 @@ impl Steward {
             commits.is_running = false;
         }
     }
-}
-
-pub(crate) fn list<'a>(
-    offsets: impl Iterator<Item = (&'a str, i32, Offset)>,
-) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (topic, number, offset) in offsets {
-        list.add_partition(topic, number).set_offset(offset)?;
-    }
-    Ok(list)
-}
-
-pub(crate) fn found(answer: &TopicPartitionList) -> KafkaResult<Offsets> {
-    let mut offsets = Offsets::new();
-    for partition in answer.elements() {
-        partition.error()?;
-        if let Offset::Offset(offset) = partition.offset() {
-            offsets.insert((partition.topic().into(), partition.partition()), offset);
-        }
-    }
-    Ok(offsets)
 }

@@ -17,8 +17,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use strum::{EnumCount, IntoEnumIterator};
 
-const REASON_BYTES: usize = 1_024;
-
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, EnumCount, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum AttemptState {
@@ -490,7 +488,7 @@ impl Attempt {
 
 fn brief(failure: &Failure) -> String {
     let mut text = format!("{}: {}", failure.code, failure.message);
-    vet::shorten(&mut text, REASON_BYTES);
+    vet::shorten(&mut text, limits::REASON_BYTES);
     text
 }
 

@@ -242,16 +242,18 @@ impl Job {
             (New, Recover(past)) => self.recover(*past, cx),
             (New | Submitting, Resubmit(request)) => self.waiting.push(request),
             (New | Submitting | Rejected, Resume(resumption)) => {
-                cx.out.reply(resumption.request, Err(unknown_job(job)));
+                cx.out.reply(resumption.request, Err(Failure::unknown_job(job)));
             }
             (New | Submitting | Rejected, Upgrade(upgrade)) => {
-                cx.out.reply(upgrade.request, Err(unknown_job(job)));
+                cx.out.reply(upgrade.request, Err(Failure::unknown_job(job)));
             }
             (
                 New | Submitting | Rejected,
                 Cancel(request) | Restart(request) | Suspend(request) | Save(request),
             )
-            | (Rejected, Resubmit(request)) => cx.out.reply(request, Err(unknown_job(job))),
+            | (Rejected, Resubmit(request)) => {
+                cx.out.reply(request, Err(Failure::unknown_job(job)))
+            }
             (_, Resubmit(request)) => cx.out.reply(request, Ok(job)),
             (Submitting, SubmissionRecorded(result)) => {
                 self.answer_waiting(&result, cx);
@@ -536,9 +538,4 @@ pub(crate) fn has_ended(job: JobId, state: status::State) -> Failure {
 
 pub(crate) fn cancel_after_end(job: JobId, state: status::State) -> Result<JobId, Failure> {
     if state == status::State::Killed { Ok(job) } else { Err(has_ended(job, state)) }
-}
-
-pub(crate) fn unknown_job(job: JobId) -> Failure {
-    Failure::new(Code::UNKNOWN_JOB, format!("there is no job {job}"))
-        .fix("`heddle jobs` lists them")
 }

@@ -111,8 +111,7 @@ impl Layout {
 
     /// Whether its tasks start with their regions, and not one by one.
     pub(crate) fn is_ganged(&self, vertex: VertexId) -> bool {
-        let gang = self.gangs.of(vertex);
-        gang.checkpointed || gang.vertices.len() > 1
+        self.gangs.of(vertex).has_regions()
     }
 
     pub(crate) fn is_checkpointed(&self, vertex: VertexId) -> bool {

@@ -147,7 +147,7 @@ impl<'a> View<'a> {
 impl Regions {
     pub(crate) fn new(layout: &Layout) -> Self {
         let gangs = layout.gangs.all.iter().enumerate();
-        let ganged = gangs.filter(|(_, gang)| layout.is_ganged(gang.vertices[0]));
+        let ganged = gangs.filter(|(_, gang)| gang.has_regions());
         Self { troops: ganged.map(|(at, _)| (at, Troop::default())).collect(), ..Self::default() }
     }
 

@@ -452,7 +452,7 @@ impl Coordinator {
         }
     }
 
-    /// One timer serves many checkpoints, since timers cannot be cancelled.
+    /// One timer serves many checkpoints, most of which complete long before it is due.
     fn watch_deadline(&mut self, now_ms: u64, cx: &mut Context) {
         let Phase::Pending { id, deadline_ms, .. } = self.phase else { return };
         if now_ms >= deadline_ms {

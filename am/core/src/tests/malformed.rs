@@ -34,7 +34,7 @@ fn a_bad_staged_file_fails_its_attempt() {
         vec![(0, good.clone()); 2],
         at("../escape"),
         at("/absolute"),
-        at(&"x".repeat(limits::STAGED_PATH_BYTES + 1)),
+        at(&"x".repeat(heddle_proto::limits::PATH_BYTES + 1)),
     ] {
         let mut cluster = Cluster::running(&[1], Plan::single(1).max_attempts(1));
         cluster.end(

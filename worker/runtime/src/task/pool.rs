@@ -12,7 +12,6 @@ use heddle_proto::plan::AsyncPolicy;
 use heddle_proto::stream::Wish;
 use heddle_proto::{Code, Failure, limits};
 use heddle_sandbox::{Emitted, Tries};
-use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -234,7 +233,12 @@ impl Pool {
 
     /// One whose end the guest may now be told.
     pub(super) fn take_ended_input(&mut self) -> Option<u32> {
-        self.ended_inputs.pop_front_if(|_| self.records.is_empty() && self.backlog.is_empty())
+        if self.has_no_records() { self.ended_inputs.pop_front() } else { None }
+    }
+
+    /// Neither in hand nor in the backlog.
+    fn has_no_records(&self) -> bool {
+        self.is_quiet() && self.backlog.is_empty()
     }
 
     /// Puts a watermark behind all that has been received. Returns the latest that is through.
@@ -266,7 +270,7 @@ impl Pool {
         let may_admit = !self.is_held && self.records.len() < self.policy.capacity();
         (may_admit && !self.backlog.is_empty())
             || self.next_to_start().is_some()
-            || (self.is_quiet() && self.backlog.is_empty() && !self.ended_inputs.is_empty())
+            || (self.has_no_records() && !self.ended_inputs.is_empty())
     }
 
     pub(super) fn admit(&mut self) {
@@ -279,13 +283,13 @@ impl Pool {
             }
             let (stage, effects, place) = (Stage::Waiting, Effects::default(), self.admitted);
             let record = Record { arrival, index, stage, failures: 0, effects };
-            match self.keys.as_mut().map(|keys| keys.entry(record.key().into())) {
-                Some(Occupied(waiting)) => waiting.into_mut().push_back(place),
-                Some(Vacant(free)) => {
-                    free.insert(VecDeque::new());
-                    self.startable.insert(place);
+            if let Some(waiting) = self.keys.as_mut().and_then(|keys| keys.get_mut(record.key())) {
+                waiting.push_back(place);
+            } else {
+                if let Some(keys) = &mut self.keys {
+                    keys.insert(record.key().into(), VecDeque::new());
                 }
-                None => _ = self.startable.insert(place),
+                self.startable.insert(place);
             }
             self.records.insert(place, record);
             self.admitted += 1;

@@ -195,7 +195,6 @@ fn cannot_rerun(message: String) -> Failure {
         .fix("run the job again with `overwrite`; with `commit = \"job\"` it can recover by itself")
 }
 
-/// Each one once, though a vertex may write it through several sinks.
 /// For each vertex, whether its work would be undone if some unfinished region started again.
 fn after_unfinished_regions(unfinished: &BTreeSet<VertexId>, layout: &Layout) -> Vec<bool> {
     let mut revocable = Vec::new();
@@ -207,6 +206,7 @@ fn after_unfinished_regions(unfinished: &BTreeSet<VertexId>, layout: &Layout) ->
     revocable
 }
 
+/// Each one once, though a vertex may write it through several sinks.
 fn outputs_of(vertex: VertexId, layout: &Layout) -> impl Iterator<Item = OutputId> + use<> {
     let sinks = layout.plan.vertex(vertex).sinks.iter();
     sinks.map(|sink| sink.output).collect::<BTreeSet<_>>().into_iter()

@@ -7,8 +7,6 @@ use heddle_proto::status::{CheckpointState, CheckpointStatus};
 use heddle_proto::stream::CheckpointId;
 use std::collections::VecDeque;
 
-const REASON_BYTES: usize = 1_024;
-
 #[derive(Default)]
 pub(super) struct Log {
     entries: VecDeque<CheckpointStatus>,
@@ -54,7 +52,7 @@ impl Log {
         now_ms: u64,
     ) {
         let Some(entry) = self.pending() else { return };
-        reason.iter_mut().for_each(|reason| vet::shorten(reason, REASON_BYTES));
+        reason.iter_mut().for_each(|reason| vet::shorten(reason, limits::REASON_BYTES));
         entry.duration_ms = Some(now_ms.saturating_sub(entry.started_at_ms));
         (entry.state, entry.reason) = (state, reason);
     }

@@ -57,6 +57,16 @@ pub(super) struct Placer {
     pub(super) warnings: Vec<String>,
 }
 
+/// Less than `bound_ms`. It differs between jobs, and is the same in a replay.
+fn jitter_ms(bound_ms: u64, cx: &Context) -> u64 {
+    fastrand::Rng::with_seed(cx.job.0 ^ cx.now_ms).u64(..bound_ms)
+}
+
+/// Whether a copy must have what was committed then, to count as caught up.
+fn is_past_lag(committed_at_ms: u64, cx: &Context) -> bool {
+    committed_at_ms + limits::ACCEPTED_LAG_MS <= cx.now_ms
+}
+
 impl Placer {
     pub(super) fn successor(self) -> Self {
         let Self { whereabouts, peers, reserving, .. } = self;
@@ -74,8 +84,10 @@ impl Placer {
             (self.switches, self.calm_until_ms, self.is_stale) = (0, None, true);
         } else if !std::mem::replace(&mut self.timer_runs, true) {
             // Jobs that answered each other's reservations at once could do so for ever.
-            let spread_ms = fastrand::Rng::with_seed(cx.job.0 ^ cx.now_ms).u64(..limits::REVIEW_MS);
-            cx.start_timer(limits::REVIEW_MS + spread_ms, Purpose::ReviewPlacement);
+            cx.start_timer(
+                limits::REVIEW_MS + jitter_ms(limits::REVIEW_MS, cx),
+                Purpose::ReviewPlacement,
+            );
         }
         // The scheduler tells a job only of the loss of workers that it gave the job.
         self.peers.keys().filter(|it| !peers.contains_key(it)).for_each(|&it| cx.links.remove(it));
@@ -102,7 +114,7 @@ impl Placer {
 
     pub(super) fn committed(&mut self, checkpoint: CheckpointId, cast: &Cast, cx: &Context) {
         self.recent.push_back((checkpoint, cx.now_ms));
-        while self.recent.get(1).is_some_and(|it| it.1 + limits::ACCEPTED_LAG_MS <= cx.now_ms) {
+        while self.recent.get(1).is_some_and(|&(_, at_ms)| is_past_lag(at_ms, cx)) {
             self.recent.pop_front();
         }
         for (slot, worker) in cast.running(cx.layout) {
@@ -119,8 +131,8 @@ impl Placer {
         self.whereabouts.note(worker, holding);
         let slot = (cx.layout.gangs.index_of(vertex as u32), holding.task);
         if let Some(planned) = self.moves.get_mut(&slot).filter(|it| it.to == Some(worker)) {
-            let is_old = |it: &&(_, u64)| it.1 + limits::ACCEPTED_LAG_MS <= cx.now_ms;
-            let least = planned.since.max(self.recent.iter().rfind(is_old).map_or(0, |it| it.0));
+            let old = self.recent.iter().rfind(|&&(_, at_ms)| is_past_lag(at_ms, cx));
+            let least = planned.since.max(old.map_or(0, |&(checkpoint, _)| checkpoint));
             let is_there =
                 |part: Part| self.whereabouts.checkpoint_on(&part, worker) >= Some(least);
             if planned.stage != Warming::CaughtUp && cast.parts(slot, cx.layout).all(is_there) {
@@ -216,7 +228,7 @@ impl Placer {
     fn calm_down(&mut self, cx: &Context) {
         let calm_ms = limits::CALM_MS.0.saturating_mul(1 << self.switches.min(32));
         // So that jobs do not all try again at the same moment.
-        let spread_ms = fastrand::Rng::with_seed(cx.job.0 ^ cx.now_ms).u64(..=calm_ms / 4);
+        let spread_ms = jitter_ms(calm_ms / 4 + 1, cx);
         self.calm_until_ms = Some(cx.now_ms + (calm_ms + spread_ms).min(limits::CALM_MS.1));
         self.switches += 1;
     }
