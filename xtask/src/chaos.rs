@@ -25,10 +25,7 @@ use tally::Tally;
 pub(crate) fn run(project: &Project, options: &Options) -> Result<()> {
     let isolation = Isolation::prepare(project)?;
     NFT.provide(project)?;
-    let heddle = match &options.binary {
-        Some(binary) => binary.clone(),
-        None => project.build_heddle(Profile::Release)?,
-    };
+    let heddle = project.given_or_built(options.binary.as_deref(), Profile::Release)?;
     let home = home(project);
     fs::create_dir_all(&home)?;
     let lock = File::create(home.join("lock"))?;

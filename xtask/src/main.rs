@@ -15,6 +15,8 @@ mod dist;
 mod e2e;
 mod files;
 #[cfg(target_os = "linux")]
+mod fixtures;
+#[cfg(target_os = "linux")]
 mod flags;
 #[cfg(target_os = "linux")]
 mod isolation;
@@ -49,6 +51,7 @@ usage: cargo xtask TASK
   cluster [OPTION] run AMs and workers on loopback (Linux); see `cargo xtask cluster --help`
   dist             pack a release build, or `--heddle FILE`, into an archive (Linux)
   deploy-check     try all of deploy/ with a dev build, or `--heddle FILE` (Linux, root)
+  fixtures         keep what a dev build, or `--heddle FILE`, stores and answers (Linux)
   sim [ARG...]     run the AM's simulator in release; see `cargo xtask sim --help`
   chaos [OPTION]   run jobs under random faults (Linux); see `cargo xtask chaos --help`
   bench [OPTION]   time Heddle beside other engines (Linux); see `cargo xtask bench --help`";
@@ -99,8 +102,12 @@ fn main() -> ExitCode {
             project().and_then(|project| deploy::run_isolated(&project))
         }
         #[cfg(target_os = "linux")]
-        [task @ ("dist" | "deploy-check"), ref rest @ ..] => {
-            let run = if task == "dist" { dist::run } else { deploy::run };
+        [task @ ("dist" | "deploy-check" | "fixtures"), ref rest @ ..] => {
+            let run = match task {
+                "dist" => dist::run,
+                "fixtures" => fixtures::run,
+                _ => deploy::run,
+            };
             match flags::words(rest).collect::<Vec<_>>()[..] {
                 [] => project().and_then(|project| run(&project, None)),
                 ["--heddle", file] => project().and_then(|project| run(&project, Some(file))),

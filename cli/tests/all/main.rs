@@ -6,6 +6,7 @@ mod cases;
 mod check;
 mod cluster;
 mod commit;
+mod compatibility;
 mod confinement;
 mod data_path;
 mod debugging;

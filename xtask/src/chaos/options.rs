@@ -2,7 +2,6 @@
 
 use crate::flags;
 use anyhow::{Context, Result, bail};
-use std::path::PathBuf;
 
 pub(crate) const USAGE: &str = "\
 usage: cargo xtask chaos [OPTION...]
@@ -21,7 +20,7 @@ pub(crate) struct Options {
     pub(super) rounds: u64,
     pub(super) seed: u64,
     pub(super) jobs: usize,
-    pub(super) binary: Option<PathBuf>,
+    pub(super) binary: Option<String>,
 }
 
 impl Options {
@@ -36,7 +35,7 @@ impl Options {
                 "--rounds" => options.rounds = flags::number(word, value()?, 1..=1_000_000)?,
                 "--seed" => options.seed = flags::number(word, value()?, 0..=u64::MAX / 2)?,
                 "--jobs" => options.jobs = flags::number(word, value()?, 1..=MAX_JOBS)?,
-                "--heddle" => options.binary = Some(std::path::absolute(value()?)?),
+                "--heddle" => options.binary = Some(value()?.into()),
                 _ => bail!("{word:?} is not an option"),
             }
         }

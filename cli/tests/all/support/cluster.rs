@@ -25,6 +25,11 @@ impl<'a> Cluster<'a> {
     /// The same, with more flags for every AM.
     pub(crate) fn start_with(project: &'a Project, workers: usize, am_flags: &[&str]) -> Self {
         project.heddle(&["cluster", "init", "_cluster"]).succeeds();
+        Self::open(project, workers, am_flags)
+    }
+
+    /// The same, with the keys and any store that `_cluster` already holds.
+    pub(crate) fn open(project: &'a Project, workers: usize, am_flags: &[&str]) -> Self {
         let address = "127.0.0.1:0".into();
         let mut cluster = Self {
             project,

@@ -19,6 +19,16 @@ impl Project {
         Self { folder: TempDir::new().unwrap(), temporary: TempDir::new().unwrap() }
     }
 
+    /// A project whose folder's path is this long.
+    pub(crate) fn of_length(bytes: usize) -> Self {
+        const RANDOM: usize = 6;
+        let parent = std::env::temp_dir().canonicalize().unwrap();
+        let padding = bytes.checked_sub(parent.as_os_str().len() + 1 + RANDOM);
+        let prefix = "p".repeat(padding.expect("TMPDIR is too long"));
+        let folder = tempfile::Builder::new().prefix(&prefix).rand_bytes(RANDOM).tempdir_in(parent);
+        Self { folder: folder.unwrap(), temporary: TempDir::new().unwrap() }
+    }
+
     /// A project with this `job.toml`; see [`job`](Self::job).
     pub(crate) fn with_job(text: &str) -> Self {
         let project = Self::new();
