@@ -1,6 +1,7 @@
 //! What a tenant's jobs may reach.
 
-use super::{Network, is_public};
+use super::Network;
+use super::network::is_public;
 use crate::plan::Site;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
