@@ -103,7 +103,7 @@ impl Instance {
     fn find(&mut self, Export { kind, name }: Export) -> Option<ComponentExportIndex> {
         let exports = match self.exports.filter(|(last, _)| *last == kind) {
             Some((_, exports)) => exports,
-            None => self.instance.get_export_index(&mut self.store, None, &*interface(kind))?,
+            None => self.instance.get_export_index(&mut self.store, None, &interface(kind))?,
         };
         self.exports = Some((kind, exports));
         self.instance.get_export_index(&mut self.store, Some(&exports), name)

@@ -140,6 +140,7 @@ mod tests {
 
     fn job(state: State, progress: f32) -> JobStatus {
         let vertex = VertexStatus {
+            input_lag_records: None,
             name: "split".into(),
             state,
             parallelism: Some(2),

@@ -125,10 +125,8 @@ impl Output {
     pub(crate) fn handle(&mut self, event: OutputEvent, cx: &mut Context) -> Result<(), Illegal> {
         use {OutputEvent::*, State::*};
         self.touched |= matches!(event, Recover { .. } | CallEnded(_));
-        self.was_set_up |= match &event {
-            CallEnded(result) => result.is_ok(),
-            other => matches!(other, Recover { .. }),
-        };
+        self.was_set_up |= matches!(event, Recover { .. })
+            || matches!(&event, CallEnded(result) if result.is_ok());
         let output = self.id;
         match (self.state, event) {
             (New, Recover { committed: false }) => {}
