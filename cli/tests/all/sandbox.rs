@@ -1,6 +1,6 @@
 //! Guests that fail, overreach or break the contract.
 
-use crate::support::{Process, Project, Signal, renamed, testing_plugin};
+use crate::support::{Process, Project, Signal, renamed, repository, testing_plugin};
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 
@@ -27,6 +27,27 @@ fn a_guest_that_overreaches_is_stopped_and_told_why() {
         project.run(&[]).exits(1).says(code).says(cause).says("`bad`");
         assert!(!project.path("out").exists());
     }
+}
+
+#[test]
+fn an_instance_from_the_pool_has_the_same_limits() {
+    for (how, code) in [("spin", "H0205"), ("hog", "H0204"), ("overflow", "H0203")] {
+        let project = Project::with_job(&format!(
+            "[vertex.bad]\nprocessor = 'testing.misbehave'\nparallelism = 40\nmax_attempts = 1\n\
+             config = {{ how = '{how}', when = 'open', task = 39 }}\n\
+             call_timeout = '3s'\nmemory = '16MiB'"
+        ));
+        project.run(&["--slots", "1"]).exits(1).says(code).says("task 39");
+    }
+}
+
+#[test]
+fn no_instance_sees_the_memory_of_an_earlier_one() {
+    let job = repository("bench/tasks/noop.toml");
+    // More slots than the pool has places.
+    let run = ["run", job.to_str().unwrap(), "--set", "tasks=300", "--slots", "100", "--json"];
+    let vertex = Project::new().heddle(&run).succeeds().vertex("noop");
+    assert_eq!(vertex["metrics"]["counters"]["fresh instances"], 300);
 }
 
 #[test]
