@@ -70,9 +70,10 @@ fn serve(project: &Project, heddle: &Path, origin: &Path, draft: &Path) -> Resul
         worker_flags: &["--slots", "8", "--host", "fixture"],
         ..Layout::plain(&hosts[..1], &hosts[1..])
     };
+    let cache = project.target.join("fixtures/cache");
     let command = || {
         let mut command = project.command(heddle);
-        command.current_dir(origin).env("HEDDLE_CACHE", project.target.join("fixtures/cache"));
+        command.current_dir(origin).env("HEDDLE_CACHE", &cache);
         command.env("HEDDLE_AM", hosts[0].listen.to_string());
         command.env("HEDDLE_IDENTITY", "identities/admin.pem");
         command
@@ -91,6 +92,7 @@ fn serve(project: &Project, heddle: &Path, origin: &Path, draft: &Path) -> Resul
         cluster.await_workers()?;
         let answers = tour::take(&fs::read_to_string(draft.join("tour.txt"))?, &jobs, &command)?;
         fs::remove_file(draft.join("tour.txt"))?;
+        let answers = answers.replace(&*cache.to_string_lossy(), "/cache");
         files::write(&draft.join("answers.jsonl"), &answers)?;
         let ids = jobs.into_iter().map(|(name, id)| (name.to_owned(), id.into()));
         let ids = serde_json::Value::Object(ids.collect());

@@ -33,7 +33,7 @@ fn a_guest_that_overreaches_is_stopped_and_told_why() {
 fn an_instance_from_the_pool_has_the_same_limits() {
     for (how, code) in [("spin", "H0205"), ("hog", "H0204"), ("overflow", "H0203")] {
         let project = Project::with_job(&format!(
-            "[vertex.bad]\nprocessor = 'testing.misbehave'\nparallelism = 40\nmax_attempts = 1\n\
+            "[vertex.bad]\nprocessor = \"testing.misbehave\"\nparallelism = 40\nmax_attempts = 1\n\
              config = {{ how = '{how}', when = 'open', task = 39 }}\n\
              call_timeout = '3s'\nmemory = '16MiB'"
         ));
