@@ -117,7 +117,7 @@ fn what_could_be_read_in_two_ways_is_refused_with_the_key_that_settles_it() {
         (b"name\nReed, Ann\nWeft, Bo\nWarp, Cy\n", "`skip_lines` to 0 for the first, or to 1"),
         (b"made,today,,\na,b,c,d\n1,2,3,4\n", "`skip_lines`"),
         (b"\xe9,b\n1,2\n", "`encoding`"),
-        (b"a\0,\0b\0\n\0", "`encoding`"),
+        (b"a\0,\0b\0\n\0", "`encoding = \"utf-16le\"`"),
         (b"a,b\n1,\"x\n2,y\n", "line 2: a quote is never closed"),
     ] {
         let refusal = csv(bytes).refusal();
