@@ -63,6 +63,6 @@ impl Reserved {
 pub(crate) fn refusal(whole: &str) -> heddle_proto::Failure {
     let message = format!("{whole} belongs to the cluster or the system, so no job may use it");
     heddle_proto::Failure::new(heddle_proto::Code::NOT_GRANTED, message)
-        .fix("keep data apart from the cluster's keys, its store and the workers' own folders")
+        .fix("keep data apart from the cluster's keys, store, plugin cache and work folders")
         .fatal()
 }
