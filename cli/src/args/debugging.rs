@@ -34,7 +34,7 @@ pub(crate) struct ReplayArgs {
 pub(crate) struct LogFilter {
     /// Only the lines of this vertex's tasks, of one task, or of one attempt
     #[arg(long, value_name = "VERTEX[/TASK[.ATTEMPT]]")]
-    from: Option<String>,
+    source: Option<String>,
     /// Only lines of this level or a higher one: debug, info, warning or error
     #[arg(long, value_parser = level)]
     level: Option<Level>,
@@ -45,10 +45,12 @@ pub(crate) struct LogFilter {
 
 impl LogFilter {
     pub(crate) fn admits(&self, LogLine { level, source, message, .. }: &LogLine) -> bool {
-        let is_from = |from: &String| {
-            source.strip_prefix(from).is_some_and(|it| it.is_empty() || it.starts_with(['/', '.']))
+        let is_within = |wanted: &String| {
+            source
+                .strip_prefix(wanted)
+                .is_some_and(|it| it.is_empty() || it.starts_with(['/', '.']))
         };
-        self.from.as_ref().is_none_or(is_from)
+        self.source.as_ref().is_none_or(is_within)
             && self.level.is_none_or(|least| *level >= least)
             && self.grep.as_ref().is_none_or(|text| message.contains(text))
     }

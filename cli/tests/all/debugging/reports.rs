@@ -99,9 +99,9 @@ fn what_a_plugin_prints_can_be_followed_and_filtered() {
         let lines = cluster.heddle(&[&["logs", &id, "--json"], flags].concat()).succeeds();
         Vec::from_iter(lines.json_lines().iter().map(|line| line["message"].to_string())).join(" ")
     };
-    assert_eq!(logs(&["--follow", "--from", "first"]), r#""say warp" "say weft""#);
-    assert_eq!(logs(&["--from", "first/0.0", "--grep", "weft"]), r#""say weft""#);
-    assert_eq!(logs(&["--from", "first/1"]), "");
+    assert_eq!(logs(&["--follow", "--source", "first"]), r#""say warp" "say weft""#);
+    assert_eq!(logs(&["--source", "first/0.0", "--grep", "weft"]), r#""say weft""#);
+    assert_eq!(logs(&["--source", "first/1"]), "");
     assert_eq!(logs(&["--level", "error"]), r#""error: hello""#);
     cluster.heddle(&["logs", &id, "--level", "loud"]).exits(2).says("debug, info, warning");
 }
