@@ -1,7 +1,8 @@
 //! Finds the vertex that sets a job's pace, and what that vertex waits for.
 
 use super::finding;
-use heddle_proto::status::{Finding, JobProfile, JobStatus, Load};
+use heddle_proto::status::{Finding, JobProfile, JobStatus, Load, VertexProfile};
+use heddle_proto::units::format_duration;
 
 /// Shares of a vertex's time.
 const HELD_UP: f64 = 0.3;
@@ -10,6 +11,11 @@ const MOSTLY: f64 = 0.5;
 const COMPUTING: f64 = 0.1;
 /// Less than this says nothing.
 const LEAST_MS: u64 = 200;
+/// Start-up matters once this many tasks have succeeded, and their median time is under this.
+const MANY_TASKS: u32 = 1_000;
+const SHORT_TASK_MS: u64 = 100;
+/// Tasks count whole milliseconds, so the load of shorter ones is mostly rounding.
+const MEASURABLE_MS: u64 = 2;
 
 pub(super) fn find(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
     let runs = |at: &usize| job.state.has_ended() || job.vertices[*at].running_tasks > 0;
@@ -17,6 +23,8 @@ pub(super) fn find(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
     let is_held = |at: usize| {
         load(at).running_ms >= LEAST_MS && load(at).share(load(at).blocked_ms) >= HELD_UP
     };
+    let is_short =
+        |at: usize| start_up_dominates(job.vertices[at].succeeded_tasks, &profile.vertices[at]);
     let pipes = || {
         profile
             .graph
@@ -34,17 +42,27 @@ pub(super) fn find(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
     let (at, held) = match pressing.max_by_key(|&(_, to)| busiest(to)) {
         Some((from, to)) => (to, Some(from)),
         None => {
-            let candidates =
-                (0..job.vertices.len()).filter(runs).filter(|&at| load(at).running_ms >= LEAST_MS);
-            let work =
-                |at: usize| load(at).busy_ms() + if is_held(at) { load(at).blocked_ms } else { 0 };
+            let candidates = (0..job.vertices.len())
+                .filter(runs)
+                .filter(|&at| is_short(at) || load(at).running_ms >= LEAST_MS);
+            let work = |at: usize| {
+                if is_short(at) {
+                    return profile.vertices[at].duration_ms.total;
+                }
+                load(at).busy_ms() + if is_held(at) { load(at).blocked_ms } else { 0 }
+            };
             (candidates.max_by_key(|&at| work(at))?, None)
         }
     };
     let (vertex, load) = (&profile.graph.vertices[at], load(at));
     let percent = |load: Load, ms| format!("{:.0}%", 100.0 * load.share(ms));
     let is_idle = load.share(load.idle_ms) >= MOSTLY;
-    let (kind, cause, fix) = if is_held(at) {
+    let (kind, cause, fix) = if is_short(at) {
+        let median = format_duration(profile.vertices[at].duration_ms.median.max(1));
+        let cause = format!("its tasks are too short (typically {median}), so start-up dominates");
+        let fix = "give it fewer, larger tasks: lower its `parallelism`, or raise `task_bytes`";
+        ("short-tasks", cause, fix)
+    } else if is_held(at) {
         let cause = format!(
             "it waits {} of its time for its output to take records",
             percent(load, load.blocked_ms)
@@ -89,4 +107,38 @@ pub(super) fn find(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
     let text =
         format!("The bottleneck is `{}`: {cause}.{}", vertex.name, pressure.unwrap_or_default());
     Some(finding(kind, Some(&vertex.name), text, Some(fix)))
+}
+
+/// A task's duration is all the time that it has a slot, but its load leaves its start-up out.
+fn start_up_dominates(succeeded_tasks: u32, vertex: &VertexProfile) -> bool {
+    let VertexProfile { load, duration_ms, .. } = vertex;
+    let mean_running_ms = load.running_ms / u64::from(duration_ms.tasks.max(1));
+    succeeded_tasks >= MANY_TASKS
+        && duration_ms.median < SHORT_TASK_MS
+        && mean_running_ms < MEASURABLE_MS.max(duration_ms.median / 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use heddle_proto::status::Spread;
+
+    #[test]
+    fn start_up_dominates_only_many_short_tasks_that_hardly_run() {
+        for (name, tasks, median, running_ms, expected) in [
+            ("tiny", 100_000, 0, 300, true),
+            ("too brief to be timed", 100_000, 0, 0, true),
+            ("slow to start", 1_000, 40, 5_000, true),
+            ("few", 10, 1, 0, false),
+            ("each sleeps", 1_000, 21, 20_000, false),
+            ("long, with only their recent load", 1_000, 60_000, 5_000_000, false),
+        ] {
+            let vertex = VertexProfile {
+                load: Load { running_ms, ..Load::default() },
+                duration_ms: Spread { tasks, median, ..Spread::default() },
+                ..VertexProfile::default()
+            };
+            assert_eq!(start_up_dominates(tasks, &vertex), expected, "{name}");
+        }
+    }
 }
