@@ -1,10 +1,13 @@
 //! Says in plain words why a job is as it is.
 
 mod bottleneck;
+mod chain;
+
+pub(crate) use chain::chain;
 
 use heddle_proto::status::{
-    CheckpointState, Duty, Finding, JobProfile, JobStatus, State, Transition, VertexProfile,
-    VertexStatus, WorkerStatus,
+    CheckpointState, Duty, Finding, JobProfile, JobStatus, State, VertexProfile, VertexStatus,
+    WorkerStatus,
 };
 use heddle_proto::units::{format_count, format_duration};
 use heddle_proto::{Code, Failure};
@@ -148,11 +151,16 @@ fn skew(
         let fix = "combine records before the edge, or split the busiest keys or inputs";
         return Some(finding("skew", Some(name), text, Some(fix)));
     }
-    (duration_ms.max >= STRAGGLER_MS.max(duration_ms.median.saturating_mul(SKEW_FACTOR))).then(|| {
-        let [most, median] = [duration_ms.max, duration_ms.median].map(format_duration);
-        let text = format!("Task {name}/{} took {most} with no unusual number of records. The median is {median}.", duration_ms.max_task);
-        finding("straggler", Some(name), text, Some("look at its worker, or set `speculation = true`"))
-    })
+    if duration_ms.max < STRAGGLER_MS.max(duration_ms.median.saturating_mul(SKEW_FACTOR)) {
+        return None;
+    }
+    let task = duration_ms.max_task;
+    let [most, median] = [duration_ms.max, duration_ms.median].map(format_duration);
+    let text = format!(
+        "Task {name}/{task} took {most} with no unusual number of records. The median is {median}."
+    );
+    let fix = "look at its worker, or set `speculation = true`";
+    Some(finding("straggler", Some(name), text, Some(fix)))
 }
 
 fn checkpoint(job: &JobStatus, now_ms: u64) -> Option<Finding> {
@@ -212,29 +220,4 @@ fn watermark(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
     };
     let text = format!("The watermark is held by `{}`, which {cause}. {lag}.", holder.split);
     Some(finding("watermark", Some(vertex), text, Some(fix)))
-}
-
-/// From the root to the transition `id`, or else to the one that began to stop the job, or its latest.
-pub(crate) fn chain(events: &[Transition], id: Option<u64>) -> Result<Vec<Transition>, Failure> {
-    let find = |id: u64| events.iter().rposition(|event| event.id == id);
-    let mut at = match id {
-        None => {
-            let own = |event: &Transition| event.entity == "job";
-            let stop = events.iter().rposition(|event| own(event) && event.to == "stopping");
-            stop.or_else(|| events.iter().rposition(own))
-        }
-        Some(id) => Some(find(id).ok_or_else(|| {
-            let problem = format!("the job keeps no transition #{id}");
-            Failure::new(Code::WRONG_STATE, problem).fix("`heddle events` lists those that it does")
-        })?),
-    };
-    let mut chain = Vec::new();
-    while let Some(event) = at.map(|at| &events[at]) {
-        chain.push(event.clone());
-        at = event
-            .cause
-            .and_then(|cause| events[..at.unwrap_or(0)].iter().rposition(|it| it.id == cause));
-    }
-    chain.reverse();
-    Ok(chain)
 }
