@@ -50,7 +50,10 @@ impl Progress {
 
 impl Bars {
     fn show(&mut self, job: &JobStatus) {
-        if self.0.is_empty() {
+        // An upgrade can change the vertices.
+        let names = job.vertices.iter().map(|vertex| escape(&vertex.name)).chain([String::new()]);
+        if !names.eq(self.0.iter().map(ProgressBar::prefix)) {
+            *self = Self::default();
             self.add(job);
         }
         for (bar, vertex) in self.0.iter().zip(&job.vertices) {
@@ -173,6 +176,16 @@ mod tests {
             blacklisted: Vec::new(),
             stream: None,
         }
+    }
+
+    #[test]
+    fn bars_follow_the_vertices_of_an_upgrade() {
+        let (mut bars, mut status) = (Bars::default(), job(State::Running, 0.0));
+        bars.show(&status);
+        let added = VertexStatus { name: "count".into(), ..status.vertices[0].clone() };
+        status.vertices.insert(0, added);
+        bars.show(&status);
+        assert_eq!(Vec::from_iter(bars.0.iter().map(ProgressBar::prefix)), ["count", "split", ""]);
     }
 
     #[test]
