@@ -1,28 +1,27 @@
 //! The command line. The doc comments here are the `--help` text.
 
 mod authoring;
+mod capacity;
+mod debugging;
 mod monitoring;
 mod server;
 mod tenant;
 
 pub(crate) use authoring::{BuildArgs, InspectArgs, NewArgs, TestArgs};
+pub(crate) use capacity::Capacity;
+pub(crate) use debugging::{LogFilter, ReplayArgs};
 pub(crate) use monitoring::{UiArgs, WhyArgs};
 pub(crate) use server::{LogFormat, ServerArgs};
 pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
-mod debugging;
-
-pub(crate) use debugging::{LogFilter, ReplayArgs};
 
 use clap::{Arg, Args, Parser, Subcommand, value_parser};
 use heddle_proto::JobId;
 use heddle_proto::stream::{CheckpointId, Origin, Rescale, check_savepoint_name};
-use heddle_proto::units::{format_size, parse_duration, parse_size};
-use heddle_worker::{MAX_SLOTS, MIN_BUFFER_BYTES};
+use heddle_proto::units::parse_duration;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-const MOST_SLOTS: i64 = MAX_SLOTS as i64;
 const MOST_LOCAL_WORKERS: i64 = 64;
 
 const AFTER_HELP: &str = "\
@@ -305,19 +304,6 @@ pub(crate) struct RunArgs {
     pub(crate) format: Format,
 }
 
-#[derive(Args, Clone, Copy)]
-pub(crate) struct Capacity {
-    /// How many tasks a worker runs at once [default: its share of the cores]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_SLOTS))]
-    pub(crate) slots: Option<u32>,
-    /// How much shuffle data a worker holds before it spills to disk, such as 256MiB
-    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
-    pub(crate) buffer_memory: Option<u64>,
-    /// How much memory a worker gives keyed state before that goes to disk [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
-    pub(crate) state_memory: Option<u64>,
-}
-
 #[derive(Args)]
 #[command(mut_arg("file", here_by_default))]
 pub(crate) struct CheckArgs {
@@ -486,13 +472,6 @@ fn rescale(text: &str) -> Result<Rescale, &'static str> {
     let tasks = tasks.parse().ok().filter(|&tasks| tasks > 0);
     let tasks = tasks.ok_or("write it as N or VERTEX=N, with an N of 1 or more")?;
     Ok(Rescale { vertex: vertex.map(str::to_owned), tasks })
-}
-
-fn buffer_size(text: &str) -> Result<u64, String> {
-    match parse_size(text)? {
-        bytes if bytes >= MIN_BUFFER_BYTES => Ok(bytes),
-        _ => Err(format!("a worker needs at least {}", format_size(MIN_BUFFER_BYTES))),
-    }
 }
 
 /// Checks only the shape, since a name need not resolve until it is dialled.

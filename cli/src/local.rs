@@ -8,9 +8,7 @@ use heddle_am::{Am, AmConfig, HttpConfig, StoreLocation};
 use heddle_net::{Authority, Role};
 use heddle_proto::Failure;
 use heddle_sandbox::Sandbox;
-use heddle_worker::{
-    DEFAULT_STATE_BYTES, MAX_SLOTS, MIN_BUFFER_BYTES, Worker, WorkerConfig, default_buffer_bytes,
-};
+use heddle_worker::{Worker, WorkerConfig};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
@@ -119,38 +117,5 @@ impl LocalCluster {
     pub(crate) async fn stop(self) {
         join_all(self.workers.into_iter().map(async |worker| worker.stop().await)).await;
         self.am.stop().await;
-    }
-}
-
-impl Capacity {
-    /// Raises the default until the `workers` have the slots that a job `needs` at once.
-    pub(crate) fn fitted(self, workers: u32, needs: u32) -> Result<Self> {
-        let least = needs.div_ceil(workers);
-        match self.slots {
-            Some(slots) if slots < least => Err(Error::usage(format!(
-                "the job needs {needs} slots at once, for tasks that run together\n  \
-                 fix: give --slots {least} or more, or lower its `parallelism`"
-            ))),
-            _ => Ok(Self {
-                slots: Some(self.slots_among(workers).max(least).min(MAX_SLOTS)),
-                ..self
-            }),
-        }
-    }
-
-    pub(crate) fn state_bytes(self) -> u64 {
-        self.state_memory.unwrap_or(DEFAULT_STATE_BYTES)
-    }
-
-    /// For each of the `workers` that share this machine.
-    pub(crate) fn slots_among(self, workers: u32) -> u32 {
-        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        self.slots.unwrap_or_else(|| cores().div_ceil(workers).min(MAX_SLOTS))
-    }
-
-    /// For each of the `workers` that share this machine.
-    pub(crate) fn buffer_bytes_among(self, workers: u32) -> u64 {
-        let share = || (default_buffer_bytes() / u64::from(workers)).max(MIN_BUFFER_BYTES);
-        self.buffer_memory.unwrap_or_else(share)
     }
 }
