@@ -11,7 +11,7 @@ pub(crate) use authoring::{BuildArgs, InspectArgs, NewArgs, TestArgs};
 pub(crate) use capacity::Capacity;
 pub(crate) use debugging::{LogFilter, ReplayArgs};
 pub(crate) use monitoring::{UiArgs, WhyArgs};
-pub(crate) use server::{LogFormat, ServerArgs};
+pub(crate) use server::{AmArgs, LogFormat, ServerArgs, WorkerArgs};
 pub(crate) use tenant::{AuditArgs, GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
 
 use clap::{Arg, Args, Parser, Subcommand, value_parser};
@@ -317,86 +317,6 @@ pub(crate) struct CheckArgs {
 }
 
 #[derive(Args)]
-#[command(after_help = server::AM_SETTINGS)]
-pub(crate) struct AmArgs {
-    /// The cluster's am.pem
-    #[arg(long, value_name = "FILE")]
-    pub(crate) identity: PathBuf,
-    /// The UDP address to serve on, such as 0.0.0.0:7700; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
-    pub(crate) listen: SocketAddr,
-    /// The folder or s3:// URL that keeps the jobs, their plugins and their checkpoints
-    #[arg(long, value_name = "DIR|URL", value_parser = store_folder)]
-    pub(crate) store: PathBuf,
-    /// How many threads handle jobs' events
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub(crate) lanes: usize,
-    /// How long a worker may be silent before it counts as lost [default: 5s]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub(crate) heartbeat_timeout: Option<Duration>,
-    /// How long the leader may be silent before a standby takes over [default: 3s]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub(crate) lease: Option<Duration>,
-    /// How many ended jobs to keep [default: 1000]
-    #[arg(long, value_name = "N")]
-    pub(crate) retain_jobs: Option<usize>,
-    /// How long to keep a job after it has ended, such as 7d [default: no limit]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub(crate) retain_for: Option<Duration>,
-    #[command(flatten)]
-    pub(crate) http: monitoring::HttpArgs,
-    #[command(flatten)]
-    pub(crate) monitoring: monitoring::MetricsArgs,
-    #[command(flatten)]
-    pub(crate) server: ServerArgs,
-}
-
-#[derive(Args)]
-#[command(after_help = server::WORKER_SETTINGS)]
-pub(crate) struct WorkerArgs {
-    /// The cluster's worker.pem, or a tenant's NAME.worker.pem
-    #[arg(long, value_name = "FILE")]
-    pub(crate) identity: PathBuf,
-    /// The AMs' addresses; the one that leads is used
-    #[arg(long, value_name = "ADDR", required = true, value_delimiter = ',')]
-    #[arg(value_parser = host_and_port)]
-    pub(crate) am: Vec<String>,
-    /// The UDP address to serve shuffle data on; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
-    pub(crate) listen: SocketAddr,
-    /// The folder for shuffle data and keyed state
-    #[arg(long)]
-    pub(crate) dir: PathBuf,
-    #[command(flatten)]
-    pub(crate) capacity: Capacity,
-    /// Where other workers reach this one, if that is not --listen
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised)]
-    pub(crate) advertise: Option<String>,
-    /// The name that inputs' locality hints are matched against [default: the host name]
-    #[arg(long, value_name = "NAME")]
-    pub(crate) host: Option<String>,
-    /// The rack or data centre that it may fail with; standbys go to other zones
-    #[arg(long, value_name = "NAME")]
-    pub(crate) zone: Option<String>,
-    /// How long it drains after SIGTERM before it exits anyway
-    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
-    pub(crate) drain_timeout: Duration,
-    #[command(flatten)]
-    pub(crate) monitoring: monitoring::MetricsArgs,
-    /// The CPU time that compiling one plugin may take [default: 30s, and 30s for each MiB]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub(crate) compile_time: Option<Duration>,
-    /// A folder with a file for each secret, which is otherwise read from HEDDLE_SECRET_NAME
-    #[arg(long, value_name = "DIR", value_parser = folder)]
-    pub(crate) secrets: Option<PathBuf>,
-    /// The folder for compiled plugins [default: heddle in $XDG_CACHE_HOME or ~/.cache]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) cache: Option<PathBuf>,
-    #[command(flatten)]
-    pub(crate) server: ServerArgs,
-}
-
-#[derive(Args)]
 pub(crate) struct ClientArgs {
     /// The AMs' addresses; the one that leads is used
     #[arg(long, env = "HEDDLE_AM", value_name = "ADDR", required = true, value_delimiter = ',')]
@@ -483,10 +403,6 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn advertised(text: &str) -> Result<String, &'static str> {
-    if is_host(text) { Ok(text.to_owned()) } else { Err("write it as HOST or HOST:PORT") }
-}
-
 fn is_host(text: &str) -> bool {
     !text.is_empty() && !text.contains(|c: char| c == '/' || c.is_whitespace())
 }
@@ -498,14 +414,4 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
 
 fn folder(text: &str) -> Result<PathBuf, &'static str> {
     Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("there is no such folder")
-}
-
-fn store_folder(text: &str) -> Result<PathBuf, &'static str> {
-    match text.split_once("://") {
-        None if text.is_empty() => Err("name a folder"),
-        None => Ok(text.into()),
-        Some(("file", path)) if path.starts_with('/') => Ok(path.into()),
-        Some(("s3", _)) => Ok(text.into()),
-        Some(_) => Err("the store must be a folder, or a file:/// or s3:// URL"),
-    }
 }
