@@ -1,25 +1,21 @@
-//! `heddle replay`, and keeping the bundle of a failed `heddle run`.
+//! `heddle replay`.
 
+use super::bundles;
+use super::query::print;
 use crate::args::{ClientArgs, ReplayArgs};
 use crate::error::{Error, Exit, Result};
-use crate::link::{Link, with_client};
-use crate::scratch;
-use crate::{job, plugin, sandbox, show, terminal};
+use crate::link::with_client;
+use crate::{job, plugin, sandbox, scratch, show, terminal};
 use heddle_jobfile::PluginSource;
 use heddle_proto::limits::BUNDLE_BYTES;
-use heddle_proto::status::{JobStatus, LogLine};
+use heddle_proto::status::LogLine;
 use heddle_proto::{Code, Failure, JobId};
 use heddle_sandbox::Bundle;
 use heddle_worker::Replay;
-use std::cmp::Reverse;
 use std::fs;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
-
-/// In the cache folder.
-const KEPT_BUNDLES: usize = 8;
 
 pub(crate) async fn replay(args: ReplayArgs) -> Result {
     let id = args.bundle.to_str().and_then(|text| text.parse().ok());
@@ -55,7 +51,7 @@ pub(crate) async fn replay(args: ReplayArgs) -> Result {
     let (sandbox, scratch) = (sandbox::open()?, scratch::make(&std::env::temp_dir())?);
     let replay = heddle_worker::replay(&sandbox, bundle, component.as_deref(), scratch.path(), log);
     let replay = replay.await?;
-    super::query::print(&replay, args.format, verdict)?;
+    print(&replay, args.format, verdict)?;
     replay.failure.map_or(Ok(()), |failure| Err(Error::new(Exit::Failed, show::failure(&failure))))
 }
 
@@ -106,60 +102,11 @@ async fn fetch(id: JobId, args: &ReplayArgs) -> Result<Vec<u8>> {
         Ok(())
     })
     .await?;
-    let path = save(&file, args.save.as_deref(), id)?;
+    let path = bundles::save(&file, args.save.as_deref(), id)?;
     terminal::note(&format!("Saved the bundle as {}", path.display()));
     Ok(file)
 }
 
 fn bundle_of(failure: &Failure) -> Option<&String> {
     failure.evidence.as_ref()?.bundle.as_ref()
-}
-
-/// Saves the bundle of a job whose cluster is about to go, and names the file in its place.
-pub(crate) async fn keep(link: &Link, status: &mut JobStatus) {
-    let causes = status.causes.iter_mut().filter_map(|cause| cause.failure.evidence.as_mut());
-    causes.for_each(|evidence| evidence.bundle = None);
-    let Some(evidence) = status.failure.as_mut().and_then(|it| it.evidence.as_mut()) else {
-        return;
-    };
-    let Some(task) = evidence.bundle.take() else { return };
-    let id = status.id;
-    let file =
-        link.persist("run this again", async |client| Ok(client.bundle(id, task.clone()).await?));
-    match file.await.and_then(|file| save(&file, None, id)) {
-        Ok(path) => evidence.bundle = Some(path.display().to_string()),
-        Err(error) => _ = error.report(),
-    }
-}
-
-/// It holds the job's data, so only its owner may read it.
-fn save(file: &[u8], path: Option<&Path>, job: JobId) -> Result<PathBuf> {
-    let own_folder = sandbox::cache_folder().map(|cache| cache.join("bundles"));
-    let target = match path {
-        Some(path) => path.to_owned(),
-        None => own_folder?.join(format!("{job}.bundle")),
-    };
-    let folder = target.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref());
-    let writing = || {
-        if path.is_none() {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            make_room(folder)?;
-        }
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(file)?;
-        io::Result::Ok(draft.persist(&target)?)
-    };
-    writing().map_err(|error| {
-        Failure::new(Code::OUTPUT, format!("cannot save {}: {error}", target.display()))
-    })?;
-    Ok(target)
-}
-
-fn make_room(folder: &Path) -> io::Result<()> {
-    let files = fs::read_dir(folder)?.flatten();
-    let mut files: Vec<_> = files.filter_map(|it| Some((it.metadata().ok()?, it.path()))).collect();
-    files.sort_by_key(|(metadata, _)| Reverse((metadata.mtime(), metadata.mtime_nsec())));
-    // Another run may be doing the same.
-    files.iter().skip(KEPT_BUNDLES - 1).for_each(|(_, path)| _ = fs::remove_file(path));
-    Ok(())
 }

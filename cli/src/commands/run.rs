@@ -1,5 +1,6 @@
 //! `heddle run`.
 
+use super::bundles;
 use crate::args::{Capacity, Format, RunArgs};
 use crate::claim::Claim;
 use crate::error::{Error, Exit, Result};
@@ -7,9 +8,8 @@ use crate::interrupt::Interrupt;
 use crate::job::{self, Job};
 use crate::link::Link;
 use crate::local::LocalCluster;
-use crate::scratch;
 use crate::state_folder::StateFolder;
-use crate::{follow, print, profile, sandbox, show, terminal, watch};
+use crate::{follow, print, profile, sandbox, scratch, show, terminal, watch};
 use heddle_proto::client::Ticket;
 use heddle_proto::plan::{JobPlan, is_url};
 use heddle_proto::status::{JobStatus, Level, LogLine, State};
@@ -148,7 +148,7 @@ impl Run {
             failure = cluster.failed() => Err(Error::new(Exit::Failed, failure)),
         };
         if let Ok(status) = &mut ended {
-            super::replay::keep(&link, status).await;
+            bundles::keep(&link, status).await;
         }
         // The last offsets are still to be committed to Kafka.
         if self.plan.stream.is_some() && ended.as_ref().is_ok_and(|it| it.state.has_ended()) {
