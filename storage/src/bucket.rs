@@ -113,7 +113,7 @@ impl Prefix {
     }
 
     fn object(&self, path: &str) -> Result<Object> {
-        let label = Label { name: self.label.whole(path).into(), ..self.label };
+        let label = self.label.of_file(path);
         let (client, cancelled) = (self.client.clone(), self.cancelled.clone());
         Ok(Object { label, client, key: self.key(path)?, cancelled })
     }

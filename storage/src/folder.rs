@@ -273,7 +273,7 @@ impl Place for Folder {
 
     fn open(&self, path: &str, version: &str) -> Result<Option<Source>> {
         let Some((handle, real)) = self.find(path)? else { return Ok(None) };
-        let whole = self.label.whole(path);
+        let label = self.label.of_file(path);
         let open = || {
             // Asked first, since opening a device can do something.
             if !kind(&fs::fstat(handle)?).is_file() {
@@ -288,18 +288,16 @@ impl Place for Folder {
             return Err(self.label.cannot("read", path, "it is not a regular file").fatal());
         };
         if !version.is_empty() && version != version_of(&found) {
-            return Err(changed(&whole));
+            return Err(changed(&label.name));
         }
-        let (label, file) =
-            (Label { name: whole.into(), ..self.label }, Contents::File(file.into()));
+        let file = Contents::File(file.into());
         Ok(Some(Source::new(label, found.st_size as u64, version_of(&found), file)))
     }
 
     fn create(&self, path: &str) -> Result<NewFile> {
         let made = path.matches('/').count().saturating_sub(1);
         let file = self.change(path, made, create_in)?.map_err(self.cannot("write", path))?;
-        let label = Label { name: self.label.whole(path).into(), ..self.label };
-        Ok(NewFile::new(label, Target::File(file.into())))
+        Ok(NewFile::new(self.label.of_file(path), Target::File(file.into())))
     }
 
     fn write(&self, path: &str, bytes: &[u8]) -> Result<()> {

@@ -114,6 +114,11 @@ impl Label {
         }
     }
 
+    /// That of a file in this root.
+    fn of_file(&self, path: &str) -> Self {
+        Self { name: self.whole(path).into(), code: self.code }
+    }
+
     fn cannot(&self, verb: &str, path: &str, cause: impl Display) -> Failure {
         Failure::new(self.code, format!("cannot {verb} {}: {cause}", self.whole(path)))
     }
