@@ -56,7 +56,8 @@ pub(crate) type Launcher<'a> = &'a (dyn Fn(&Host) -> Command + Sync);
 pub(crate) struct Cluster<'a> {
     launcher: Launcher<'a>,
     client: Host,
-    am_addresses: String,
+    /// With commas between, as `--am` takes them.
+    pub(crate) am_addresses: String,
     folder: PathBuf,
     pub(crate) ams: Vec<Daemon>,
     pub(crate) workers: Vec<Daemon>,

@@ -70,12 +70,11 @@ pub(crate) fn run(project: &Project, options: &Options) -> Result<()> {
         let (Host { name, listen }, id) = (daemon.host, daemon.process_id().unwrap_or_default());
         eprintln!("{name:10} {listen}  process {id}  {}/{name}.log", folder.display());
     }
-    let addresses: Vec<_> = ams.iter().map(|am| am.listen.to_string()).collect();
     eprintln!(
         "\nCtrl-C stops it. In another shell, set these; `heddle ui` then links to the UI.\n"
     );
     println!("export PATH=\"{}:$PATH\"", heddle.parent().unwrap_or(&heddle).display());
-    println!("export HEDDLE_AM={}", addresses.join(","));
+    println!("export HEDDLE_AM={}", cluster.am_addresses);
     println!("export HEDDLE_IDENTITY=\"{}/identities/admin.pem\"", folder.display());
 
     while !IS_STOPPING.load(Ordering::Relaxed) {
