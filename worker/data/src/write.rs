@@ -204,7 +204,7 @@ impl Writer {
         self.clock += 1;
         *written_at = self.clock;
         let rows = held.view();
-        self.files.layout.observe(rows).map_err(unwritable(self.files.format.format))?;
+        self.files.layout.observe(&[rows]).map_err(unwritable(self.files.format.format))?;
         self.files.put(file, folder, rows)?;
         // A partition that may get no more rows keeps no memory.
         if folder.is_empty() {
@@ -238,12 +238,8 @@ impl Writer {
 
     pub fn close_all(&mut self) -> Result<(), Failure> {
         // All rows count toward the layout before any file is begun with it.
-        for partition in self.partitions.values() {
-            self.files
-                .layout
-                .observe(partition.held.view())
-                .map_err(unwritable(self.files.format.format))?;
-        }
+        let rows = Vec::from_iter(self.partitions.values().map(|it| it.held.view()));
+        self.files.layout.observe(&rows).map_err(unwritable(self.files.format.format))?;
         while let Some((folder, Partition { held, mut file, .. })) = self.partitions.pop_first() {
             self.files.put(&mut file, &folder, held.view())?;
             self.files.close(&mut file)?;
@@ -310,11 +306,11 @@ fn partition<'a>(
 }
 
 impl Layout {
-    /// Widens it to fit these rows.
-    fn observe(&mut self, rows: Column<'_>) -> Result<(), Problem> {
+    /// Widens it to fit all these rows at once. Rows that it has seen before may no longer fit.
+    fn observe(&mut self, partitions: &[Column<'_>]) -> Result<(), Problem> {
         match self {
-            Self::Csv(header) => header.observe(rows),
-            Self::Parquet(inferred) => inferred.observe(rows),
+            Self::Csv(header) => partitions.iter().try_for_each(|&rows| header.observe(rows)),
+            Self::Parquet(inferred) => inferred.observe(partitions),
             Self::Lines | Self::Json => Ok(()),
         }
     }

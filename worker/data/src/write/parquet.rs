@@ -49,19 +49,19 @@ impl Inferred {
         Self { row, columns: 0, stated: stated.into(), version: 0 }
     }
 
-    pub(super) fn observe(&mut self, rows: Column<'_>) -> Result<(), Problem> {
-        while !rows.is_empty() {
+    pub(super) fn observe(&mut self, partitions: &[Column<'_>]) -> Result<(), Problem> {
+        loop {
             let before = self.row.clone();
-            rows.cells()
-                .try_for_each(|mut row| self.row.observe(&mut row, 0, &mut self.columns))?;
+            for mut row in partitions.iter().copied().flat_map(Column::cells) {
+                self.row.observe(&mut row, 0, &mut self.columns)?;
+            }
             if self.row == before {
-                break;
+                return Ok(());
             } else if self.version == 0 {
                 self.apply_stated();
             }
             self.version += 1;
         }
-        Ok(())
     }
 
     /// The values have these types already, but may all be null, and do not show their precision.

@@ -121,6 +121,20 @@ fn a_column_widens_where_nothing_is_lost_and_otherwise_fails_by_name() {
 }
 
 #[test]
+fn a_column_that_a_later_partition_widens_still_holds_the_earlier_ones_exactly() {
+    let by_folder = OutputFormat { partition_by: vec!["p".into()], ..format() };
+    let lines =
+        |[a, b]: [&str; 2]| [format!(r#"{{"n":{a},"p":"a"}}"#), format!(r#"{{"n":{b},"p":"b"}}"#)];
+    for (cells, expected) in [
+        (["9007199254740993", "2.5"], ["9007199254740993.0", "2.5"]),
+        (["-1", "18446744073709551615"], ["-1", "18446744073709551615"]),
+    ] {
+        let files = convert(&Sample::new("a.jsonl", lines(cells).join("\n")), &by_folder).unwrap();
+        assert_eq!(Vec::from_iter(files.iter().flat_map(Sample::all)), lines(expected));
+    }
+}
+
+#[test]
 fn a_schema_gives_its_type_to_a_column_of_nulls() {
     let mut format = format();
     format.columns.schema = vec![("b".into(), ColumnType::Decimal(Some((5, 2))))];
