@@ -20,12 +20,20 @@ pub(super) fn as_row<'a>(
     }
     row.clear();
     row.push(0);
-    let mut count = put_columns("key", keys, records.keys().cell(index), row)?;
+    let key = records.keys().cell(index);
+    let mut count = put_columns("key", keys, key, row)?;
     if is_struct {
         let (mut fields, has_key) = (Fields::of(value)?, count > 0);
+        let items = if is_tuple(keys, key) { count } else { 0 };
         while let Some((name, cell)) = fields.next()? {
             if name == b"key" && has_key {
                 return Err("it has both a key and a field named `key`".into());
+            } else if name.starts_with(b"key_")
+                && let Some(item) = (1..=items).find(|it| name == format!("key_{it}").as_bytes())
+            {
+                return Err(format!(
+                    "it has both a tuple for a key and a field named `key_{item}`"
+                ));
             }
             put_text(name, row);
             row.extend_from_slice(cell);
@@ -38,6 +46,10 @@ pub(super) fn as_row<'a>(
     Ok(row)
 }
 
+fn is_tuple(encoding: Encoding, cell: &[u8]) -> bool {
+    encoding == Encoding::Ordered && ordered::is_tuple(cell)
+}
+
 /// Returns how many it appended. The items of a tuple are `NAME_1`, `NAME_2` and so on.
 fn put_columns(
     name: &str,
@@ -48,7 +60,7 @@ fn put_columns(
     let word = cell.first_chunk().copied().unwrap_or_default();
     if encoding == Encoding::Unit {
         return Ok(0);
-    } else if encoding == Encoding::Ordered && ordered::is_tuple(cell) {
+    } else if is_tuple(encoding, cell) {
         let mut count = 0;
         let put = |item: Token<'_>| {
             count += 1;

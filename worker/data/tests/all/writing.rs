@@ -46,6 +46,17 @@ fn a_file_is_made_only_for_records_and_unit_cells_are_left_out() {
 }
 
 #[test]
+fn a_field_cannot_take_the_column_of_a_keys_item() {
+    let written = |value: &[u8]| {
+        let mut records = BatchBuf::new((Encoding::Ordered, Encoding::MsgPack));
+        records.push(b"\x40\x30a\0\x01\x19\x01\0", value);
+        Output::new(&plain(Format::Csv), None).write([records.view()])
+    };
+    assert!(written(b"\x81\xa5key_2\x07").err().unwrap().message.contains("`key_2`"));
+    assert_eq!(written(b"\x81\xa5key_3\x07").unwrap()[0].bytes(), b"key_1,key_2,key_3\na,1,7\n");
+}
+
+#[test]
 fn any_text_comes_back_from_every_format_and_compression() {
     let cells = ["", " ", "007", "a,b", "a;b", "\"", "\r\n", "\t", "\u{feff}\u{e9}", "=1+1", "\\"];
     let pairs = cells.iter().flat_map(|a| cells.map(|b| json!({"a": a, "b c": b})));
