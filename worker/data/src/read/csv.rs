@@ -33,7 +33,7 @@ pub(super) struct Table {
     names: Names,
     /// Each name, encoded.
     keys: Vec<Vec<u8>>,
-    /// A row that equals it is from another file that was joined on.
+    /// Without the spaces at its end. A row that equals it is from another file that was joined on.
     header: Option<Vec<u8>>,
     fills_missing: bool,
     keeps_empty: Option<bool>,
@@ -93,7 +93,7 @@ impl Table {
                 }
             }
         };
-        let Layout { syntax, cells, start, notes } = layout;
+        let Layout { syntax, cells, header_start, start, notes } = layout;
         let head = &window.rest()[..wanted.min(window.rest().len())];
         let is_of_old_mac = head.contains(&b'\r') && !head.contains(&b'\n');
         let names = match &options.header {
@@ -107,9 +107,8 @@ impl Table {
             }
             _ => names_from(&cells),
         };
-        let above = window.rest()[..start].trim_ascii_end();
-        let header = above.rsplit(|byte| b"\r\n".contains(byte)).next().map(<[u8]>::to_vec);
-        let header = header.filter(|_| options.header == Header::Likely && names.len() > 1);
+        let header = (options.header == Header::Likely && names.len() > 1)
+            .then(|| window.rest()[header_start..start].trim_ascii_end().to_vec());
         window.line_end = if is_of_old_mac { b'\r' } else { b'\n' };
         window.take(start);
         let encoded = |name| {
@@ -205,7 +204,7 @@ impl Table {
         } else if !row.is_ascii() && str::from_utf8(row).is_err() {
             return Err(Flaw("it is not UTF-8".into(), ENCODING_FIX));
         } else if self.header.as_deref()
-            == Some(row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row))
+            == Some(row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row).trim_ascii_end())
         {
             let fix = "keep joined files apart, or set `header = true` to read the row as data";
             return Err(Flaw("it repeats the header".into(), fix));

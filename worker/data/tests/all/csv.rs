@@ -150,6 +150,15 @@ fn a_malformed_row_is_named_by_its_line_and_the_rest_are_read() {
 }
 
 #[test]
+fn a_repeated_header_is_known_though_it_is_padded_or_takes_two_lines() {
+    let expected = [row("1", "2"), "!line 3: it repeats the header".to_owned(), row("3", "4")];
+    Sample::new("a.tsv", "a\tb\t\n1\t2\t\na\tb\t\n3\t4\t\n").always_gives(&expected);
+    csv("a,b \n1,2\na,b \n3,4\n").always_gives(&expected);
+    csv("a,\"b\nc\"\n1,2\na,\"b\nc\"\n")
+        .always_gives(&[r#"{"a":"1","b\nc":"2"}"#, "!line 4: it repeats the header"]);
+}
+
+#[test]
 fn a_quote_that_runs_on_is_refused_at_the_limit() {
     let mut sample = csv(format!("a,b\n1,2\n3,\"4\n{}", "5,6\n".repeat(1_000)));
     sample.sizes = heddle_data::read::Sizes { buffer_bytes: 16, csv_row_bytes: 1 << 10 };

@@ -14,6 +14,8 @@ pub(super) struct Layout {
     pub(super) syntax: Syntax,
     /// Of the header, or of the first row in a file that has none.
     pub(super) cells: Vec<Vec<u8>>,
+    /// Where the header starts. In a file that has none, it is the same as `start`.
+    pub(super) header_start: usize,
     /// Where the rows of data start.
     pub(super) start: usize,
     /// What the job's log should say, to follow the file's name.
@@ -228,7 +230,13 @@ impl Sample<'_> {
             return if self.is_final { Ok(None) } else { Err(Doubt::Short) };
         } else if matches!(options.header, Header::Absent(_)) {
             let cells = rows.swap_remove(0).cells;
-            return Ok(Some(Layout { syntax, cells, start, notes: Vec::new() }));
+            return Ok(Some(Layout {
+                syntax,
+                cells,
+                header_start: start,
+                start,
+                notes: Vec::new(),
+            }));
         }
         // Those who separate with commas leave other separators unquoted in a table of one column.
         let is_guessed = stated.is_none() && separator != b',';
@@ -257,11 +265,12 @@ impl Sample<'_> {
         let units = units(&rows[top + 1..]).map(|row| {
             format!("may have units at line {}, which is read as data", self.line(row.start))
         });
-        let (notes, start) = (Vec::from_iter(title.into_iter().chain(units)), header.end);
+        let notes = Vec::from_iter(title.into_iter().chain(units));
+        let (header_start, start) = (header.start, header.end);
         let mut cells = rows.swap_remove(top).cells;
         // A separator at the end of every line makes no column.
         cells.truncate(widest.max(1));
-        Ok(Some(Layout { syntax, cells, start, notes }))
+        Ok(Some(Layout { syntax, cells, header_start, start, notes }))
     }
 
     /// Passes over titles: rows with a first cell only, above a wider table.
