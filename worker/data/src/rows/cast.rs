@@ -109,7 +109,9 @@ pub(crate) fn cast(cell: &[u8], kind: ColumnType, out: &mut Vec<u8>) -> Result<(
                 .put(out);
         }
         ColumnType::Float => {
-            let value = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+            let value = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
+            // Digits that are too large would parse as an infinity.
+            let value = value.filter(|it| it.is_finite() || !text.iter().any(u8::is_ascii_digit));
             Token::Float(value.ok_or_else(|| unfit("a number such as -1200.5"))?).put(out);
         }
         ColumnType::Decimal(None) => {

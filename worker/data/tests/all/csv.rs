@@ -191,6 +191,7 @@ fn a_schema_types_cells_and_guesses_at_nothing() {
         ("int", "9223372036854775808", None),
         ("float", "-1e3", Some("-1000.0")),
         ("float", "1,5", None),
+        ("float", "1e999", None),
         ("bool", "TRUE", Some("true")),
         ("decimal", "+012.50", Some("12.50")),
         ("decimal(4,2)", "-.5", Some("-0.50")),
