@@ -6,6 +6,7 @@ mod growing;
 mod json;
 mod lines;
 mod parquet;
+mod sniff;
 mod text;
 mod window;
 

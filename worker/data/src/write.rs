@@ -2,19 +2,19 @@
 
 mod csv;
 mod file;
+mod layout;
 mod parquet;
 mod record;
 mod text;
 
+use crate::rows::Problem;
 use crate::rows::shape::Shape;
-use crate::rows::{Problem, json};
-use csv::Header;
 use file::OpenFile;
 use heddle_proto::batch::{Batch, Column, ColumnBuf, Encoding};
 use heddle_proto::plan::{Format, OutputFormat};
 use heddle_proto::{Code, Failure, limits};
 use heddle_storage::{NewFile, Root};
-use parquet::Inferred;
+use layout::Layout;
 use record::Splitter;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -68,13 +68,6 @@ struct Files {
     count: usize,
 }
 
-enum Layout {
-    Lines,
-    Json,
-    Csv(Header),
-    Parquet(Inferred),
-}
-
 struct Partition {
     /// Rows, or for the format `lines` their text.
     held: ColumnBuf,
@@ -103,12 +96,6 @@ impl Writer {
         sync: bool,
         namer: Namer,
     ) -> Self {
-        let layout = match format.format {
-            Format::Lines | Format::Whole => Layout::Lines,
-            Format::JsonLines => Layout::Json,
-            Format::Csv | Format::Tsv => Layout::Csv(Header::new(format)),
-            Format::Parquet => Layout::Parquet(Inferred::new(&format.columns.schema)),
-        };
         // The columns of the folders must still be there once the others have been picked.
         let mut columns = format.columns.clone();
         if !columns.wanted.is_empty() {
@@ -123,7 +110,7 @@ impl Writer {
                 namer,
                 size,
                 sync,
-                layout,
+                layout: Layout::new(format),
                 closed: Vec::new(),
                 count: 0,
             },
@@ -303,36 +290,6 @@ fn partition<'a>(
         all.insert(folder.into(), Partition { held, file: None, written_at: 0 });
     }
     all.get_mut(folder).ok_or_else(too_many_files)
-}
-
-impl Layout {
-    /// Widens it to fit all these rows at once. Rows that it has seen before may no longer fit.
-    fn observe(&mut self, partitions: &[Column<'_>]) -> Result<(), Problem> {
-        match self {
-            Self::Csv(header) => partitions.iter().try_for_each(|&rows| header.observe(rows)),
-            Self::Parquet(inferred) => inferred.observe(partitions),
-            Self::Lines | Self::Json => Ok(()),
-        }
-    }
-
-    /// Rises when it widens.
-    fn version(&self) -> usize {
-        match self {
-            Self::Csv(header) => header.width(),
-            Self::Parquet(inferred) => inferred.version,
-            Self::Lines | Self::Json => 0,
-        }
-    }
-
-    fn put_text(&self, row: &[u8], text: &mut Vec<u8>) -> Result<(), Problem> {
-        match self {
-            Self::Csv(header) => return header.put_row(row, text),
-            Self::Json => json::print(row, json::Stray::Spelled, text)?,
-            Self::Lines | Self::Parquet(_) => text.extend_from_slice(row),
-        }
-        text.push(b'\n');
-        Ok(())
-    }
 }
 
 impl Files {

@@ -1,7 +1,8 @@
 //! Reads the formats that are text: lines, JSON Lines and CSV.
 
 use super::csv::Table;
-use super::decode::{Head, check_is_narrow, check_is_text};
+use super::decode::Head;
+use super::sniff::{check_is_narrow, check_is_text};
 use super::window::Window;
 use super::{Piece, Position, Request, json, lacking, lines};
 use crate::BATCH_BYTES;

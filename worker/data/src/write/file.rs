@@ -1,8 +1,9 @@
 //! One open file of an output.
 
+use super::layout::Layout;
 use super::parquet::ParquetFile;
 use super::text::TextFile;
-use super::{Layout, Part, unwritable};
+use super::{Part, unwritable};
 use heddle_proto::Failure;
 use heddle_proto::batch::{Batch, Column};
 use heddle_proto::plan::{Format, OutputFormat};

@@ -23,7 +23,7 @@ enum Packer {
     Zstd(zstd::Encoder<'static, NewFile>),
 }
 
-pub(super) fn failed(error: io::Error) -> Failure {
+fn failed(error: io::Error) -> Failure {
     failure_in(&error)
         .unwrap_or_else(|| Failure::new(Code::OUTPUT, format!("cannot write the output: {error}")))
 }
