@@ -1,9 +1,11 @@
 //! Compiles in a child process, whose time and memory are capped.
 
 mod child;
+mod lanes;
 mod lines;
 
 pub use child::compile_main;
+pub(crate) use lanes::Lanes;
 
 use crate::limits;
 use heddle_proto::evidence::Frame;
@@ -17,7 +19,6 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
-use tokio::sync::Semaphore;
 
 const COMPONENT_BYTES: usize = 256 << 20;
 const CODE_BYTES: u64 = 1 << 30;
@@ -27,10 +28,6 @@ const CPU_SECONDS_PER_MIB: u64 = 30;
 const MOST_CPU_SECONDS: u64 = 1_200;
 /// For a child that gets no CPU, or hangs without using any.
 const WALL_TIME: Duration = Duration::from_secs(1_800);
-/// How many children run in each of the two lanes.
-const LANE_WIDTH: usize = 2;
-/// A child leaves the quick lane after this long.
-const QUICK_TIME: Duration = Duration::from_secs(5);
 /// For finding source lines.
 const LINES_CPU_SECONDS: u64 = 10;
 const LINES_BYTES: u64 = 64 << 20;
@@ -46,37 +43,6 @@ pub struct Compiler {
     pub cpu_time: Option<Duration>,
     /// Whether it gives way to other work.
     pub is_low_priority: bool,
-}
-
-/// Bounds how many compile at once, and keeps those that take long out of the others' way.
-pub(crate) struct Lanes {
-    quick: Semaphore,
-    slow: Semaphore,
-    quick_time: Duration,
-}
-
-impl Lanes {
-    pub(crate) fn new() -> Self {
-        let [quick, slow] = [LANE_WIDTH; 2].map(Semaphore::new);
-        Self { quick, slow, quick_time: QUICK_TIME }
-    }
-
-    /// Work that outstays the quick lane while the slow one is full is dropped, and starts again
-    /// in its turn.
-    pub(crate) async fn run<T, Work: Future<Output = T>>(&self, work: impl Fn() -> Work) -> T {
-        let quick = self.quick.acquire().await;
-        let mut running = Box::pin(work());
-        if let Ok(outcome) = tokio::time::timeout(self.quick_time, &mut running).await {
-            return outcome;
-        }
-        if let Ok(_turn) = self.slow.try_acquire() {
-            drop(quick);
-            return running.await;
-        }
-        drop((running, quick));
-        let _turn = self.slow.acquire().await;
-        work().await
-    }
 }
 
 impl Compiler {
@@ -205,36 +171,4 @@ pub(crate) fn check(component: &[u8]) -> Result<(), Failure> {
 
 pub(crate) fn bad_plugin(message: impl Into<String>) -> Failure {
     Failure::new(Code::BAD_PLUGIN, message).fatal()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::cell::Cell;
-
-    #[tokio::test]
-    async fn slow_work_is_bounded_and_lets_quick_work_by() {
-        struct Running<'a>(&'a Cell<usize>);
-        impl Drop for Running<'_> {
-            fn drop(&mut self) {
-                self.0.set(self.0.get() - 1);
-            }
-        }
-        let lanes = &Lanes { quick_time: Duration::from_millis(1), ..Lanes::new() };
-        let (running, most) = (&Cell::new(0), &Cell::new(0));
-        let endless = || {
-            lanes.run(move || async move {
-                running.set(running.get() + 1);
-                most.set(most.get().max(running.get()));
-                let _running = Running(running);
-                std::future::pending::<()>().await;
-            })
-        };
-        tokio::select! {
-            biased;
-            _ = async { tokio::join!(endless(), endless(), endless(), endless(), endless(), endless()) } => {}
-            () = lanes.run(async || ()) => {}
-        }
-        assert_eq!(most.get(), 2 * LANE_WIDTH);
-    }
 }

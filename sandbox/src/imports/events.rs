@@ -19,7 +19,7 @@ pub(super) fn define(mut events: LinkerInstance<'_, State>) -> wasmtime::Result<
         let State { task: Some(_), sent, .. } = store.data_mut() else {
             return Err(invalid("only a processor can send events"));
         };
-        sent.bytes += payload.len() + heddle_proto::limits::EVENT_OVERHEAD_BYTES;
+        sent.bytes += payload.len() + limits::EVENT_OVERHEAD_BYTES;
         if sent.bytes > limits::ATTEMPT_EVENT_BYTES {
             return Err(passed("the plugin sent more than 1 MiB of events from one attempt"));
         }
