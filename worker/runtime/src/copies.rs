@@ -242,7 +242,7 @@ mod tests {
     use futures::FutureExt;
 
     #[tokio::test]
-    async fn t8_a_task_waits_for_state_that_is_still_claimed_and_others_do_not() {
+    async fn a_task_waits_for_state_that_is_still_claimed_and_others_do_not() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::new(folder.path().into(), 1 << 20);
         let copies = Copies::new(store.clone(), None, Handle::current());

@@ -115,12 +115,12 @@ fn run_at_random(seed: u64) {
 }
 
 #[test]
-fn a2_a3_a6_a10_any_order_of_completions_keeps_the_bound_and_the_order() {
+fn any_order_of_completions_keeps_the_bound_and_the_order() {
     (0..200).for_each(run_at_random);
 }
 
 #[test]
-fn a2_every_slot_is_used_and_with_one_each_record_waits_for_the_one_before() {
+fn every_slot_is_used_and_with_one_each_record_waits_for_the_one_before() {
     for max_concurrency in [1, 5] {
         let mut pool = Pool::with(AsyncPolicy { max_concurrency, ..Default::default() }, 20);
         let first = pool.begin();
@@ -131,7 +131,7 @@ fn a2_every_slot_is_used_and_with_one_each_record_waits_for_the_one_before() {
 }
 
 #[test]
-fn a7_a9_a_try_that_is_over_can_neither_complete_again_nor_emit() {
+fn a_try_that_is_over_can_neither_complete_again_nor_emit() {
     let mut pool = Pool::with(AsyncPolicy::default(), 2);
     let (id, _) = pool.begin()[0];
     pool.enter(id).unwrap();
@@ -148,7 +148,7 @@ fn a7_a9_a_try_that_is_over_can_neither_complete_again_nor_emit() {
 }
 
 #[test]
-fn a8_a_record_that_has_used_its_tries_fails_the_task_and_keeps_its_place() {
+fn a_record_that_has_used_its_tries_fails_the_task_and_keeps_its_place() {
     let policy = AsyncPolicy { retries: 1, ordered: false, ..Default::default() };
     let mut pool = Pool::with(policy, 2);
     let tries = pool.begin();
