@@ -37,7 +37,7 @@ impl WindowProcessor for Totals {
     }
 
     /// A total that is written twice is the same both times, and says which window it is of.
-    fn close(&mut self, key: Raw, window: Window, Total { count, sum }: Total) -> Result {
+    fn complete(&mut self, key: Raw, window: Window, Total { count, sum }: Total) -> Result {
         #[derive(Serialize)]
         struct Row {
             start: i64,

@@ -27,7 +27,7 @@ impl WindowProcessor for CountBids {
         Ok(())
     }
 
-    fn close(&mut self, auction: Raw, window: Window, bids: u64) -> Result {
+    fn complete(&mut self, auction: Raw, window: Window, bids: u64) -> Result {
         self.0.emit(window.start, (auction.decode::<u64>()?, bids));
         Ok(())
     }
@@ -60,7 +60,7 @@ impl WindowProcessor for Hottest {
         Ok(())
     }
 
-    fn close(&mut self, start: Raw, _: Window, leaders: Leaders) -> Result {
+    fn complete(&mut self, start: Raw, _: Window, leaders: Leaders) -> Result {
         let start: i64 = start.decode()?;
         for auction in leaders.auctions {
             self.0.emit((start, auction), leaders.bids);

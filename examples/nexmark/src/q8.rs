@@ -45,7 +45,7 @@ impl WindowProcessor for NewSellers {
         Ok(())
     }
 
-    fn close(&mut self, id: Raw, window: Window, seen: Seen) -> Result {
+    fn complete(&mut self, id: Raw, window: Window, seen: Seen) -> Result {
         if let Seen { name: Some(name), sells: true } = seen {
             self.out.emit((id.decode::<u64>()?, name), window.start);
         }

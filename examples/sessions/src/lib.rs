@@ -123,7 +123,7 @@ impl WindowProcessor for Sessions {
         Ok(())
     }
 
-    fn close(&mut self, customer: Raw, session: Window, basket: Basket) -> Result {
+    fn complete(&mut self, customer: Raw, session: Window, basket: Basket) -> Result {
         let last_order = session.end - SESSION_GAP.as_millis() as i64;
         let key =
             (customer.decode::<&str>()?, session.start, last_order, basket.orders, basket.cents);

@@ -35,7 +35,7 @@ impl WindowProcessor for Bids {
         Ok(())
     }
 
-    fn close(&mut self, auction: Raw, window: Window, total: Total) -> Result {
+    fn complete(&mut self, auction: Raw, window: Window, total: Total) -> Result {
         let auction: u64 = auction.decode()?;
         self.0.emit((window.start, auction, total.count, total.max_price), ());
         Ok(())

@@ -105,7 +105,7 @@ impl WindowProcessor for Visits {
         Ok(())
     }
 
-    fn close(&mut self, visitor: Raw, _: Window, Visit { pages, first, last }: Visit) -> Result {
+    fn complete(&mut self, visitor: Raw, _: Window, Visit { pages, first, last }: Visit) -> Result {
         let Some((first, last)) = first.zip(last) else { return Ok(()) };
         let (address, agent) = visitor.decode()?;
         let summary = Summary {

@@ -283,7 +283,7 @@ impl WindowProcessor for Counts {
         Ok(())
     }
 
-    fn close(&mut self, key: Raw, Window { start, end }: Window, total: u64) -> Result {
+    fn complete(&mut self, key: Raw, Window { start, end }: Window, total: u64) -> Result {
         self.0.emit(key, format!("{start}\t{end}\t{total}"));
         Ok(())
     }

@@ -66,7 +66,7 @@ pub struct Window {
 ///         Ok(())
 ///     }
 ///
-///     fn close(&mut self, key: Raw, window: Window, total: u64) -> Result {
+///     fn complete(&mut self, key: Raw, window: Window, total: u64) -> Result {
 ///         self.0.emit(key, (window.start, total));
 ///         Ok(())
 ///     }
@@ -90,7 +90,7 @@ pub trait WindowProcessor: Sized + 'static {
     }
 
     /// Handles a window that is complete. What it emits has the window's last millisecond as its time.
-    fn close(&mut self, key: Raw<'_>, window: Window, total: Self::Total) -> Result;
+    fn complete(&mut self, key: Raw<'_>, window: Window, total: Self::Total) -> Result;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -230,7 +230,7 @@ impl<P: WindowProcessor> Handle for Windowing<P> {
         };
         let Some((window, total)) = closed else { return Ok(()) };
         time::set_current(Some(window.end - 1));
-        self.processor.close(key, window, total)
+        self.processor.complete(key, window, total)
     }
 
     fn alarm(&self) -> Option<i64> {
@@ -243,8 +243,8 @@ impl<P: WindowProcessor> Handle for Windowing<P> {
         totals.borrow_mut().close_some(|key, start, total| {
             let window = Window { start, end: start + size };
             time::set_current(Some(window.end - 1));
-            let closed = self.processor.close(key, window, total);
-            closed.map_err(|error| {
+            let completed = self.processor.complete(key, window, total);
+            completed.map_err(|error| {
                 error.at(format_args!("at the window from {start} of the key {key}"))
             })
         })

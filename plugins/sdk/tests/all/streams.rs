@@ -29,7 +29,7 @@ impl WindowProcessor for Sums {
         Ok(())
     }
 
-    fn close(&mut self, key: Raw, window: Window, total: u64) -> Result {
+    fn complete(&mut self, key: Raw, window: Window, total: u64) -> Result {
         self.0.emit(key, (window.start, window.end, total));
         Ok(())
     }
