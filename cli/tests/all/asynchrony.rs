@@ -37,7 +37,7 @@ fn a1_a2_output_is_in_order_between_init_and_close_with_so_many_pending() {
     let run = project.run(&["--json"]).succeeds();
     let records = (0..200).flat_map(|it| [format!("{it}a"), format!("{it}b")]);
     let expected =
-        Vec::from_iter(["init".into()].into_iter().chain(records).chain(["close".into()]));
+        Vec::from_iter(["open".into()].into_iter().chain(records).chain(["close".into()]));
     assert_eq!(project.output("out"), expected);
     assert_eq!(run.vertex("work")["metrics"]["accumulators"]["pending"]["max"], 8);
 }

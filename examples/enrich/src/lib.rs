@@ -12,11 +12,11 @@ struct LookUp {
 impl AsyncProcessor for LookUp {
     const STREAMS: bool = true;
 
-    fn init(_: &Task) -> Result<Self> {
+    fn open(_: &Task) -> Result<Self> {
         heddle::config()
     }
 
-    async fn process(&self, record: &AsyncRecord) -> Result {
+    async fn record(&self, record: &AsyncRecord) -> Result {
         let key: &[u8] = record.value()?;
         if key.is_empty() {
             return Ok(());

@@ -25,11 +25,11 @@ use crate::{Input, Result, Task, Timer, host};
 /// impl AsyncProcessor for Prices {
 ///     const STREAMS: bool = true;
 ///
-///     fn init(_: &Task) -> Result<Self> {
+///     fn open(_: &Task) -> Result<Self> {
 ///         Ok(Self)
 ///     }
 ///
-///     async fn process(&self, record: &AsyncRecord) -> Result {
+///     async fn record(&self, record: &AsyncRecord) -> Result {
 ///         let item: &str = record.value()?;
 ///         let request = http::get("https://shop.example.com/price").query("item", item);
 ///         record.emit(item, request.send().await?.success()?.text()?);
@@ -43,11 +43,11 @@ pub trait AsyncProcessor: Sized + 'static {
     const STREAMS: bool = false;
 
     /// Starts an attempt. If it opens any keyed state, the records of one key never overlap.
-    fn init(task: &Task) -> Result<Self>;
+    fn open(task: &Task) -> Result<Self>;
 
     /// Handles one try of a record. If it fails or runs out of time, what it emitted and what it
     /// wrote to a [`RecordState`] are dropped. Whatever else it did stays done.
-    fn process(&self, record: &AsyncRecord) -> impl Future<Output = Result>;
+    fn record(&self, record: &AsyncRecord) -> impl Future<Output = Result>;
 
     /// Called periodically, if the vertex has an `async.window`.
     fn window(&mut self) -> Result {

@@ -65,11 +65,11 @@ pub(crate) fn count(key: &[u8], values: Values<String>, out: &mut Output) -> Res
 pub(crate) struct PickyAsync;
 
 impl AsyncProcessor for PickyAsync {
-    fn init(_: &Task) -> Result<Self> {
+    fn open(_: &Task) -> Result<Self> {
         Ok(Self)
     }
 
-    async fn process(&self, record: &AsyncRecord) -> Result {
+    async fn record(&self, record: &AsyncRecord) -> Result {
         heddle::sleep(Duration::from_millis(1)).await;
         let value: &[u8] = record.value()?;
         taste(value, || record.emit((), value))

@@ -10,7 +10,7 @@
 //!   - `commit` and `shutdown` ask for those;
 //!   - any other word is emitted.
 //!
-//!   It emits with the record's key. `window` emits `window`. With `framed = true`, `init` and `close`
+//!   It emits with the record's key. `window` emits `window`. With `framed = true`, `open` and `close`
 //!   emit their names. It panics if one of them, or a timer, overlaps a record, or two records of a
 //!   key do. The accumulator `pending` has how many were pending as each began.
 //! - `fetch` is an initializer that makes a split of each line of `url/splits`, and a committer that
@@ -122,7 +122,7 @@ impl Steps {
 impl AsyncProcessor for Steps {
     const STREAMS: bool = true;
 
-    fn init(task: &Task) -> Result<Self> {
+    fn open(task: &Task) -> Result<Self> {
         let config: Config = heddle::config()?;
         let counts = config.keyed.then(|| task.record_state("counts")).transpose()?;
         let (out, timers) = (task.output(), task.timers().into());
@@ -134,11 +134,11 @@ impl AsyncProcessor for Steps {
             tries: RefCell::default(),
             pending: RefCell::default(),
         };
-        steps.config.framed.then(|| steps.announce("init"));
+        steps.config.framed.then(|| steps.announce("open"));
         Ok(steps)
     }
 
-    async fn process(&self, record: &AsyncRecord) -> Result {
+    async fn record(&self, record: &AsyncRecord) -> Result {
         let key = record.key::<Raw>()?.bytes();
         let is_busy = self.pending.borrow().iter().any(|other| other == key);
         assert!(!(is_busy && self.config.keyed), "two records of a key overlap");

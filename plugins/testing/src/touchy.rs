@@ -83,11 +83,11 @@ impl StreamProcessor for Touchy {
 pub(crate) struct TouchyAsync(Config);
 
 impl AsyncProcessor for TouchyAsync {
-    fn init(_: &Task) -> Result<Self> {
+    fn open(_: &Task) -> Result<Self> {
         heddle::config().map(Self)
     }
 
-    async fn process(&self, record: &AsyncRecord) -> Result {
+    async fn record(&self, record: &AsyncRecord) -> Result {
         blunder(&self.0.how, record.value()?, record.time())
     }
 }

@@ -48,7 +48,7 @@ impl Wake for TryWaker {
 
 pub(crate) fn open<P: AsyncProcessor>() -> Result<Box<dyn Drive>> {
     driver::open(|task| {
-        let processor = Rc::new(P::init(task)?);
+        let processor = Rc::new(P::open(task)?);
         if task.has_keyed_state() {
             host::pending::separate_keys();
         }
@@ -62,7 +62,7 @@ impl<P: AsyncProcessor> Executor<P> {
         let (processor, record) = (self.processor.clone(), AsyncRecord::new(record, &self.out));
         let time = record.time;
         let future = Box::pin(async move {
-            let result = or_deferred(processor.process(&record).await);
+            let result = or_deferred(processor.record(&record).await);
             // Some of the writes may have been made.
             let apply = || record.apply_writes().map_err(|error| error.into_fatal().blameless());
             let result = result.and_then(|()| apply());

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// A [`Record`] that lasts until [`process`](crate::AsyncProcessor::process) has finished with it.
+/// A [`Record`] that lasts until [`record`](crate::AsyncProcessor::record) has finished with it.
 pub struct AsyncRecord {
     input: Input,
     key: Owned,

@@ -9,11 +9,11 @@ struct Spend(RecordState<u64>, Secret);
 impl AsyncProcessor for Spend {
     const STREAMS: bool = true;
 
-    fn init(task: &Task) -> Result<Self> {
+    fn open(task: &Task) -> Result<Self> {
         Ok(Self(task.record_state("spent")?, Secret::named("KEY")?))
     }
 
-    async fn process(&self, record: &AsyncRecord) -> Result {
+    async fn record(&self, record: &AsyncRecord) -> Result {
         let url = format!("https://shop/{}", http::escape(record.value::<&str>()?)?);
         let response = http::get(url).query("key", self.1.expose()).send().await?;
         let spent = self.0.get(record)?.unwrap_or(0) + response.success()?.json::<u64>()?;
