@@ -113,7 +113,7 @@ impl fmt::Debug for Error {
     }
 }
 
-impl<E: std::error::Error> From<E> for Error {
+impl<E: std::error::Error + 'static> From<E> for Error {
     #[cold]
     #[track_caller]
     fn from(error: E) -> Self {
