@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// An output takes the key from here, and ignores `topic`, `partition` and `offset`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Message<'a> {
     /// Where it was read.
     pub topic: &'a str,
@@ -24,4 +25,16 @@ pub struct Message<'a> {
     /// In order. A name may repeat.
     #[serde(borrow)]
     pub headers: Vec<(&'a str, Option<&'a [u8]>)>,
+}
+
+impl<'a> Message<'a> {
+    /// A message to emit, with no timestamp or headers until those fields are set.
+    ///
+    /// ```
+    /// let mut message = heddle::kafka::Message::new(Some(b"loom-7"), Some(b"idle"));
+    /// message.headers.push(("via", Some(b"heddle")));
+    /// ```
+    pub fn new(key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
+        Self { key, value, ..Self::default() }
+    }
 }

@@ -221,7 +221,7 @@ pub(crate) fn leak(source: &mut Source) -> Result {
 pub(crate) fn describe(message: Message, out: &mut Output) -> Result {
     let shown =
         |bytes: Option<&[u8]>| bytes.map_or("null".into(), |it| format!("'{}'", it.escape_ascii()));
-    let Message { topic, partition, offset, timestamp, key, value, headers } = message;
+    let Message { topic, partition, offset, timestamp, key, value, headers, .. } = message;
     let headers = headers.iter().map(|(name, value)| format!(" {name}={}", shown(*value)));
     let (time, headers) = (timestamp.unwrap_or(-1), headers.collect::<String>());
     out.emit(
