@@ -121,12 +121,12 @@ impl<'a, V> Values<'a, V> {
     }
 
     /// Counts the values that are left without reading them, so they can be of any type.
-    pub fn total(mut self) -> u64 {
-        let mut total = 0;
+    pub fn count_remaining(mut self) -> u64 {
+        let mut count = 0;
         while !self.unread.is_empty() || self.refill() {
-            total += std::mem::take(&mut self.unread).len() as u64;
+            count += std::mem::take(&mut self.unread).len() as u64;
         }
-        total
+        count
     }
 
     /// Adds up the values as an `S`, which can be wider than `V`.

@@ -51,7 +51,7 @@ impl Processor for Count {
     }
 
     fn group(&mut self, group: Group) -> Result {
-        self.0.add(group.key()?, group.values::<()>().total())
+        self.0.add(group.key()?, group.values::<()>().count_remaining())
     }
 }
 

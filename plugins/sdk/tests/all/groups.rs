@@ -41,7 +41,7 @@ impl Processor for Twice {
     }
 
     fn group(&mut self, group: Group) -> Result {
-        assert!(group.values::<u64>().total() > group.values::<u64>().total());
+        assert!(group.values::<u64>().count_remaining() > group.values::<u64>().count_remaining());
         Ok(())
     }
 }
