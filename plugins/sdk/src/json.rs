@@ -14,7 +14,7 @@ pub struct Field<'a>(&'a [u8]);
 impl<'a> Field<'a> {
     /// As it is written, so a string has its quotes.
     #[inline]
-    pub fn text(self) -> &'a [u8] {
+    pub fn raw(self) -> &'a [u8] {
         self.0
     }
 
