@@ -41,7 +41,7 @@ class Task:
         return output
 
     def combiner(
-        self, merge: Callable[[V, V], V] = operator.add, name: str | None = None
+        self, *, merge: Callable[[V, V], V] = operator.add, name: str | None = None
     ) -> Combiner[V]:
         """Like `output`, merging the values of equal keys first."""
         self._buffers.append(combiner := Combiner(self._new_output(name), merge))

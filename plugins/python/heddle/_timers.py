@@ -55,11 +55,13 @@ class Timers:
         # Processing time has run out, so a timer that sets the next would never end.
         self._is_over = False
 
-    def set(self, key: object, time: int, tag: bytes = b"", clock: Clock = Clock.EVENT) -> None:
+    def set(self, key: object, time: int, *, tag: bytes = b"", clock: Clock = Clock.EVENT) -> None:
         if not (self._is_over and clock is Clock.PROCESSING):
             self._change(clock, False, key, time, tag)
 
-    def cancel(self, key: object, time: int, tag: bytes = b"", clock: Clock = Clock.EVENT) -> None:
+    def cancel(
+        self, key: object, time: int, *, tag: bytes = b"", clock: Clock = Clock.EVENT
+    ) -> None:
         self._change(clock, True, key, time, tag)
 
     def _change(self, clock: Clock, cancels: bool, key: object, time: int, tag: bytes) -> None:
