@@ -17,7 +17,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define HEDDLE_FORMAT(at) __attribute__((format(printf, at, at + 1)))
+#define HEDDLE_FORMAT_(at) __attribute__((format(printf, at, at + 1)))
 
 // Keys and values
 
@@ -168,9 +168,9 @@ typedef struct {
     bool streams;
 } heddle_processor;
 
-extern const heddle_processor heddle_processors[];
+extern const heddle_processor heddle_processors_[];
 
-#define HEDDLE_PLUGIN(...) const heddle_processor heddle_processors[] = {__VA_ARGS__, {0}};
+#define HEDDLE_PLUGIN(...) const heddle_processor heddle_processors_[] = {__VA_ARGS__, {0}};
 
 // Each gives the next value, in no particular order, or false at the end. Values are streamed, so
 // one lasts only until the next is read from the same input.
@@ -205,8 +205,8 @@ heddle_value heddle_config(const char *name);
 void heddle_count(const char *name, int64_t amount);
 
 // `printf` and `fprintf(stderr, ...)` reach the job's log too.
-HEDDLE_FORMAT(1) void heddle_info(const char *format, ...);
-HEDDLE_FORMAT(1) void heddle_warn(const char *format, ...);
+HEDDLE_FORMAT_(1) void heddle_info(const char *format, ...);
+HEDDLE_FORMAT_(1) void heddle_warn(const char *format, ...);
 
 // A fact that `world.wit` lists, such as "task" or "parallelism", or NULL. The caller frees it.
 char *heddle_fact(const char *name);
@@ -218,11 +218,11 @@ char *heddle_side_file(const char *name, size_t *size);
 // callback must then return too. With no `dead_letter`, once the record has emitted anything, or
 // for a key unless the processor `streams`, it is `heddle_fail`, after which the task has to start
 // again without the record.
-HEDDLE_FORMAT(1) void heddle_reject(const char *format, ...);
+HEDDLE_FORMAT_(1) void heddle_reject(const char *format, ...);
 
 // Fails the attempt. The task is tried again, up to the vertex's `max_attempts`.
-HEDDLE_FORMAT(1) _Noreturn void heddle_fail(const char *format, ...);
+HEDDLE_FORMAT_(1) _Noreturn void heddle_fail(const char *format, ...);
 // Fails the job, when trying again cannot help.
-HEDDLE_FORMAT(1) _Noreturn void heddle_fatal(const char *format, ...);
+HEDDLE_FORMAT_(1) _Noreturn void heddle_fatal(const char *format, ...);
 
 #endif

@@ -105,6 +105,6 @@ typedef struct {
 extern handled_record heddle__handled;
 void heddle__report_counters(void);
 // As `heddle_fatal`, for a fault of the job file or of the plugin, which any record would meet.
-HEDDLE_FORMAT(1) _Noreturn void heddle__misuse(const char *format, ...);
+HEDDLE_FORMAT_(1) _Noreturn void heddle__misuse(const char *format, ...);
 
 #endif

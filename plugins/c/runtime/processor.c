@@ -55,10 +55,10 @@ static void release_column(abi_column column) {
 EXPORT("catalog", "describe") const abi_list *heddle__describe(void) {
     static abi_list traits[] = {{"grouped", 7}, {"streaming", 9}}, described;
     size_t count = 0;
-    while (heddle_processors[count].name) count++;
+    while (heddle_processors_[count].name) count++;
     abi_offer *offers = heddle__resize(NULL, count, sizeof *offers);
     for (size_t at = 0; at < count; at++) {
-        const heddle_processor *it = &heddle_processors[at];
+        const heddle_processor *it = &heddle_processors_[at];
         abi_list own = {traits + !it->group, (it->group != NULL) + it->streams};
         offers[at] = (abi_offer){string(it->name), string("processor"), own};
     }
@@ -67,7 +67,7 @@ EXPORT("catalog", "describe") const abi_list *heddle__describe(void) {
 }
 
 EXPORT("processor", "open") const abi_variant *heddle__open(char *name, size_t size) {
-    processor = heddle_processors;
+    processor = heddle_processors_;
     while (processor->name && !is_named((abi_list){name, size}, processor->name)) processor++;
     if (!processor->name)
         heddle__misuse("the plugin has no processor named `%.*s`", (int)size, name);
