@@ -17,12 +17,15 @@ pub(crate) const MAX_BYTES: usize = 256 << 20;
 
 /// A short key is its bytes, padded with zeros, and its length in the last byte.
 /// A long key is its hash, then its index in `long_ends` under a last byte that no length has.
+/// Only short ones are seen outside this module.
 #[derive(Clone, Copy)]
 pub(crate) struct Key([u64; 2]);
 
 const LONG: u64 = 0xff << 56;
 
 impl Key {
+    pub(crate) const EMPTY: Self = Self([0, 0]);
+
     #[inline(always)]
     pub(crate) fn short([low, high]: [u64; 2], len: usize) -> Self {
         Self([low, high | (len as u64) << 56])
@@ -37,8 +40,21 @@ impl Key {
 
     /// Compares halves, as `==` on arrays may become a call.
     #[inline(always)]
-    fn same(self, other: Self) -> bool {
+    pub(crate) fn same(self, other: Self) -> bool {
         (self.0[0] ^ other.0[0]) | (self.0[1] ^ other.0[1]) == 0
+    }
+
+    /// Of a short key.
+    #[inline(always)]
+    pub(crate) fn hash(self, seed: u64) -> u64 {
+        mix(seed, self.0)
+    }
+
+    /// The block that a short key's bytes start, and their number.
+    #[inline(always)]
+    pub(crate) fn unpack(self) -> ([u8; BLOCK], usize) {
+        let block = (u128::from(self.0[0]) | u128::from(self.0[1]) << 64).to_le_bytes();
+        (block, block[BLOCK - 1].into())
     }
 
     #[inline(always)]
@@ -121,7 +137,7 @@ impl<V> KeyTable<V> {
             return;
         };
         for (guess, key) in guesses.iter_mut().zip(keys) {
-            *guess = (mix(seed, key.0) >> 32) as u32;
+            *guess = (key.hash(seed) >> 32) as u32;
         }
         touch(guesses, |hash| slots[hash as usize & mask].into());
         for guess in guesses.iter_mut() {
@@ -143,7 +159,7 @@ impl<V> KeyTable<V> {
 
     #[inline(always)]
     pub(crate) fn find_short(&self, key: Key) -> Result<usize, Vacancy> {
-        self.probe(mix(self.seed, key.0), |held| held.same(key)).map_err(|(at, mark)| Vacancy {
+        self.probe(key.hash(self.seed), |held| held.same(key)).map_err(|(at, mark)| Vacancy {
             key,
             at,
             mark,
@@ -184,10 +200,10 @@ impl<V> KeyTable<V> {
     #[inline(always)]
     pub(crate) fn visit<R>(&mut self, index: usize, work: impl FnOnce(&[u8], &mut V) -> R) -> R {
         let Entry { key, value } = &mut self.entries[index];
-        let short = (u128::from(key.0[0]) | u128::from(key.0[1]) << 64).to_le_bytes();
+        let (short, len) = key.unpack();
         let bytes = match key.long_index() {
             Some(index) => long_key(&self.long_bytes, &self.long_ends, index),
-            None => &short[..usize::from(short[BLOCK - 1])],
+            None => &short[..len],
         };
         block::with_readable([&short, &[]], || work(bytes, value))
     }
@@ -227,7 +243,7 @@ impl<V> KeyTable<V> {
         self.slots = Vec::new();
         self.slots = vec![VACANT; len];
         for (index, &Entry { key, .. }) in (0..).zip(&self.entries) {
-            let hash = if key.long_index().is_some() { key.0[0] } else { mix(self.seed, key.0) };
+            let hash = if key.long_index().is_some() { key.0[0] } else { key.hash(self.seed) };
             if let Err((at, mark)) = self.probe(hash, |_| false) {
                 self.slots[at] = mark | index;
             }

@@ -1,13 +1,12 @@
 //! An encoded key or subkey, held without an allocation if it is short.
 
-use crate::block::{BLOCK, Block, mix};
 use crate::encoding::Sink;
+use crate::key_table::Key;
 use crate::{Encoding, Raw};
 
 #[derive(Clone)]
 pub(crate) enum Cell {
-    /// Its bytes, padded with zeros, and their number in the last byte.
-    Short([u64; 2]),
+    Short(Key),
     Long(Box<[u8]>),
 }
 
@@ -15,26 +14,20 @@ pub(crate) enum Cell {
 pub(super) struct Taker(pub(super) Encoding, pub(super) Cell);
 
 impl Cell {
-    pub(crate) const EMPTY: Self = Self::Short([0, 0]);
+    pub(crate) const EMPTY: Self = Self::Short(Key::EMPTY);
 
     #[inline(always)]
     pub(super) fn new(bytes: &[u8]) -> Self {
-        match bytes.len() {
-            len @ ..BLOCK => Self::short(Block::load(bytes, 0).truncate(len).halves(), len),
-            _ => Self::Long(bytes.into()),
+        match Key::of(bytes) {
+            Some(key) => Self::Short(key),
+            None => Self::Long(bytes.into()),
         }
     }
 
     #[inline(always)]
-    fn short([low, high]: [u64; 2], len: usize) -> Self {
-        Self::Short([low, high | (len as u64) << 56])
-    }
-
-    /// Compares halves, as `==` on arrays may become a call.
-    #[inline(always)]
     pub(super) fn same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Short(a), Self::Short(b)) => (a[0] ^ b[0]) | (a[1] ^ b[1]) == 0,
+            (Self::Short(a), Self::Short(b)) => a.same(*b),
             (Self::Long(a), Self::Long(b)) => a == b,
             _ => false,
         }
@@ -43,7 +36,7 @@ impl Cell {
     #[inline(always)]
     pub(super) fn hash(&self, seed: u64) -> u64 {
         match self {
-            Self::Short(halves) => mix(seed, *halves),
+            Self::Short(key) => key.hash(seed),
             Self::Long(bytes) => crate::block::mix_long(seed, bytes),
         }
     }
@@ -60,9 +53,9 @@ impl Cell {
     #[inline]
     pub(super) fn with_bytes<R>(&self, work: impl FnOnce(&[u8]) -> R) -> R {
         match self {
-            Self::Short([low, high]) => {
-                let bytes = (u128::from(*low) | u128::from(*high) << 64).to_le_bytes();
-                work(&bytes[..usize::from(bytes[BLOCK - 1])])
+            Self::Short(key) => {
+                let (block, len) = key.unpack();
+                work(&block[..len])
             }
             Self::Long(bytes) => work(bytes),
         }
@@ -83,7 +76,7 @@ impl Sink for Taker {
 
     #[inline(always)]
     fn put_short(&mut self, encoding: Encoding, halves: [u64; 2], len: usize) -> bool {
-        *self = Self(encoding, Cell::short(halves, len));
+        *self = Self(encoding, Cell::Short(Key::short(halves, len)));
         true
     }
 }

@@ -287,7 +287,7 @@ impl<T: Saved + Default> AnyTable for RefCell<Totals<T>> {
         table.foresee(keys, records.clone());
         *next_guess = 0;
         if let Some(pane) = panes.get(*latest) {
-            let key = |record| Key::of(keys.cell(record).bytes).unwrap_or(Key::short([0, 0], 0));
+            let key = |record| Key::of(keys.cell(record).bytes).unwrap_or(Key::EMPTY);
             pane.totals.guess(records.map(key), guesses);
         }
     }
