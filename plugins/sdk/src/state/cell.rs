@@ -51,7 +51,7 @@ impl Cell {
     }
 
     #[inline]
-    pub(super) fn with_bytes<R>(&self, work: impl FnOnce(&[u8]) -> R) -> R {
+    pub(crate) fn with_bytes<R>(&self, work: impl FnOnce(&[u8]) -> R) -> R {
         match self {
             Self::Short(key) => {
                 let (block, len) = key.unpack();

@@ -4,9 +4,10 @@
 //! attempt is held whole in a pane, and the host hears only of what changed, at each checkpoint. So a
 //! window that is restored, or does not fit, is looked up key by key, and all later ones are not.
 
-use crate::encoding::{Role, encode_nested, msgpack_size};
+use crate::encoding::msgpack_size;
 use crate::host::Column;
 use crate::key_table::{Key, KeyTable};
+use crate::state::cell::Cell;
 use crate::state::put::{NEVER, Put};
 use crate::state::scale::Scale;
 use crate::state::table::{AnyTable, FORESEEN, Table};
@@ -200,7 +201,7 @@ impl<T: Saved + Default> Totals<T> {
     fn store_panes(&mut self) -> Result {
         let Some((mut put, encoding)) = self.table.put() else { return Ok(()) };
         for pane in &mut self.panes {
-            let (subkey, end) = (subkey_of(pane.start)?, pane.start + self.size);
+            let (subkey, end) = (self.table.subkey(&pane.start)?, pane.start + self.size);
             let (stored, count) = (pane.stored, pane.totals.len());
             let changed = ones(&pane.changed).take_while(|&index| index < stored);
             for index in changed.chain(stored..count).filter(|&index| index >= pane.closed) {
@@ -208,7 +209,7 @@ impl<T: Saved + Default> Totals<T> {
                     if index >= stored {
                         self.timers.set(Clock::Event, Raw { encoding, bytes }, end, &[])?;
                     }
-                    put.add([bytes, &subkey], Some(&*total), NEVER)
+                    subkey.with_bytes(|subkey| put.add([bytes, subkey], Some(&*total), NEVER))
                 })?;
             }
             pane.stored = count;
@@ -236,7 +237,8 @@ impl<T: Saved + Default> Totals<T> {
         };
         let (start, count) = (pane.start, pane.totals.len());
         let due = pane.closed..count.min(pane.closed + CLOSED_AT_ONCE);
-        pane.withdraw(put, encoding, &mut self.timers, start + self.size)?;
+        let subkey = self.table.subkey(&start)?;
+        pane.withdraw(put, encoding, &subkey, &mut self.timers, start + self.size)?;
         pane.closed = due.end;
         for index in due {
             pane.totals.visit(index, |bytes, total| {
@@ -260,14 +262,14 @@ impl<T: Saved> Pane<T> {
         &mut self,
         mut put: Put,
         encoding: Encoding,
+        subkey: &Cell,
         timers: &mut Timers,
         end: i64,
     ) -> Result {
-        let subkey = subkey_of(self.start)?;
         for index in self.closed..std::mem::take(&mut self.stored) {
             self.totals.visit(index, |bytes, _| {
                 timers.cancel(Clock::Event, Raw { encoding, bytes }, end, &[])?;
-                put.add::<T>([bytes, &subkey], None, NEVER)
+                subkey.with_bytes(|subkey| put.add::<T>([bytes, subkey], None, NEVER))
             })?;
         }
         put.send();
@@ -291,11 +293,6 @@ impl<T: Saved + Default> AnyTable for RefCell<Totals<T>> {
             pane.totals.guess(records.map(key), guesses);
         }
     }
-}
-
-fn subkey_of(start: i64) -> Result<Vec<u8>> {
-    let mut subkey = Vec::new();
-    encode_nested(&start, Role::Key, &mut subkey).map(|_| subkey)
 }
 
 /// The places of the bits that are set, ascending.
