@@ -31,7 +31,7 @@ fn patient_stream(lines: &str) -> Project {
 }
 
 #[test]
-fn a1_a2_output_is_in_order_between_init_and_close_with_so_many_pending() {
+fn a1_a2_output_is_in_order_between_open_and_close_with_so_many_pending() {
     let lines: String = (0..200).map(|it| format!("{it}a sleep:{} {it}b\n", it * 7 % 11)).collect();
     let project = job("framed = true", "max_concurrency = 8", &lines);
     let run = project.run(&["--json"]).succeeds();
