@@ -2,7 +2,7 @@
 
 use super::check::require;
 use super::paths::is_below;
-use super::{InputPlan, JobPlan, KafkaCluster, OptionValue, Route};
+use super::{InputPlan, JobPlan, KafkaCluster, Mark, OptionValue, Route};
 use crate::tenancy::{Grants, Quotas, TenantName, matches_pattern};
 use crate::units::format_size;
 use crate::{Code, Failure};
@@ -183,7 +183,9 @@ impl JobPlan {
                 return refuse("read the topic", topic, "read-topic NAME");
             }
             let is_own = kafka.group.strip_prefix(tenant).is_some_and(|it| it.starts_with('.'));
-            if !is_own && !has(&grants.groups, &kafka.group) {
+            let is_used = self.stream.is_some()
+                || [Some(kafka.start), kafka.end].contains(&Some(Mark::Committed));
+            if is_used && !is_own && !has(&grants.groups, &kafka.group) {
                 return refuse("use the consumer group", &kafka.group, "group NAME").map_err(
                     |it| {
                         let fix = it.fix.clone().unwrap_or_default();
