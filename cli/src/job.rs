@@ -74,11 +74,12 @@ async fn load_plugin(
     sandbox: &Sandbox,
 ) -> Loaded<(Plugin, Bytes)> {
     let bytes = plugin::component(name, source).await?;
-    let offers = sandbox.describe(&bytes).await.map_err(|it| plugin::unusable(name, it))?;
+    let (component, offers) =
+        sandbox.describe(&bytes).await.map_err(|it| plugin::unusable(name, it))?;
     let offers = (offers.into_iter())
         .map(|offer| Offer { name: offer.name, kind: offer.kind, traits: offer.traits })
         .collect();
-    Ok((Plugin { component: BlobHash::of(&bytes), offers }, bytes))
+    Ok((Plugin { component, offers }, bytes))
 }
 
 fn hash_file(path: &Path) -> Loaded<(BlobHash, u64)> {

@@ -38,7 +38,7 @@ fn build(name: &str, folder: &Path) -> Loaded<Bytes> {
     let announce = || terminal::note(&format!("Building plugin `{name}` in {}", folder.display()));
     let options = BuildOptions { target_dir: None, on_build: Some(&announce), kit: Some(KIT) };
     match build_plugin(folder, &options) {
-        Ok(built) => Ok(built.component.into()),
+        Ok(built) => Ok(built.component),
         Err(BuildError::MissingCompiler(MissingCompiler { cause, fix })) => {
             let message = format!("cannot build the plugin `{name}`: {cause}");
             Err(Failure::new(Code::NO_TOOLCHAIN, message).fix(fix))

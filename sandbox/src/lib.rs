@@ -123,10 +123,11 @@ impl Sandbox {
         self.slot(hash).get_or_try_init(link).await?.clone()
     }
 
-    /// Checks that `component` is a plugin, and lists what it offers.
-    pub async fn describe(&self, component: &[u8]) -> Result<Vec<Offer>, Failure> {
-        let plugin = self.load(BlobHash::of(component), async { Ok(component) }).await?;
-        plugin.describe(&Context::default()).await
+    /// Checks that `component` is a plugin. Gives its hash, and what it offers.
+    pub async fn describe(&self, component: &[u8]) -> Result<(BlobHash, Vec<Offer>), Failure> {
+        let hash = BlobHash::of(component);
+        let plugin = self.load(hash, async { Ok(component) }).await?;
+        Ok((hash, plugin.describe(&Context::default()).await?))
     }
 
     fn slot(&self, hash: BlobHash) -> Slot {

@@ -8,6 +8,7 @@ mod sources;
 mod workspace;
 
 use crate::{Kit, Language, MissingCompiler, kit};
+use bytes::Bytes;
 use cache::Cache;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
@@ -35,7 +36,7 @@ pub struct BuildOptions<'a> {
 }
 
 pub struct Built {
-    pub component: Vec<u8>,
+    pub component: Bytes,
     /// The files that the component was made from, as a build script's `rerun-if-changed` needs.
     pub sources: Vec<PathBuf>,
 }

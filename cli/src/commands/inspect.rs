@@ -15,7 +15,7 @@ pub(crate) async fn inspect(InspectArgs { path, format }: InspectArgs) -> Result
         if path.is_dir() { PluginSource::Folder(path) } else { PluginSource::Component(path) };
     let loading = async {
         let component = plugin::component(&name, &source).await.map_err(Error::usage)?;
-        Ok((sandbox.describe(&component).await, component))
+        Ok((sandbox.describe(&component).await.map(|(_, offers)| offers), component))
     };
     let (offers, component) = Interrupt::listen()?.unless_requested(loading).await?;
     let refusal = offers.as_ref().err().map(|failure| plugin::unusable(&name, failure.clone()));

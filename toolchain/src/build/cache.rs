@@ -5,6 +5,8 @@
 
 use super::{BuildError, BuildOptions, Built, cannot, name_for};
 use crate::MissingCompiler;
+use bytes::Bytes;
+use memmap2::Mmap;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -69,14 +71,12 @@ impl Cache {
 
     /// The stored component, if none of its sources has changed.
     fn load(&self) -> Option<Built> {
-        let mut bytes = fs::read(&self.file).ok()?;
+        // SAFETY: the file is only ever replaced, and never changed.
+        let bytes = Bytes::from_owner(unsafe { Mmap::map(&File::open(&self.file).ok()?) }.ok()?);
         let header_end = bytes.iter().position(|&byte| byte == b'\n')?;
         let (recipe, stamps): Header = serde_json::from_slice(&bytes[..header_end]).ok()?;
         let fresh = recipe == self.recipe && stamps.iter().all(|(path, was)| stamp(path) == *was);
-        fresh.then(|| {
-            bytes.drain(..=header_end);
-            built(bytes, stamps)
-        })
+        fresh.then(|| built(bytes.slice(header_end + 1..), stamps))
     }
 
     fn lock(&self) -> io::Result<Lock> {
@@ -112,7 +112,7 @@ impl Cache {
             file.sync_data()?;
             fs::rename(pending, &self.file)?;
         }
-        Ok(built(component, stamps))
+        Ok(built(component.into(), stamps))
     }
 }
 
@@ -122,7 +122,7 @@ fn stamp(path: &Path) -> Stamp {
 }
 
 /// Leaves out paths that do not exist, for which cargo would rerun a build script every time.
-fn built(component: Vec<u8>, stamps: Vec<(PathBuf, Stamp)>) -> Built {
+fn built(component: Bytes, stamps: Vec<(PathBuf, Stamp)>) -> Built {
     let sources = stamps.into_iter().filter_map(|(path, stamp)| stamp.map(|_| path)).collect();
     Built { component, sources }
 }
