@@ -8,7 +8,7 @@ const [WIDTH, HEIGHT, PAD] = [232, 122, 14];
 // Rates are taken over this many refreshes.
 const SAMPLES = 5;
 const HELD_UP = 0.3;
-const BOTTLENECKS = ["cpu", "service", "slow-calls", "back-pressure"];
+const BOTTLENECKS = ["cpu", "service", "slow-calls", "back-pressure", "short-tasks"];
 
 export function shares({ running_ms, idle_ms, blocked_ms }) {
   const share = (ms) => Math.min(1, Math.max(0, ms) / Math.max(running_ms, 1));

@@ -4,7 +4,8 @@ use crate::error::Problem;
 use crate::node::{Node, Table};
 use heddle_proto::plan::{Rolling, SourcePolicy, StreamPolicy};
 
-const KEYS: &[&str] = &["interval", "timeout", "tolerated_failures", "retain", "key_groups"];
+const KEYS: &[&str] =
+    &["interval", "timeout", "tolerated_failures", "retain", "key_groups", "max_drift"];
 const FOLLOWING_KEYS: [&str; 2] = ["discover_every", "skip_missing"];
 
 pub(crate) fn of_job(node: &Node) -> Result<StreamPolicy, Problem> {
@@ -18,6 +19,7 @@ pub(crate) fn of_job(node: &Node) -> Result<StreamPolicy, Problem> {
         tolerated_failures: count("tolerated_failures", default.tolerated_failures)?,
         retained: count("retain", default.retained)?,
         key_groups: count("key_groups", default.key_groups)?,
+        max_drift_ms: table.optional("max_drift", Node::duration_ms)?,
     };
     policy.check().map_err(|problem| table.blame(&problem))?;
     Ok(policy)

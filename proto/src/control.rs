@@ -178,6 +178,8 @@ pub enum Outcome {
         /// It has come nearer to setting a record aside, so the task starts again at no cost.
         is_excused: bool,
     },
+    /// It never started, since those before it in its [convoy](Launch::convoy) took too long.
+    Returned,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -249,6 +251,8 @@ pub struct Launch {
     pub restore: Option<Restore>,
     /// Present if the task's processor has failed before.
     pub leads: Option<Arc<Leads>>,
+    /// The job's attempts with the same number here share one slot, and run one after another.
+    pub convoy: Option<u64>,
 }
 
 /// Keys from `start` up to but not including `end`, in byte order.

@@ -38,6 +38,22 @@ pub struct Config {
     /// The folder that holds a [folder](Config::checkpoint_folder) for each streaming job, as
     /// workers reach it, with no trailing `/`.
     pub checkpoints: String,
+    pub convoys: ConvoyPolicy,
+}
+
+/// When short attempts are given one slot together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConvoyPolicy {
+    /// How long a convoy should take.
+    pub length_ms: u64,
+    /// A convoy is only so large that every slot could have this many more like it.
+    pub rounds_left: u64,
+}
+
+impl Default for ConvoyPolicy {
+    fn default() -> Self {
+        Self { length_ms: 8, rounds_left: 16 }
+    }
 }
 
 impl Config {
@@ -54,6 +70,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             epoch: 1,
+            convoys: ConvoyPolicy::default(),
             job_lanes: 1,
             deep_queue: 100_000,
             slow_handler_ms: 1_000,

@@ -43,7 +43,7 @@ impl LaneState {
             at_rest: VecDeque::new(),
             warn_at_depth: config.deep_queue,
             admission: Admission::new(config),
-            pools: Pools::default(),
+            pools: Pools::new(config.convoys),
             board: Board::default(),
             jobs: Jobs::default(),
             events_handled: 0,

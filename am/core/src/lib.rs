@@ -53,7 +53,8 @@ mod tests;
 mod vet;
 
 pub use api::{
-    Config, Effect, Input, Lane, Lanes, Receipt, RequestId, Sweep, Timer, Topic, Turn, Warning,
+    Config, ConvoyPolicy, Effect, Input, Lane, Lanes, Receipt, RequestId, Sweep, Timer, Topic,
+    Turn, Warning,
 };
 pub use dispatcher::Core;
 pub use journal::{

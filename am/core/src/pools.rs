@@ -2,6 +2,7 @@
 //!
 //! A job and a worker are each in one pool for life, so no placement, call or standby crosses pools.
 
+use crate::ConvoyPolicy;
 use crate::event::Outbox;
 use crate::scheduler::{Scheduler, SchedulerEvent};
 use heddle_proto::control::{ToWorker, WorkerInfo};
@@ -10,7 +11,6 @@ use heddle_proto::tenancy::{Quotas, TenantName};
 use heddle_proto::{JobId, WorkerId};
 use std::collections::BTreeMap;
 
-#[derive(Default)]
 pub(crate) struct Pools {
     shared: Scheduler,
     dedicated: BTreeMap<TenantName, Scheduler>,
@@ -21,6 +21,11 @@ pub(crate) struct Pools {
 }
 
 impl Pools {
+    pub(crate) fn new(convoys: ConvoyPolicy) -> Self {
+        let (dedicated, jobs, quotas) = Default::default();
+        Self { shared: Scheduler::shared(convoys), dedicated, jobs, quotas }
+    }
+
     pub(crate) fn handle(
         &mut self,
         mut event: SchedulerEvent,
@@ -70,6 +75,7 @@ impl Pools {
             | WithdrawGroup(job, _)
             | Prefer(job, ..)
             | Release(job, _)
+            | LeaveConvoy(job, ..)
             | Blacklist(job, _)
             | CheckPatience(job)
             | CloseJob(job)
@@ -82,7 +88,9 @@ impl Pools {
         };
         let scheduler = match pool {
             None => &mut self.shared,
-            Some(name) => self.dedicated.entry(name).or_insert_with_key(Scheduler::dedicated_to),
+            Some(name) => {
+                self.dedicated.entry(name).or_insert_with_key(|it| self.shared.dedicated_to(it))
+            }
         };
         scheduler.handle(event, cause, now_ms, out);
     }

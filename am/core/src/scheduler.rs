@@ -7,6 +7,7 @@
 //! are sure to come.
 
 mod accounts;
+mod convoys;
 mod demand;
 mod groups;
 mod matching;
@@ -18,8 +19,8 @@ mod workers;
 
 use crate::api::Purpose;
 use crate::event::{Envelope, Event, InJob, Outbox};
-use crate::limits;
 use crate::machine::{CallEvent, JobEvent, StreamEvent};
+use crate::{ConvoyPolicy, limits};
 use accounts::{ADMIN, AccountId, Accounts};
 use demand::Demand;
 pub(crate) use groups::{Group, Wishes};
@@ -72,6 +73,8 @@ pub(crate) enum SchedulerEvent {
     /// The retry has waited long enough for another worker.
     Relax(AttemptId),
     Release(JobId, WorkerId),
+    /// An attempt of the convoy with this number has ended. The last frees the slot.
+    LeaveConvoy(JobId, WorkerId, u64),
     Blacklist(JobId, WorkerId),
     /// Tells the job if its slot timeout has passed.
     CheckPatience(JobId),
@@ -96,6 +99,11 @@ pub(crate) struct Tenancy {
 }
 
 impl SchedulerEvent {
+    /// For an attempt that was granted a slot, and is not of a region.
+    pub(crate) fn vacate(job: JobId, worker: WorkerId, convoy: Option<u64>) -> Self {
+        convoy.map_or(Self::Release(job, worker), |number| Self::LeaveConvoy(job, worker, number))
+    }
+
     pub(crate) fn enroll(job: JobId, plan: &JobPlan) -> Self {
         let tenant = plan.owner.as_ref().map(|owner| (owner.name.clone(), owner.quotas));
         let slot_memory = if tenant.is_some() { plan.slot_memory() } else { 0 };
@@ -130,6 +138,7 @@ pub(crate) struct Contact {
 #[derive(Default)]
 pub(crate) struct Scheduler {
     pool: Pool,
+    convoys: ConvoyPolicy,
     workers: Workers,
     jobs: BTreeMap<JobId, Demand>,
     accounts: Accounts,
@@ -155,8 +164,13 @@ impl Contact {
 }
 
 impl Scheduler {
-    pub(crate) fn dedicated_to(tenant: &TenantName) -> Self {
-        Self { pool: Some(tenant.clone()), ..Self::default() }
+    pub(crate) fn shared(convoys: ConvoyPolicy) -> Self {
+        Self { convoys, ..Self::default() }
+    }
+
+    /// One like this, for other workers.
+    pub(crate) fn dedicated_to(&self, tenant: &TenantName) -> Self {
+        Self { pool: Some(tenant.clone()), ..Self::shared(self.convoys) }
     }
 
     pub(crate) fn handle(
@@ -231,6 +245,13 @@ impl Scheduler {
                     .for_each(|it| it.queue.relax(attempt));
             }
             SchedulerEvent::Release(job, worker) => self.release(job, worker, out),
+            SchedulerEvent::LeaveConvoy(job, worker, number) => {
+                let demand = self.jobs.get_mut(&job);
+                if !demand.is_some_and(|it| it.convoys.leave(number, now_ms, self.convoys)) {
+                    return;
+                }
+                self.release(job, worker, out);
+            }
             SchedulerEvent::Blacklist(job, worker) => {
                 let demand = self.jobs.get_mut(&job).filter(|it| it.held.contains_key(&worker));
                 if let Some(demand) = demand

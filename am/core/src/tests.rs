@@ -4,6 +4,7 @@
 mod checkpoints;
 mod cluster;
 mod commit;
+mod convoys;
 mod dispatch;
 mod failover;
 mod greed;

@@ -230,10 +230,17 @@ impl World {
         Ok(())
     }
 
-    fn check_launch(&mut self, am: usize, link: usize, launch: &Launch) -> Verdict {
+    fn check_launch(&mut self, am: usize, number: usize, launch: &Launch) -> Verdict {
         let id = launch.attempt;
-        self.links[link].busy.insert(id);
-        let link = &self.links[link];
+        let link = &mut self.links[number];
+        link.busy.insert(id);
+        link.convoys.remove(&id);
+        if let Some(convoy) = launch.convoy {
+            let is_fellow = |other| link.convoys.get(other) == Some(&convoy);
+            self.tally.add(Seen::SharedSlot, link.busy.iter().any(is_fellow));
+            link.convoys.insert(id, convoy);
+        }
+        let link = &self.links[number];
         let slots = self.workers[link.worker].slots as usize;
         ensure!(
             self.busy_slots(link) <= slots,

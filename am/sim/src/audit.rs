@@ -27,13 +27,14 @@ impl World {
         core.jobs().iter().try_for_each(|status| self.audit_counts(am, status))
     }
 
-    /// The tasks of a gang that have one index share a slot.
+    /// The tasks of a gang that have one index share a slot, and so do the attempts of a convoy.
     pub(crate) fn busy_slots(&self, link: &Link) -> usize {
         let slots = link.busy.iter().map(|&attempt| {
             let TaskId { job, vertex, index } = attempt.task;
             let shape = &self.jobs[job.0 as usize].shape;
-            let shared = (job, shape.gangs.index_of(vertex), index);
-            (shared, (!shape.is_ganged(vertex)).then_some(attempt.number))
+            let shared = (shape.gangs.index_of(vertex), index);
+            let own = (shared, (!shape.is_ganged(vertex)).then_some(attempt.number));
+            (job, link.convoys.get(&attempt).ok_or(own))
         });
         BTreeSet::from_iter(slots).len()
     }

@@ -8,7 +8,7 @@ use crate::{Seen, trace};
 use heddle_am_core::Input;
 use heddle_proto::control::{FromWorker, ToWorker};
 use heddle_proto::{AttemptId, JobId, WorkerId};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub(crate) const HEARTBEAT_TIMEOUT_MS: u64 = 5_000;
 
@@ -32,6 +32,8 @@ pub(crate) struct Link {
     /// These two are as far as the AM can know.
     pub busy: BTreeSet<AttemptId>,
     pub open_jobs: BTreeSet<JobId>,
+    /// Of each attempt that was launched in one.
+    pub convoys: BTreeMap<AttemptId, u64>,
     broken: bool,
     to_am: VecDeque<FromWorker>,
     to_worker: VecDeque<ToWorker>,
@@ -49,6 +51,7 @@ impl Link {
             open_at_am: true,
             lease_until_ms: u64::MAX,
             busy: BTreeSet::new(),
+            convoys: BTreeMap::new(),
             open_jobs: BTreeSet::new(),
             broken: false,
             to_am: VecDeque::new(),

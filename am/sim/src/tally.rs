@@ -14,6 +14,8 @@ pub enum Seen {
     Launch,
     SpeculativeAttempt,
     SlotTakenBack,
+    SharedSlot,
+    ReturnedAttempt,
     MergedPartitions,
     WaitForProducer,
     CommitRefused,

@@ -123,6 +123,7 @@ pub(crate) fn from_worker(message: &FromWorker) -> String {
         }
         Outcome::Killed => format!("{attempt} killed"),
         Outcome::PeerLost(_) => format!("{attempt} lost a peer"),
+        Outcome::Returned => format!("{attempt} returned"),
     });
     progress.chain(ended).collect::<Vec<_>>().join(", ")
 }

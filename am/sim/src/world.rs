@@ -14,7 +14,7 @@ use crate::violation::{Verdict, breach};
 use crate::worker::{Channel, Item, Worker, WorkerEvent};
 use crate::{Tally, trace};
 use fastrand::Rng;
-use heddle_am_core::Config;
+use heddle_am_core::{Config, ConvoyPolicy};
 use heddle_proto::{Fence, JobId, TaskId};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -75,6 +75,11 @@ impl World {
             retain_ms: one_in(&mut rng, 8).then_some(2_000),
             reattach_ms: pick(&mut rng, &[500, usual.reattach_ms]),
             transitions: 50,
+            // These jobs have few tasks, and slow ones.
+            convoys: match one_in(&mut rng, 4) {
+                true => ConvoyPolicy { length_ms: 10_000, rounds_left: 0 },
+                false => usual.convoys,
+            },
             ..usual
         };
         let streams = seed >= crate::FIRST_STREAMING_SEED;

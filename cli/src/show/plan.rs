@@ -121,6 +121,7 @@ pub(crate) fn as_json(plan: &JobPlan) -> Value {
             "tolerated_failures": stream.tolerated_failures,
             "retain": stream.retained,
             "key_groups": stream.key_groups,
+            "max_drift_ms": stream.max_drift_ms,
         })),
         "priority": plan.policy.priority,
         "failover": policy::failover_name(plan.policy.failover),

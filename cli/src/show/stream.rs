@@ -141,8 +141,11 @@ pub(crate) fn savepoints(savepoints: &[SavepointStatus]) -> String {
 pub(super) fn policy_line(stream: &StreamPolicy) -> String {
     let StreamPolicy { retained, key_groups, .. } = stream;
     let interval = setting_ms(stream.interval_ms);
+    let drift =
+        stream.max_drift_ms.map(|ms| format!("; inputs may drift {} apart", setting_ms(ms)));
     format!(
-        "  streams, with a checkpoint every {interval}; keeps {retained}; {key_groups} key groups"
+        "  streams, with a checkpoint every {interval}; keeps {retained}; {key_groups} key groups{}",
+        drift.unwrap_or_default()
     )
 }
 

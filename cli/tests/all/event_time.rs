@@ -1,6 +1,6 @@
 //! Watermarks, windows, timers and late records.
 
-use crate::support::{Cluster, Project};
+use crate::support::{Cluster, Project, wait_for};
 
 /// Sums the numbers of `TIME KEY NUMBER` in windows, and sends late records to `late`.
 fn windows(config: &str, input: &str) -> Project {
@@ -95,4 +95,74 @@ fn a_processing_time_timer_fires_with_no_input_and_survives_a_restart() {
     cluster.pass_a_checkpoint(&id);
     cluster.heddle(&["restart", &id]).succeeds();
     project.comes_to_hold("out", &["later\trang", "soon\trang"]);
+}
+
+#[test]
+fn max_drift_holds_a_fast_source_back_for_a_slow_one_and_still_lets_checkpoints_pass() {
+    let project = Project::with_job(
+        r#"
+        stream = { interval = "1h", max_drift = "1s" }
+
+        [vertex.fast]
+        processor = "testing.numbers"
+        config = { keys = 10 }
+        parallelism = 1
+        input = { initializer = "testing.numbers", config = { splits = 1 } }
+
+        [vertex.slow]
+        processor = "testing.numbers"
+        config = { keys = 10, rate = 10 }
+        parallelism = 1
+        input = { initializer = "testing.numbers", config = { splits = 1 } }
+
+        [vertex.sum]
+        processor = "testing.windows"
+        config = { size = 100000 }
+        parallelism = 2
+        from = { fast = { route = "hash" }, slow = { route = "hash" } }
+        outputs = { sums = { path = "out" }, late = { path = "late" } }
+        "#,
+    );
+    let cluster = Cluster::start(&project, 1);
+    let id = cluster.detach(&[]);
+    let mut stood_since = (0, 0);
+    wait_for("the fast source to stand still for a second", || {
+        let status = cluster.heddle(&["status", &id, "--json"]).succeeds();
+        let metric = |name: &str| status.vertex("fast")["metrics"][name].as_u64().unwrap();
+        if metric("records_out") != stood_since.0 {
+            stood_since = (metric("records_out"), metric("blocked_ms"));
+        }
+        (metric("blocked_ms") > stood_since.1 + 1_000).then_some(())
+    });
+    cluster.heddle(&["suspend", &id]).succeeds();
+}
+
+#[test]
+fn the_least_drift_changes_no_result_and_needs_no_checkpoint_to_get_on() {
+    let job = |stream: &str| {
+        let project = Project::with_job(&format!(
+            r#"
+            stream = {{ {stream} }}
+
+            [vertex.make]
+            processor = "testing.numbers"
+            config = {{ keys = 5, count = 400000 }}
+            parallelism = 3
+            input = {{ initializer = "testing.numbers", config = {{ splits = 3 }} }}
+
+            [vertex.sum]
+            processor = "testing.windows"
+            config = {{ size = 10000 }}
+            parallelism = 3
+            from.make = {{ route = "hash" }}
+            outputs = {{ sums = {{ path = "out" }}, late = {{ path = "late" }} }}
+            "#
+        ));
+        project.run(&["--workers", "2"]).succeeds();
+        project.sorted_output("out")
+    };
+    let free = job("interval = '1h'");
+    assert_eq!(free.len(), 200);
+    assert_eq!(job("interval = '1h', max_drift = '10ms'"), free);
+    assert_eq!(job("interval = '20ms', max_drift = '10ms'"), free);
 }

@@ -133,3 +133,27 @@ fn a_stream_reads_a_blocking_broadcast_once_and_keeps_it_through_a_restart() {
     project.append("data/a", "0 b 2\n");
     project.comes_to_hold("out", &["warp\t1", "weft\t2"]);
 }
+
+#[test]
+fn a_blocking_hash_edge_sends_each_key_to_the_task_that_has_its_state() {
+    let project = Project::with_job(
+        r#"
+        stream = { interval = "1h" }
+        vertex.table = { processor = "testing.stamp", input = { path = "data" } }
+        vertex.read = { processor = "testing.stamp", parallelism = 1, input = { path = "data" } }
+
+        [vertex.tally]
+        processor = "testing.tally"
+        parallelism = 3
+        from.table = { route = "hash", pipelined = false }
+        from.read = { route = "hash" }
+        output = { path = "out" }
+        "#,
+    );
+    project.file("data/a", String::from_iter((0..2_000).map(|key| format!("0 k{key} 1\n"))));
+    project.run(&[]).succeeds();
+    let counts = (0..2_000).flat_map(|key| [1, 2].map(|count| format!("k{key}\t{count}")));
+    let mut expected = Vec::from_iter(counts);
+    expected.sort();
+    assert_eq!(project.sorted_output("out"), expected);
+}

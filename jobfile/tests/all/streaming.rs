@@ -31,6 +31,7 @@ fn a_streaming_key_that_would_have_no_effect_or_is_out_of_range_is_refused() {
         ("", "", ", roll_after = '1m'", "`roll_after` is for streaming jobs"),
         ("stream = {}", ", skip_missing = true", "", "add `follow = true`"),
         ("stream.interval = '1ms'", "", "", "`interval` must be from 10 ms"),
+        ("stream.max_drift = '0s'", "", "", "`max_drift` must be from 10 ms"),
         ("stream.key_groups = 0", "", "", "`key_groups` must be from 1"),
         ("stream = {}\ncommit = 'vertex'", "", "", "takes no `commit`"),
     ];

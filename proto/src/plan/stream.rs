@@ -18,6 +18,9 @@ pub struct StreamPolicy {
     pub retained: u32,
     /// Keys are hashed into this many groups, which tasks share out. State fits no other number.
     pub key_groups: u32,
+    /// A task reads nothing from a producer whose watermark is this far ahead of another's.
+    #[serde(default)]
+    pub max_drift_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +54,7 @@ impl Default for StreamPolicy {
             tolerated_failures: 2,
             retained: 3,
             key_groups: 128,
+            max_drift_ms: None,
         }
     }
 }
@@ -76,6 +80,7 @@ impl StreamPolicy {
     pub fn check(&self) -> Result<(), String> {
         check_time("interval", self.interval_ms)?;
         check_time("timeout", self.timeout_ms)?;
+        self.max_drift_ms.map_or(Ok(()), |ms| check_time("max_drift", ms))?;
         require!((1..=100).contains(&self.retained), "`retain` must be from 1 to 100");
         require!(
             (1..=STREAM_TASKS).contains(&self.key_groups),

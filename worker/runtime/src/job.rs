@@ -5,11 +5,11 @@ use crate::meter::Meter;
 use crate::restraint::{Line, Restraint};
 use crate::session::Session;
 use crate::shuffle::Locations;
-use crate::task::AttemptHandle;
+use crate::task::{AttemptHandle, Convoys};
 use crate::web::JobWeb;
 use crate::{Node, blobs, files, outbox, secrets, topics};
 use heddle_proto::control::{FromWorker, Outcome};
-use heddle_proto::plan::{JobPlan, PluginUse};
+use heddle_proto::plan::{Gangs, JobPlan, PluginUse};
 use heddle_proto::status::{Level, LogLine};
 use heddle_proto::stream::{FromStream, merge_shown_state};
 use heddle_proto::{AttemptId, CallId, Failure, Fence, JobId, VertexId};
@@ -29,6 +29,7 @@ pub(crate) struct Job {
     /// The parent of every attempt's and call's token.
     pub closed: CancellationToken,
     pub attempts: Mutex<HashMap<AttemptId, AttemptHandle>>,
+    pub convoys: Convoys,
     pub calls: Mutex<HashMap<CallId, CancellationToken>>,
     pub locations: Locations,
     pub kafka: topics::Clients,
@@ -37,6 +38,7 @@ pub(crate) struct Job {
     /// Present for a tenant's job.
     pub restraint: Option<Restraint>,
     pub reach: heddle_storage::Reach,
+    gangs: OnceLock<Gangs>,
     side_files: OnceCell<blobs::Downloaded>,
     secrets: OnceLock<Arc<Secrets>>,
     web: Arc<JobWeb>,
@@ -58,12 +60,14 @@ impl Job {
             standbys: Standbys::default(),
             meter: session.node.meters.of(id),
             restraint,
+            gangs: OnceLock::new(),
             secrets: OnceLock::new(),
             session,
             id,
             fence,
             plan,
             attempts: Mutex::default(),
+            convoys: Convoys::default(),
             calls: Mutex::default(),
             locations: Locations::default(),
             side_files: OnceCell::new(),
@@ -104,6 +108,16 @@ impl Job {
         Ok(self.secrets.get_or_init(|| Arc::new(secrets)).clone())
     }
 
+    /// Absent unless the vertex is checkpointed.
+    pub(crate) fn key_groups_of(&self, vertex: VertexId) -> Option<u32> {
+        let stream = self.plan.stream?;
+        self.gangs
+            .get_or_init(|| self.plan.gangs())
+            .of(vertex)
+            .checkpointed
+            .then_some(stream.key_groups)
+    }
+
     pub(crate) fn attempt(&self, id: AttemptId) -> Option<AttemptHandle> {
         self.attempts.lock().get(&id).cloned()
     }
@@ -113,6 +127,7 @@ impl Job {
     }
 
     pub(crate) fn ask_progress(&self) {
+        self.convoys.send_reports();
         self.attempts.lock().values().for_each(AttemptHandle::ask_progress);
     }
 

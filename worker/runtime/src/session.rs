@@ -55,6 +55,7 @@ pub(crate) async fn serve(node: &Arc<Node>, registration: Registration) -> Strin
     };
     session.ended.cancel();
     session.am.close();
+    node.open_jobs.send_replace(0);
     cause
 }
 

@@ -1,5 +1,6 @@
 //! One attempt: a mailbox, a guest, and the inputs and outputs between which it runs.
 
+mod convoy;
 mod delivery;
 mod edge;
 mod feed;
@@ -25,9 +26,12 @@ mod ungrouped;
 use crate::copies::Key;
 use crate::job::Job;
 use crate::mailbox::{self, Postbox, Priority};
+use convoy::Convoy;
+pub(crate) use convoy::Convoys;
 use feed::Feeds;
 use finished::{Finished, has_finished};
 use flow::{Flow, Keeper};
+use futures::future::OptionFuture;
 use gate::Gate;
 use heddle_proto::control::{CommitAnswer, FromWorker, Launch, Outcome, Produced, Report, Split};
 use heddle_proto::plan::PluginUse;
@@ -147,10 +151,15 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
         cpu_ns: Arc::default(),
     };
     job.attempts.lock().insert(id, handle.clone());
+    let convoy = launch.convoy.map(|number| job.convoys.join(&job, number));
     job.node().compute.clone().spawn(async move {
         let copy = copy_of(&job, &launch);
         let slot = job.restraint.as_ref().and_then(|it| it.slot_of(&launch));
-        let running = crate::without_panic(Box::pin(run(&job, launch, mailbox, handle.clone())));
+        let running = crate::without_panic(async {
+            let turn = OptionFuture::from(convoy.as_deref().map(Convoy::turn));
+            let _turn = turn.await.transpose()?;
+            Box::pin(run(&job, launch, mailbox, handle.clone())).await
+        });
         let running = crate::restraint::in_turns(slot, job.meter.time(&handle.cpu_ns, running));
         // The guest and its unfinished files are gone before the AM hears of the end.
         let outcome = match handle.killed.run_until_cancelled(running).await {
@@ -163,10 +172,13 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
             job.node().copies.discard(&copy);
         }
         job.attempts.lock().remove(&id);
-        job.tell_am(FromWorker::Report(Report {
-            progress: Vec::new(),
-            ended: vec![(id, outcome)],
-        }));
+        let may_wait = matches!(outcome, Outcome::Succeeded(_));
+        let ended = vec![(id, outcome)];
+        let report = FromWorker::Report(Report { progress: Vec::new(), ended });
+        match convoy.filter(|_| may_wait) {
+            Some(convoy) => convoy.report_later(report),
+            None => job.tell_am(report),
+        }
     });
 }
 
@@ -205,7 +217,8 @@ async fn run(
                 Keeper::restore(job, &launch, restore, gate.inlets(), &mut ports, &mut mailbox)
                     .await?;
             let input = vertex.input.as_ref().map(|input| (input, is_source));
-            let flow = Flow::new(input, restore, gate, keeper, &mut ports)?;
+            let max_drift_ms = job.plan.stream.and_then(|stream| stream.max_drift_ms);
+            let flow = Flow::new(input, restore, gate, keeper, max_drift_ms, &mut ports)?;
             (Feeds::for_stream(job, &launch, restore), Some(Box::new(flow)))
         }
     };

@@ -34,7 +34,8 @@ pub(crate) enum AttemptState {
 pub(crate) enum AttemptEvent {
     Recover(Earlier),
     Schedule(Claim),
-    Granted(Contact),
+    /// With the number of its convoy, if it shares the slot.
+    Granted(Contact, Option<u64>),
     Placed(Box<Placement>),
     /// For this reason.
     Kill(&'static str),
@@ -99,6 +100,7 @@ pub(crate) struct Attempt {
     state: AttemptState,
     /// Absent before its launch, and for an attempt of an earlier AM.
     worker: Option<WorkerId>,
+    convoy: Option<u64>,
     speculative: bool,
     /// It is being stopped for a stall, and so will count as failed.
     stalled: bool,
@@ -120,6 +122,7 @@ impl Attempt {
             id,
             state: AttemptState::New,
             worker: None,
+            convoy: None,
             speculative: false,
             stalled: false,
             entered_at_ms: [None; AttemptState::COUNT],
@@ -221,7 +224,8 @@ impl Attempt {
                 cx.tell_scheduler(SchedulerEvent::Request { attempt: id, claim, places });
                 self.enter(Queued, cx.now_ms);
             }
-            (Queued, Granted(contact)) => {
+            (Queued, Granted(contact, convoy)) => {
+                self.convoy = convoy;
                 self.launch(Placement { contact, deployment: None, restore: None }, vertices, cx);
             }
             (Queued, Placed(placement)) => self.launch(*placement, vertices, cx),
@@ -324,10 +328,10 @@ impl Attempt {
             }
         }
         let launch = vertices[vertex as usize].launch(id, cx.links.fence(), vertices, cx.layout);
-        let leads = cx.links.leads.get(&id.task).cloned();
+        let (leads, convoy) = (cx.links.leads.get(&id.task).cloned(), self.convoy);
         cx.send(
             worker,
-            ToWorker::Launch(Box::new(Launch { deployment, restore, leads, ..launch })),
+            ToWorker::Launch(Box::new(Launch { deployment, restore, leads, convoy, ..launch })),
         );
         self.tell_stream(|_, _| StreamEvent::Launched(id, worker), cx);
         let started = Step::Started { task: index, attempt: id.number, at_ms: cx.now_ms };
@@ -363,8 +367,12 @@ impl Attempt {
                 self.explain(format!("to set a record aside: {}", brief(&failure)).into(), cx);
                 self.end(AttemptState::Killed, TaskEvent::AttemptKilled(self.id.number), cx);
             }
+            Outcome::Returned if self.convoy.is_some() => {
+                self.explain("it had not started, behind a task that took long".into(), cx);
+                self.end(AttemptState::Killed, TaskEvent::AttemptKilled(self.id.number), cx);
+            }
             // Nobody asked for these, and a task that keeps meeting them must end.
-            Outcome::Killed => self.lose("its worker stopped it".into(), cx),
+            Outcome::Killed | Outcome::Returned => self.lose("its worker stopped it".into(), cx),
             Outcome::PeerLost(failure) => self.lose(brief(&vet::failure(failure)).into(), cx),
             Outcome::InputLost { producer, certain, failure } => {
                 let failure = Failure { fatal: false, ..vet::failure(failure) };
@@ -432,7 +440,7 @@ impl Attempt {
         if let Some(worker) = self.worker.filter(|_| self.state.has_slot()) {
             match cx.layout.is_ganged(self.id.task.vertex) {
                 true => cx.tell_regions(RegionEvent::Vacated(self.id.task)),
-                false => cx.tell_scheduler(SchedulerEvent::Release(cx.job, worker)),
+                false => cx.tell_scheduler(SchedulerEvent::vacate(cx.job, worker, self.convoy)),
             }
             cx.out.tell(Event::Progress(ProgressEvent::Ended(self.id)));
         }

@@ -157,9 +157,9 @@ impl Machines {
                 // Most tasks have one attempt, and a plain push would make room for four.
                 attempts.reserve_exact(1);
                 attempts.push(Attempt::new(id));
-            } else if let AttemptEvent::Granted(slot) = &event {
+            } else if let AttemptEvent::Granted(slot, convoy) = &event {
                 // A grant can cross a kill.
-                cx.tell_scheduler(SchedulerEvent::Release(cx.job, slot.worker));
+                cx.tell_scheduler(SchedulerEvent::vacate(cx.job, slot.worker, *convoy));
             } else if let AttemptEvent::MayCommit(worker) = event
                 && task.has_made(id.number)
             {

@@ -2,6 +2,7 @@
 
 use super::Group;
 use super::accounts::AccountId;
+use super::convoys::Convoys;
 use super::queue::{Queue, Rank};
 use super::workers::Workers;
 use heddle_proto::plan::JobPolicy;
@@ -27,6 +28,7 @@ pub(super) struct Demand {
     pub(super) slot_memory: u64,
     pub(super) policy: JobPolicy,
     pub(super) queue: Queue,
+    pub(super) convoys: Convoys,
     /// By number, each with the cause of its request.
     pub(super) groups: BTreeMap<u64, (Group, Option<u64>)>,
     /// It has been granted a group that may never end.

@@ -65,15 +65,26 @@ impl Scheduler {
             return None;
         }
         let (rank, worker) = demand.choose(&self.workers)?;
+        let backlog = (demand.queue.plain_requests(), self.workers.total_slots());
+        let size = (rank.may_lead(&demand.queue))
+            .and_then(|vertex| demand.convoys.next_size(vertex, backlog, self.convoys));
         self.grants += 1;
-        let grant = self.grants;
-        let (attempt, cause) = self.edit(job, out, |demand| {
+        let (grant, now_ms, places) = (self.grants, self.now_ms, self.workers.places_of(worker));
+        let granted = self.edit(job, out, |demand| {
             demand.hold(worker, grant);
-            demand.queue.take(rank)
+            let mut granted = vec![demand.queue.take(rank)?];
+            if let Some(size) = size {
+                let followers = std::iter::from_fn(|| demand.queue.take_follower(rank, &places));
+                granted.extend(followers.take(size as usize - 1));
+                demand.convoys.start(grant, granted[0].0.task.vertex, granted.len() as u64, now_ms);
+            }
+            Some(granted)
         })?;
-        let contact = self.workers.occupy(worker, job);
-        let event = Event::attempt(attempt, AttemptEvent::Granted(contact));
-        out.events.push(Envelope { event, cause });
+        let (contact, convoy) = (self.workers.occupy(worker, job), size.map(|_| grant));
+        for (attempt, cause) in granted {
+            let event = Event::attempt(attempt, AttemptEvent::Granted(contact.clone(), convoy));
+            out.events.push(Envelope { event, cause });
+        }
         Some(())
     }
 }

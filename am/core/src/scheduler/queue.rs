@@ -37,6 +37,11 @@ impl Rank {
     fn new(AttemptId { task, number }: AttemptId, first_try: bool) -> Self {
         Self { vertex: task.vertex, first_try, index: task.index, number }
     }
+
+    /// A retry or a copy goes alone.
+    pub(super) fn may_lead(self, queue: &Queue) -> Option<VertexId> {
+        (self.first_try && queue.requests.contains_key(&self)).then_some(self.vertex)
+    }
 }
 
 impl Queue {
@@ -95,6 +100,18 @@ impl Queue {
             }
         }
         Some((request.attempt, request.cause))
+    }
+
+    /// Takes the next request for the convoy that `first` leads, on a worker that is at `places`.
+    pub(super) fn take_follower(
+        &mut self,
+        first: Rank,
+        places: &[Place],
+    ) -> Option<(AttemptId, Option<u64>)> {
+        let (&rank, request) = self.requests.range(first..).next()?;
+        let is_content =
+            request.places.is_empty() || request.places.iter().any(|it| places.contains(it));
+        (rank.vertex == first.vertex && is_content).then(|| self.take(rank))?
     }
 
     pub(super) fn choose(&self, workers: &Workers, usable: Usable) -> Option<(Rank, WorkerId)> {

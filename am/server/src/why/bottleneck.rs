@@ -74,7 +74,14 @@ pub(super) fn find(job: &JobStatus, profile: &JobProfile) -> Option<Finding> {
             "it waits for the answers to its requests".into(),
             "raise its `async.max_concurrency`",
         )
-    } else if is_idle && held.is_none() {
+    } else if let Some(from) = held.filter(|_| is_idle) {
+        let (name, ahead) = (&vertex.name, &job.vertices[from].name);
+        let text = format!(
+            "`{name}` waits for its slowest input, and holds back tasks of `{ahead}` that are ahead."
+        );
+        let fix = "even out the sources, or raise `max_drift` if the job sets it";
+        return Some(finding("input", Some(name), text, Some(fix)));
+    } else if is_idle {
         let idle = percent(load, load.idle_ms);
         let text = format!(
             "It waits for input. Even `{}`, its busiest vertex, does so {idle} of its time.",

@@ -102,6 +102,10 @@ impl World {
                 let failure = Failure::new(Code::CHECKPOINT, "a file of the checkpoint is gone");
                 Phase::Ending(Outcome::Failed(failure.fatal()))
             }
+            false if self.is_behind_in_convoy(worker, &launch) && one_in(&mut self.rng, 3) => {
+                self.tally.saw(Seen::ReturnedAttempt);
+                Phase::Ending(Outcome::Returned)
+            }
             false => Phase::Reading,
         };
         let attempt = Attempt {
@@ -116,6 +120,12 @@ impl World {
         self.workers[worker].attempts.insert(id, attempt);
         let delay_ms = self.rng.u64(..30);
         self.enter(worker, id, phase, Some(delay_ms));
+    }
+
+    fn is_behind_in_convoy(&self, worker: usize, launch: &Launch) -> bool {
+        let convoy = |it: &Launch| Some((it.attempt.task.job, it.convoy?));
+        let mut others = self.workers[worker].attempts.values();
+        launch.convoy.is_some() && others.any(|other| convoy(&other.launch) == convoy(launch))
     }
 
     pub(super) fn kill_attempt(&mut self, worker: usize, id: AttemptId) {

@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 /// A block can be almost full when it takes the largest record.
 pub const MAX_FRAME_BYTES: usize = limits::RECORD_BYTES + (1 << 20);
 const CHECKSUM_BYTES: usize = 8;
+const HEADER_BYTES: usize = CHECKSUM_BYTES + 5;
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 /// How many blocks go uncompressed after one that was not worth compressing.
@@ -20,7 +21,6 @@ const REST_BLOCKS: u32 = 32;
 /// Makes frames, compressing for as long as that pays.
 #[derive(Default)]
 pub struct Packer {
-    body: Vec<u8>,
     compressed: Vec<u8>,
     resting: u32,
 }
@@ -28,35 +28,36 @@ pub struct Packer {
 impl Packer {
     /// Appends a frame to `frames`.
     pub fn pack(&mut self, records: Batch<'_>, frames: &mut Vec<u8>) {
-        self.body.clear();
-        self.body.extend((records.len() as u32).to_le_bytes());
-        pack_column(records.keys(), &mut self.body);
-        pack_column(records.values(), &mut self.body);
-        let (codec, payload) = match self.compress() {
-            Some(size) => (LZ4, &self.compressed[..size]),
-            None => (PLAIN, &self.body[..]),
-        };
-        let start = frames.len();
-        frames.extend([0; CHECKSUM_BYTES]);
-        frames.push(codec);
-        frames.extend((self.body.len() as u32).to_le_bytes());
-        frames.extend_from_slice(payload);
+        let (start, body) = (frames.len(), frames.len() + HEADER_BYTES);
+        frames.reserve(2 * HEADER_BYTES + 1 + records.keys().size() + records.values().size());
+        frames.resize(body, 0);
+        frames.extend((records.len() as u32).to_le_bytes());
+        pack_column(records.keys(), frames);
+        pack_column(records.values(), frames);
+        let (size, mut codec) = ((frames.len() - body) as u32, PLAIN);
+        if let Some(compressed) = self.compress(&frames[body..]) {
+            frames.truncate(body);
+            frames.extend_from_slice(compressed);
+            codec = LZ4;
+        }
         let (checksum, rest) = frames[start..].split_at_mut(CHECKSUM_BYTES);
+        rest[0] = codec;
+        rest[1..5].copy_from_slice(&size.to_le_bytes());
         checksum.copy_from_slice(&xxh3_64(rest).to_le_bytes());
     }
 
-    fn compress(&mut self) -> Option<usize> {
+    fn compress(&mut self, body: &[u8]) -> Option<&[u8]> {
         if self.resting > 0 {
             self.resting -= 1;
             return None;
         }
-        let room = lz4_flex::block::get_maximum_output_size(self.body.len());
+        let room = lz4_flex::block::get_maximum_output_size(body.len());
         self.compressed.resize(room.max(self.compressed.len()), 0);
-        let size = lz4_flex::block::compress_into(&self.body, &mut self.compressed).ok()?;
-        if size > self.body.len() / 5 * 4 {
+        let size = lz4_flex::block::compress_into(body, &mut self.compressed).ok()?;
+        if size > body.len() / 5 * 4 {
             self.resting = REST_BLOCKS;
         }
-        (size < self.body.len()).then_some(size)
+        (size < body.len()).then(|| &self.compressed[..size])
     }
 }
 

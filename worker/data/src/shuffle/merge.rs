@@ -114,9 +114,11 @@ impl Merger {
         let cursor = &self.cursors[self.tree[0] as usize];
         let values = cursor.block.view().values();
         let span = values.span(cursor.index);
-        prefetch(values.data(), span.start + AHEAD_BYTES);
         prefetch(values.data(), span.end + AHEAD_BYTES);
-        prefetch(values.ends(), cursor.index + AHEAD_BYTES / 8);
+        if values.encoding().width().is_none() {
+            prefetch(values.data(), span.start + AHEAD_BYTES);
+            prefetch(values.ends(), cursor.index + AHEAD_BYTES / 8);
+        }
         target.push_from(values.data(), span);
         self.advance()
     }
@@ -181,7 +183,9 @@ impl Cursor {
         let keys = self.block.view().keys();
         let span = keys.span(self.index);
         prefetch(keys.data(), span.end + AHEAD_BYTES / 2);
-        prefetch(keys.ends(), self.index + AHEAD_BYTES / 8);
+        if keys.encoding().width().is_none() {
+            prefetch(keys.ends(), self.index + AHEAD_BYTES / 8);
+        }
         prefix::<HEAD_BYTES>(keys.data(), span)
     }
 

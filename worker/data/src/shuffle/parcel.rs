@@ -1,11 +1,10 @@
 //! Gathers what a task emits on a pipelined edge into a parcel for each consumer.
 
-use super::route::{check_emitted, share_of};
+use super::route::{check_emitted, owners, share_of};
 use super::{BLOCK_BYTES, Packer, unpack};
 use heddle_proto::Failure;
 use heddle_proto::batch::{Batch, BatchBuf, Column, Encoding, Encodings};
 use heddle_proto::plan::Route;
-use heddle_proto::stream::owner_of;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// What all of an edge's open parcels hold at most, unless that makes each smaller than the least.
@@ -21,7 +20,6 @@ pub struct Parcel {
 
 pub struct Parceller {
     route: Route,
-    /// The consumer for each share of the hash: a key group, or else a partition.
     owners: Vec<u32>,
     /// One for each consumer, or one for all of a broadcast.
     open: Vec<Parcel>,
@@ -68,11 +66,10 @@ impl Parcel {
 impl Parceller {
     /// With `key_groups`, a hash edge sends each key to the task that holds its state.
     pub fn new(route: Route, consumers: u32, key_groups: Option<u32>, task: u32) -> Self {
-        let shares = key_groups.unwrap_or(consumers);
         let lanes = if route == Route::Broadcast { 1 } else { consumers };
         Self {
             route,
-            owners: (0..shares).map(|share| owner_of(share, shares, consumers)).collect(),
+            owners: owners(key_groups, consumers),
             open: vec![Parcel::default(); lanes as usize],
             full_bytes: (OPEN_BYTES / lanes as usize).clamp(LEAST_PARCEL_BYTES, BLOCK_BYTES),
             encodings: None,

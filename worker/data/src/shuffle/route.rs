@@ -2,12 +2,19 @@
 
 use heddle_proto::batch::{Batch, Encodings};
 use heddle_proto::plan::Route;
+use heddle_proto::stream::owner_of;
 use heddle_proto::{Code, Failure};
 
 /// Which of `count` partitions, or key groups, a key with this XXH3 hash belongs to.
 #[inline(always)]
 pub(super) fn share_of(key_hash: u64, count: u32) -> u32 {
     ((u128::from(key_hash) * u128::from(count)) >> 64) as u32
+}
+
+/// The consumer for each share of the hash: a key group, or without those a partition.
+pub(super) fn owners(key_groups: Option<u32>, consumers: u32) -> Vec<u32> {
+    let shares = key_groups.unwrap_or(consumers);
+    (0..shares).map(|share| owner_of(share, shares, consumers)).collect()
 }
 
 /// `before` are the encodings of what the edge has carried so far.

@@ -5,6 +5,7 @@
 
 use super::prefetch::prefetch;
 use super::prefix::{is_cut, prefix};
+use super::radix;
 use heddle_proto::batch::{BatchBuf, append_span};
 use std::ops::Range;
 
@@ -12,10 +13,8 @@ const PREFIX_BYTES: usize = 8;
 const PARTITION_BITS: u32 = 24;
 const OFFSET_BITS: u32 = 32;
 const HEADER_BYTES: usize = 8;
-/// Up to this many entries, comparing beats another radix pass.
+/// Up to this many long keys, comparing them beats another round of prefixes.
 const FEW: usize = 48;
-/// More buckets than this overflow the cache while scattering.
-const RADIX_BITS: u32 = 11;
 const LARGE_BYTES: usize = 2 << 20;
 /// How many records ahead of a copy the arena is fetched into the cache.
 const LOOKAHEAD: usize = 16;
@@ -88,7 +87,7 @@ impl SortBuffer {
                     *old = entry(partition(*old), next, *old as u32);
                 }
             }
-            radix_sort(entries, &mut self.scratch[range.clone()], false);
+            radix::sort::<OFFSET_BITS>(entries, &mut self.scratch[range.clone()]);
             let mut start = range.start;
             for tied in entries.chunk_by(|a, b| a >> OFFSET_BITS == b >> OFFSET_BITS) {
                 if is_cut::<PREFIX_BYTES>(tied[0] << PARTITION_BITS) && tied.len() > 1 {
@@ -151,46 +150,4 @@ fn spans(arena: &[u8], entry: u128) -> (Range<usize>, Range<usize>) {
     let key = offset + HEADER_BYTES;
     let value = key + lengths as u32 as usize;
     (key..value, value..value + (lengths >> 32) as usize)
-}
-
-/// Sorts `entries`, ignoring offsets, by their highest bits that differ. The result is in `other`
-/// if `swap` is set. Each level spends at least 4 of 96 bits, which bounds the recursion.
-fn radix_sort(entries: &mut [u128], other: &mut [u128], swap: bool) {
-    let differing = match entries.len() {
-        0..=FEW => {
-            entries.sort_unstable();
-            0
-        }
-        _ => entries.iter().fold(0, |bits, entry| bits | entry ^ entries[0]) >> OFFSET_BITS,
-    };
-    if differing == 0 {
-        if swap {
-            other.copy_from_slice(entries);
-        }
-        return;
-    }
-    let top = differing.ilog2() + 1;
-    let bits = (entries.len().ilog2() - 1).min(RADIX_BITS).min(top);
-    let shift = top - bits + OFFSET_BITS;
-    let digit = |entry: u128| (entry >> shift) as usize & ((1 << bits) - 1);
-    let mut next = vec![0u32; 1 << bits];
-    for &entry in entries.iter() {
-        next[digit(entry)] += 1;
-    }
-    let mut total = 0;
-    for count in &mut next {
-        total += std::mem::replace(count, total);
-    }
-    for &entry in entries.iter() {
-        let place = &mut next[digit(entry)];
-        other[*place as usize] = entry;
-        *place += 1;
-    }
-    let mut start = 0;
-    for end in next.into_iter().map(|end| end as usize) {
-        if end > start {
-            radix_sort(&mut other[start..end], &mut entries[start..end], !swap);
-        }
-        start = end;
-    }
 }

@@ -1,7 +1,8 @@
 //! Routes what an attempt emits on one edge to its consumers' partitions.
 
+use super::numbers::{Cell, NumberBuffer};
 use super::output::{EdgeOutput, Indexed, index_key};
-use super::route::{check_emitted, share_of};
+use super::route::{check_emitted, owners, share_of};
 use super::samples::Sampler;
 use super::sort::SortBuffer;
 use super::{BLOCK_BYTES, Spool};
@@ -9,6 +10,7 @@ use heddle_proto::batch::{Batch, BatchBuf, Encoding, Encodings};
 use heddle_proto::control::KeySample;
 use heddle_proto::plan::Route;
 use heddle_proto::{Code, Failure, limits};
+use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A larger buffer misses the cache more than its fewer runs save in the merge.
@@ -22,6 +24,8 @@ pub struct EdgeSettings {
     pub sorted: bool,
     /// At least 1.
     pub partitions: u32,
+    /// Present if the consumer is checkpointed. A hash edge then sends a key where its state is.
+    pub key_groups: Option<u32>,
     /// The producing task's index.
     pub task: u32,
     pub memory_bytes: usize,
@@ -33,9 +37,13 @@ pub struct EdgeWriter {
     settings: EdgeSettings,
     output: EdgeOutput,
     next_in_turn: u32,
+    /// Present with key groups.
+    owners: Option<Arc<[u32]>>,
     /// One for each partition, or none where records go through `buffer`.
     open: Vec<BatchBuf>,
     buffer: SortBuffer,
+    /// Takes the place of `buffer`, for the records that it can hold.
+    numbers: Option<NumberBuffer>,
     runs: u32,
     sampler: Sampler,
     bytes: u64,
@@ -49,6 +57,8 @@ impl EdgeWriter {
             settings,
             output: EdgeOutput { encodings: None, index: Vec::new() },
             next_in_turn: settings.task % settings.partitions,
+            owners: settings.key_groups.map(|it| owners(Some(it), settings.partitions).into()),
+            numbers: None,
             open: Vec::new(),
             buffer: SortBuffer::default(),
             runs: 0,
@@ -87,7 +97,12 @@ impl EdgeWriter {
         let count = self.settings.partitions;
         match (self.settings.route, chosen) {
             (_, Some(chosen)) => self.route(&records, spool, |index, _| chosen[index]),
-            (Route::Hash, None) => self.route(&records, spool, |_, hash| share_of(hash, count)),
+            (Route::Hash, None) => match self.owners.clone() {
+                None => self.route(&records, spool, |_, hash| share_of(hash, count)),
+                Some(owners) => self.route(&records, spool, |_, hash| {
+                    owners[share_of(hash, owners.len() as u32) as usize]
+                }),
+            },
             _ if count == 1 => self.route(&records, spool, |_, _| 0),
             (_, None) => {
                 let first = self.next_in_turn;
@@ -134,8 +149,11 @@ impl EdgeWriter {
         self.checksum = xxh3_64(&[encodings.0 as u8, encodings.1 as u8]);
         let partitions = self.settings.partitions as usize;
         let room = (self.settings.memory_bytes / BLOCK_BYTES).min(OPEN_BLOCKS);
-        if !self.settings.sorted && partitions <= room {
+        let EdgeSettings { sorted, route, memory_bytes, .. } = self.settings;
+        if partitions <= room && !sorted {
             self.open = vec![BatchBuf::new(encodings); partitions];
+        } else if partitions <= room && route != Route::Range {
+            self.numbers = NumberBuffer::new(encodings, partitions, memory_bytes);
         }
     }
 
@@ -146,6 +164,21 @@ impl EdgeWriter {
         partition_of: impl Fn(usize, u64) -> u32,
     ) -> Result<(), Failure> {
         let (keys, values) = (records.keys(), records.values());
+        if let Some(numbers) = &mut self.numbers {
+            let (keys, values) = (keys.data().as_chunks().0, values.data().as_chunks().0);
+            let (mut checksum, no_value_hash) = (self.checksum, xxh3_64(&[]));
+            for (index, key) in keys.iter().enumerate() {
+                let (key_hash, value): (_, Option<&Cell>) = (xxh3_64(key), values.get(index));
+                let partition = partition_of(index, key_hash);
+                let value_hash = value.map_or(no_value_hash, |value| xxh3_64(value));
+                checksum = checksum.wrapping_add(mix(key_hash, value_hash, partition));
+                if numbers.push(partition, *key, value.copied().unwrap_or_default()) {
+                    write_numbers(numbers, &mut self.runs, &mut self.output, spool)?;
+                }
+            }
+            self.checksum = checksum;
+            return Ok(());
+        }
         for index in 0..records.len() {
             let (key, value) = (keys.span(index), values.span(index));
             let key_hash = xxh3_64(&keys.data()[key.clone()]);
@@ -184,6 +217,9 @@ impl EdgeWriter {
 
     fn write_run(&mut self, spool: &mut Spool) -> Result<(), Failure> {
         let Some(encodings) = self.output.encodings else { return Ok(()) };
+        if let Some(numbers) = &mut self.numbers {
+            return write_numbers(numbers, &mut self.runs, &mut self.output, spool);
+        }
         let by_range = self.settings.route == Route::Range;
         self.buffer.sort();
         if by_range {
@@ -203,6 +239,21 @@ impl EdgeWriter {
         self.buffer.clear();
         Ok(())
     }
+}
+
+#[inline(never)]
+fn write_numbers(
+    numbers: &mut NumberBuffer,
+    runs: &mut u32,
+    output: &mut EdgeOutput,
+    spool: &mut Spool,
+) -> Result<(), Failure> {
+    let run = std::mem::replace(runs, *runs + 1);
+    numbers.drain(|partition, records| {
+        let block = spool.put(records)?;
+        output.index.push(Indexed { partition, run, first_key: Box::default(), block });
+        Ok(())
+    })
 }
 
 /// Not linear in any argument, so records that swap values or partitions change the sum.

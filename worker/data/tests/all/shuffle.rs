@@ -36,15 +36,32 @@ fn write(
     (route, sorted, partitions): (Route, bool, u32),
     spool: &mut Spool,
 ) -> (EdgeOutput, Vec<KeySample>) {
-    let memory_bytes = 300 << 10;
-    let settings = EdgeSettings { route, sorted, partitions, task: 1, memory_bytes, samples: 64 };
+    let writer = writer_of(records, ENCODINGS, settings(route, sorted, partitions), spool);
+    writer.finish(spool).unwrap()
+}
+
+fn settings(route: Route, sorted: bool, partitions: u32) -> EdgeSettings {
+    let (memory_bytes, key_groups) = (300 << 10, None);
+    EdgeSettings { route, sorted, partitions, key_groups, task: 1, memory_bytes, samples: 64 }
+}
+
+fn batch_of(records: &[Record], encodings: Encodings) -> BatchBuf {
+    let mut batch = BatchBuf::new(encodings);
+    records.iter().for_each(|(key, value)| batch.push(key, value));
+    batch
+}
+
+fn writer_of(
+    records: &[Record],
+    encodings: Encodings,
+    settings: EdgeSettings,
+    spool: &mut Spool,
+) -> EdgeWriter {
     let mut writer = EdgeWriter::new(settings);
     for some in records.chunks(777) {
-        let mut batch = BatchBuf::new(ENCODINGS);
-        some.iter().for_each(|(key, value)| batch.push(key, value));
-        writer.write(batch.view(), None, spool).unwrap();
+        writer.write(batch_of(some, encodings).view(), None, spool).unwrap();
     }
-    writer.finish(spool).unwrap()
+    writer
 }
 
 fn read(output: &EdgeOutput, partition: u32) -> Vec<Record> {
@@ -184,6 +201,57 @@ fn unsorted_edges_keep_every_record_for_few_partitions_and_for_many() {
 }
 
 #[test]
+fn records_of_numbers_come_in_sorted_runs_and_as_an_unsorted_edge_routes_and_sums_them() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for (values, memory_bytes) in [(Encoding::I64, 300 << 10), (Encoding::Unit, 2 << 20)] {
+        let record = |number: u64| {
+            let key = (random.u64(..) >> random.u32(..64)).to_be_bytes();
+            (key.to_vec(), number.to_le_bytes()[..values.width().unwrap()].to_vec())
+        };
+        let records = Vec::from_iter((0..120_000).map(record));
+        let (_dir, mut spool) = spool(1 << 20);
+        let [(sum, sorted), (plain_sum, plain)] = [true, false].map(|sorted| {
+            let settings = EdgeSettings { memory_bytes, ..settings(Route::Hash, sorted, 3) };
+            let writer = writer_of(&records, (Encoding::U64, values), settings, &mut spool);
+            (writer.checksum(), writer.finish(&mut spool).unwrap().0)
+        });
+        assert_eq!(sum, plain_sum);
+        for partition in 0..3 {
+            let runs = sorted.runs(&Part::Partitions(partition..partition + 1));
+            assert!(runs.len() > 1);
+            for run in runs {
+                let blocks = Vec::from_iter(run.iter().map(|block| block.read().unwrap()));
+                assert!(blocks.iter().flat_map(|block| block.view().keys().cells()).is_sorted());
+            }
+            let [mut found, mut expected] = [&sorted, &plain].map(|it| read(it, partition));
+            found.sort_by(|a, b| a.0.cmp(&b.0));
+            expected.sort_by(|a, b| a.0.cmp(&b.0));
+            assert!(found == expected);
+        }
+    }
+}
+
+#[test]
+fn blocking_and_pipelined_edges_send_a_key_to_the_same_task_of_a_checkpointed_vertex() {
+    let (records, (_dir, mut spool)) = (records(8, 5_000), spool(1 << 20));
+    for (tasks, key_groups) in [(3, Some(128)), (5, Some(7)), (3, None)] {
+        let settings = EdgeSettings { key_groups, ..settings(Route::Hash, false, tasks) };
+        let writer = writer_of(&records, ENCODINGS, settings, &mut spool);
+        let blocking = writer.finish(&mut spool).unwrap().0;
+
+        let mut pipelined = vec![Vec::<Record>::new(); tasks as usize];
+        let mut send = |task: usize, parcel: Parcel| {
+            let records = parcel.records.view().records();
+            pipelined[task].extend(records.map(|(key, value)| (key.to_vec(), value.to_vec())));
+        };
+        let mut parceller = Parceller::new(Route::Hash, tasks, key_groups, 0);
+        parceller.write(batch_of(&records, ENCODINGS).view(), None, None, &mut send).unwrap();
+        parceller.flush(&mut send);
+        assert!((0..tasks).map(|task| read(&blocking, task)).eq(pipelined));
+    }
+}
+
+#[test]
 fn the_hash_that_routes_keys_never_changes() {
     // XXH3-64 of no bytes is 0x2d06800538d394c2, which is 0.17588 of the way through its range.
     let (_dir, mut spool) = spool(1 << 20);
@@ -209,9 +277,7 @@ fn a_damaged_spill_file_is_noticed_and_files_go_with_their_last_block() {
 #[test]
 fn a_checksum_ignores_order_and_notices_any_other_difference() {
     let checksum = |records: &[(&str, &str, u32)]| {
-        let (route, memory_bytes) = (Route::Plugin, 0);
-        let settings =
-            EdgeSettings { route, sorted: false, partitions: 2, task: 0, memory_bytes, samples: 0 };
+        let settings = EdgeSettings { memory_bytes: 0, ..settings(Route::Plugin, false, 2) };
         let (mut writer, (_dir, mut spool)) = (EdgeWriter::new(settings), spool(1 << 20));
         for (key, value, partition) in records {
             let mut batch = BatchBuf::new(ENCODINGS);

@@ -43,6 +43,7 @@ pub(super) struct Flow {
     splits: Option<Splits>,
     keeper: Keeper,
     valve: Valve,
+    max_drift_ms: Option<u64>,
     /// What the guest is yet to be told, or to be told again.
     advances: VecDeque<(Clock, i64)>,
     /// The latest processing time that it has been told.
@@ -64,6 +65,7 @@ impl Flow {
         restore: &Restore,
         gate: Gate,
         keeper: Keeper,
+        max_drift_ms: Option<u64>,
         ports: &mut Ports,
     ) -> Result<Self, Failure> {
         let watermark = ports.stream().watermark;
@@ -78,6 +80,7 @@ impl Flow {
             splits,
             keeper,
             valve,
+            max_drift_ms,
             advances: watermark.map(|time| (Clock::Event, time)).into_iter().collect(),
             told_ms: i64::MIN,
             may_fire: true,
@@ -144,6 +147,10 @@ impl Flow {
             return Ok(());
         }
         if !guest.host().has_room(mailbox) {
+            // Or two consumers could each hold one producer back for the other's stale watermark.
+            if self.max_drift_ms.is_some() {
+                guest.host().outputs.outlets().for_each(|outlet| outlet.flush_watermark());
+            }
             return Ok(());
         }
         if self.advances.is_empty() && !self.is_ending {
@@ -282,7 +289,11 @@ impl Flow {
     }
 
     fn poll_gate(&mut self, context: &mut Context<'_>) -> Poll<Arrival> {
-        self.gate.poll(context, |inlet| self.keeper.aligner.is_open(inlet))
+        let aligner = &self.keeper.aligner;
+        // A barrier may be behind the records of a channel that is ahead.
+        let drift_ms = self.max_drift_ms.filter(|_| !aligner.has_begun());
+        let is_ahead = |inlet| drift_ms.is_some_and(|ms| self.valve.is_ahead(inlet, ms));
+        self.gate.poll(context, |inlet| aligner.is_open(inlet) && !is_ahead(inlet))
     }
 
     async fn wait(&mut self, guest: &mut Guest, mailbox: &mut Mailbox) -> Result<(), Failure> {

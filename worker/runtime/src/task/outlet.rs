@@ -70,8 +70,7 @@ impl Outlet {
             Ok((job.node().pipes.attach(id), None))
         };
         let all = tasks.map(attach).collect::<Result<Vec<_>, Failure>>()?;
-        let stream = job.plan.stream.filter(|_| launch.restore.is_some());
-        let key_groups = stream.map(|stream| stream.key_groups);
+        let key_groups = job.key_groups_of(job.plan.edge(edge).to);
         let is_broadcast = route == Route::Broadcast;
         Ok(Self {
             parceller: Parceller::new(route, all.len().max(1) as u32, key_groups, index),
@@ -82,7 +81,7 @@ impl Outlet {
                 excess: None,
                 has_sent: false,
             },
-            carries_times: stream.is_some(),
+            carries_times: key_groups.is_some(),
             bytes: 0,
         })
     }
@@ -104,6 +103,13 @@ impl Outlet {
     pub(super) fn flush(&mut self) {
         self.parceller.flush(&mut |lane, parcel| self.channels.send(lane, parcel));
         (0..self.channels.all.len()).for_each(|at| self.channels.catch_up(at));
+    }
+
+    /// Flushes only if some consumer has yet to be sent the watermark.
+    pub(super) fn flush_watermark(&mut self) {
+        if self.channels.all.iter().any(|&(_, sent)| sent < self.channels.watermark) {
+            self.flush();
+        }
     }
 
     /// To every consumer, behind all that has been emitted.

@@ -271,6 +271,7 @@ fn edge_writer(job: &Job, launch: &Launch, edge: &EdgePlan, partitions: u32) -> 
         route: edge.route,
         sorted: edge.sorted,
         partitions: partitions.max(1),
+        key_groups: job.key_groups_of(edge.to),
         task: launch.attempt.task.index,
         memory_bytes: job.node().buffers.working_bytes() / launch.consumers.len(),
         samples: samples.clamp(16, 4_096) as usize,

@@ -79,6 +79,7 @@ impl Vertex {
             deployment: None,
             restore: None,
             leads: None,
+            convoy: None,
         }
     }
 

@@ -69,6 +69,10 @@ impl Aligner {
         Some((barrier, first_at.map_or(Duration::ZERO, |at| at.elapsed())))
     }
 
+    pub(super) fn has_begun(&self) -> bool {
+        self.current.is_some()
+    }
+
     pub(super) fn is_aligned(&self) -> bool {
         self.current.is_some() && self.missing == 0
     }

@@ -39,6 +39,13 @@ impl Valve {
         Some((self.holding.first()?.1, self.highest))
     }
 
+    /// Whether the input is more than `drift_ms` ahead of another that has a watermark, and is not idle.
+    pub(super) fn is_ahead(&self, id: usize, drift_ms: u64) -> bool {
+        let least = self.holding.range((Some(i64::MIN), 0)..).next().and_then(|&(time, _)| time);
+        let own = self.inputs.get(&id).and_then(|input| input.watermark);
+        least.zip(own).is_some_and(|(least, own)| own > least.saturating_add_unsigned(drift_ms))
+    }
+
     /// Whether there are no inputs but idle ones.
     pub(super) fn is_idle(&self) -> bool {
         self.active == 0
@@ -127,6 +134,19 @@ mod tests {
         valve.advance(0, 35);
         valve.advance(1, 50);
         assert_eq!(valve.watermark(), Some(35));
+    }
+
+    #[test]
+    fn an_input_is_ahead_only_of_one_that_has_a_watermark_and_is_neither_idle_nor_ended() {
+        let mut valve = valve(&[Some(100), None, Some(89), Some(90)]);
+        let ahead = |valve: &Valve| [0, 1, 2, 3].map(|id| valve.is_ahead(id, 10));
+        assert_eq!(ahead(&valve), [true, false, false, false]);
+        valve.set_idle(2, true);
+        assert_eq!(ahead(&valve), [false; 4]);
+        valve.advance(1, 0);
+        assert_eq!(ahead(&valve), [true, false, true, true]);
+        valve.end(1);
+        assert_eq!(ahead(&valve), [false; 4]);
     }
 
     #[test]
