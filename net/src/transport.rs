@@ -133,6 +133,9 @@ pub(crate) fn bind(
     socket.bind(&address.into())?;
 
     let mut config = quinn::EndpointConfig::default();
-    config.max_udp_payload_size(MAX_PACKET_BYTES).map_err(io::Error::other)?;
+    // A client is seldom connected for long enough to repay the probes for larger packets.
+    if server.is_some() {
+        config.max_udp_payload_size(MAX_PACKET_BYTES).map_err(io::Error::other)?;
+    }
     quinn::Endpoint::new(config, server, socket.into(), Arc::new(quinn::TokioRuntime))
 }

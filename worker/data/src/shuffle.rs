@@ -7,9 +7,9 @@
 
 mod buffers;
 mod cogroup;
+mod compact;
 mod frame;
 mod merge;
-mod numbers;
 mod output;
 mod parcel;
 mod prefetch;

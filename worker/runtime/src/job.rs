@@ -127,7 +127,7 @@ impl Job {
     }
 
     pub(crate) fn ask_progress(&self) {
-        self.convoys.send_reports();
+        self.convoys.relieve(self);
         self.attempts.lock().values().for_each(AttemptHandle::ask_progress);
     }
 

@@ -26,12 +26,10 @@ mod ungrouped;
 use crate::copies::Key;
 use crate::job::Job;
 use crate::mailbox::{self, Postbox, Priority};
-use convoy::Convoy;
 pub(crate) use convoy::Convoys;
 use feed::Feeds;
 use finished::{Finished, has_finished};
 use flow::{Flow, Keeper};
-use futures::future::OptionFuture;
 use gate::Gate;
 use heddle_proto::control::{CommitAnswer, FromWorker, Launch, Outcome, Produced, Report, Split};
 use heddle_proto::plan::PluginUse;
@@ -78,6 +76,13 @@ pub(crate) struct AttemptHandle {
     pub killed: CancellationToken,
     progress_asked: Arc<AtomicBool>,
     cpu_ns: Arc<AtomicU64>,
+}
+
+/// An attempt that has yet to start.
+struct Launched {
+    launch: Launch,
+    mailbox: Mailbox,
+    handle: AttemptHandle,
 }
 
 struct Attempt {
@@ -151,15 +156,22 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
         cpu_ns: Arc::default(),
     };
     job.attempts.lock().insert(id, handle.clone());
-    let convoy = launch.convoy.map(|number| job.convoys.join(&job, number));
-    job.node().compute.clone().spawn(async move {
-        let copy = copy_of(&job, &launch);
+    let (convoy, attempt) = (launch.convoy, Launched { launch, mailbox, handle });
+    match convoy {
+        Some(number) => convoy::join(job, number, attempt),
+        None => {
+            let compute = job.node().compute.clone();
+            compute.spawn(async move { report_end(&job, attempt.attend(&job).await) });
+        }
+    }
+}
+
+impl Launched {
+    async fn attend(self, job: &Arc<Job>) -> (AttemptId, Outcome) {
+        let Self { launch, mailbox, handle } = self;
+        let (id, copy) = (launch.attempt, copy_of(job, &launch));
         let slot = job.restraint.as_ref().and_then(|it| it.slot_of(&launch));
-        let running = crate::without_panic(async {
-            let turn = OptionFuture::from(convoy.as_deref().map(Convoy::turn));
-            let _turn = turn.await.transpose()?;
-            Box::pin(run(&job, launch, mailbox, handle.clone())).await
-        });
+        let running = crate::without_panic(Box::pin(run(job, launch, mailbox, handle.clone())));
         let running = crate::restraint::in_turns(slot, job.meter.time(&handle.cpu_ns, running));
         // The guest and its unfinished files are gone before the AM hears of the end.
         let outcome = match handle.killed.run_until_cancelled(running).await {
@@ -171,15 +183,13 @@ pub(crate) fn start(job: Arc<Job>, launch: Launch) {
         if let Outcome::Failed(Failure { code: Code::WORKER_DISK | Code::INTERNAL, .. }) = outcome {
             job.node().copies.discard(&copy);
         }
-        job.attempts.lock().remove(&id);
-        let may_wait = matches!(outcome, Outcome::Succeeded(_));
-        let ended = vec![(id, outcome)];
-        let report = FromWorker::Report(Report { progress: Vec::new(), ended });
-        match convoy.filter(|_| may_wait) {
-            Some(convoy) => convoy.report_later(report),
-            None => job.tell_am(report),
-        }
-    });
+        (id, outcome)
+    }
+}
+
+fn report_end(job: &Job, ended: (AttemptId, Outcome)) {
+    job.attempts.lock().remove(&ended.0);
+    job.tell_am(FromWorker::Report(Report { progress: Vec::new(), ended: vec![ended] }));
 }
 
 fn copy_of(job: &Job, Launch { attempt: AttemptId { task, .. }, parallelism, .. }: &Launch) -> Key {

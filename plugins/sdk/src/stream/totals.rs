@@ -97,10 +97,14 @@ impl<T: Saved + Default> Totals<T> {
         start: i64,
         add: impl FnOnce(&mut T) -> Result,
     ) -> Result {
-        if self.panes.get(self.latest).is_none_or(|pane| pane.start != start)
-            && !self.turn_to(start)
-        {
-            return self.add_in_host(key, start, add);
+        let is_at = |at: usize| self.panes.get(at).is_some_and(|pane| pane.start == start);
+        if !is_at(self.latest) {
+            // A record's sliding windows come from the last to the first.
+            if is_at(self.latest.wrapping_sub(1)) {
+                self.latest -= 1;
+            } else if !self.turn_to(start) {
+                return self.add_in_host(key, start, add);
+            }
         }
         let totals = &mut self.panes[self.latest].totals;
         let index = match short.and_then(|short| totals.guessed(short, guess)) {

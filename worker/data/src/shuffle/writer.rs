@@ -1,6 +1,6 @@
 //! Routes what an attempt emits on one edge to its consumers' partitions.
 
-use super::numbers::{Cell, NumberBuffer};
+use super::compact::{CompactBuffer, are_compact};
 use super::output::{EdgeOutput, Indexed, index_key};
 use super::route::{check_emitted, owners, share_of};
 use super::samples::Sampler;
@@ -42,8 +42,8 @@ pub struct EdgeWriter {
     /// One for each partition, or none where records go through `buffer`.
     open: Vec<BatchBuf>,
     buffer: SortBuffer,
-    /// Takes the place of `buffer`, for the records that it can hold.
-    numbers: Option<NumberBuffer>,
+    /// Takes the place of `buffer`, until a record comes that it cannot hold.
+    compact: Option<CompactBuffer>,
     runs: u32,
     sampler: Sampler,
     bytes: u64,
@@ -58,7 +58,7 @@ impl EdgeWriter {
             output: EdgeOutput { encodings: None, index: Vec::new() },
             next_in_turn: settings.task % settings.partitions,
             owners: settings.key_groups.map(|it| owners(Some(it), settings.partitions).into()),
-            numbers: None,
+            compact: None,
             open: Vec::new(),
             buffer: SortBuffer::default(),
             runs: 0,
@@ -91,6 +91,9 @@ impl EdgeWriter {
         }
         if self.output.encodings.is_none() {
             self.start(records.encodings());
+        }
+        if let Some(mut compact) = self.compact.take_if(|_| !are_compact(records)) {
+            write_compact(&mut compact, &mut self.runs, &mut self.output, spool)?;
         }
         self.bytes += records.bytes() as u64;
         self.buffer.expect_size(self.settings.memory_bytes);
@@ -153,7 +156,7 @@ impl EdgeWriter {
         if partitions <= room && !sorted {
             self.open = vec![BatchBuf::new(encodings); partitions];
         } else if partitions <= room && route != Route::Range {
-            self.numbers = NumberBuffer::new(encodings, partitions, memory_bytes);
+            self.compact = Some(CompactBuffer::new(encodings, partitions, memory_bytes));
         }
     }
 
@@ -164,16 +167,17 @@ impl EdgeWriter {
         partition_of: impl Fn(usize, u64) -> u32,
     ) -> Result<(), Failure> {
         let (keys, values) = (records.keys(), records.values());
-        if let Some(numbers) = &mut self.numbers {
-            let (keys, values) = (keys.data().as_chunks().0, values.data().as_chunks().0);
-            let (mut checksum, no_value_hash) = (self.checksum, xxh3_64(&[]));
-            for (index, key) in keys.iter().enumerate() {
-                let (key_hash, value): (_, Option<&Cell>) = (xxh3_64(key), values.get(index));
+        if let Some(compact) = &mut self.compact {
+            let (values, no_value_hash) = (values.data().as_chunks::<8>().0, xxh3_64(&[]));
+            let (mut checksum, mut start) = (self.checksum, 0);
+            for (index, end) in keys.ends().iter().map(|&end| end as usize).enumerate() {
+                let (key, value) = (std::mem::replace(&mut start, end)..end, values.get(index));
+                let key_hash = xxh3_64(&keys.data()[key.clone()]);
                 let partition = partition_of(index, key_hash);
                 let value_hash = value.map_or(no_value_hash, |value| xxh3_64(value));
                 checksum = checksum.wrapping_add(mix(key_hash, value_hash, partition));
-                if numbers.push(partition, *key, value.copied().unwrap_or_default()) {
-                    write_numbers(numbers, &mut self.runs, &mut self.output, spool)?;
+                if compact.push(partition, (keys.data(), key), value.copied().unwrap_or_default()) {
+                    write_compact(compact, &mut self.runs, &mut self.output, spool)?;
                 }
             }
             self.checksum = checksum;
@@ -217,8 +221,8 @@ impl EdgeWriter {
 
     fn write_run(&mut self, spool: &mut Spool) -> Result<(), Failure> {
         let Some(encodings) = self.output.encodings else { return Ok(()) };
-        if let Some(numbers) = &mut self.numbers {
-            return write_numbers(numbers, &mut self.runs, &mut self.output, spool);
+        if let Some(compact) = &mut self.compact {
+            return write_compact(compact, &mut self.runs, &mut self.output, spool);
         }
         let by_range = self.settings.route == Route::Range;
         self.buffer.sort();
@@ -242,14 +246,14 @@ impl EdgeWriter {
 }
 
 #[inline(never)]
-fn write_numbers(
-    numbers: &mut NumberBuffer,
+fn write_compact(
+    compact: &mut CompactBuffer,
     runs: &mut u32,
     output: &mut EdgeOutput,
     spool: &mut Spool,
 ) -> Result<(), Failure> {
     let run = std::mem::replace(runs, *runs + 1);
-    numbers.drain(|partition, records| {
+    compact.drain(|partition, records| {
         let block = spool.put(records)?;
         output.index.push(Indexed { partition, run, first_key: Box::default(), block });
         Ok(())

@@ -201,18 +201,22 @@ fn unsorted_edges_keep_every_record_for_few_partitions_and_for_many() {
 }
 
 #[test]
-fn records_of_numbers_come_in_sorted_runs_and_as_an_unsorted_edge_routes_and_sums_them() {
+fn small_records_come_in_sorted_runs_and_as_an_unsorted_edge_routes_and_sums_them() {
     let mut random = fastrand::Rng::with_seed(3);
-    for (values, memory_bytes) in [(Encoding::I64, 300 << 10), (Encoding::Unit, 2 << 20)] {
+    // In the last case, longer keys begin partway.
+    let cases =
+        [(Encoding::I64, 300 << 10, 7), (Encoding::Unit, 2 << 20, 7), (Encoding::U64, 1 << 20, 8)];
+    for (values, memory_bytes, longest) in cases {
         let record = |number: u64| {
-            let key = (random.u64(..) >> random.u32(..64)).to_be_bytes();
-            (key.to_vec(), number.to_le_bytes()[..values.width().unwrap()].to_vec())
+            let length = random.usize(..=if number < 70_000 { 7 } else { longest });
+            let key = (0..length).map(|_| [0, 0, 255, random.u8(..)][random.usize(..4)]);
+            (key.collect(), number.to_le_bytes()[..values.width().unwrap()].to_vec())
         };
         let records = Vec::from_iter((0..120_000).map(record));
         let (_dir, mut spool) = spool(1 << 20);
         let [(sum, sorted), (plain_sum, plain)] = [true, false].map(|sorted| {
             let settings = EdgeSettings { memory_bytes, ..settings(Route::Hash, sorted, 3) };
-            let writer = writer_of(&records, (Encoding::U64, values), settings, &mut spool);
+            let writer = writer_of(&records, (Encoding::Bytes, values), settings, &mut spool);
             (writer.checksum(), writer.finish(&mut spool).unwrap().0)
         });
         assert_eq!(sum, plain_sum);
