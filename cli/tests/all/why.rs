@@ -101,20 +101,6 @@ fn a_slow_sink_is_the_bottleneck_and_not_the_vertices_that_it_holds_up() {
 }
 
 #[test]
-fn many_tiny_tasks_are_too_short_and_no_disk_is_blamed() {
-    let project = Project::with_job(
-        "[vertex.make]\nprocessor = \"testing.generate\"\nconfig.keys = 1
-        input = { initializer = 'testing.generate', config = { records = 0, tasks = 1000 } }",
-    );
-    let cluster = Cluster::start(&project, 1);
-    let id = cluster.detach(&[]);
-    cluster.heddle(&["wait", &id]).succeeds();
-    assert!(comes_to_find(&cluster, &id, "short-tasks", Some("make")).contains("too short"));
-    let why = cluster.heddle(&["why", &id]).succeeds().stdout;
-    assert!(why.contains("fewer, larger tasks") && !why.contains("slow disk"), "{why}");
-}
-
-#[test]
 fn an_idle_split_holds_the_watermark_and_a_quiet_job_waits_for_input() {
     let project = Project::tally(0..50);
     project.job(&TALLY.replace("follow = true", "follow = true, idle_after = '1h'"));

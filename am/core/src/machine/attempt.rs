@@ -144,6 +144,10 @@ impl Attempt {
         self.worker
     }
 
+    pub(crate) fn convoy(&self) -> Option<u64> {
+        self.convoy
+    }
+
     pub(crate) fn started_at_ms(&self) -> Option<u64> {
         self.entered_at_ms[AttemptState::Running as usize]
     }

@@ -7,6 +7,7 @@ use crate::machine::{AttemptEvent, AttemptState, Context, TaskEvent, VertexEvent
 use crate::progress::{Sighting, Sign};
 use heddle_proto::{AttemptId, TaskId};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 const PREEMPTED: &str = "it waited for input, and other tasks needed its slot";
 const LENT: &str = "its tenant had more than its share or quota of the slots";
@@ -20,8 +21,14 @@ impl Machines {
             let is_ganged = cx.layout.is_ganged(it.id().task.vertex);
             (it.is_running(), !it.is_speculative(), is_ganged, Reverse(it.started_at_ms()))
         });
-        for attempt in holders.into_iter().take(slots as usize) {
-            cx.tell_attempt(attempt.id(), AttemptEvent::Kill(LENT));
+        // A convoy frees its one slot only if all of it stops.
+        let mut freed = BTreeSet::new();
+        for attempt in holders {
+            let slot = attempt.convoy().ok_or(attempt.id());
+            if freed.len() < slots as usize || freed.contains(&slot) {
+                freed.insert(slot);
+                cx.tell_attempt(attempt.id(), AttemptEvent::Kill(LENT));
+            }
         }
     }
 

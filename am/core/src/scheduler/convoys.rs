@@ -29,8 +29,8 @@ impl Convoys {
     /// Absent if too few requests wait for convoys to be worth timing.
     pub(super) fn next_size(
         &self,
-        vertex: VertexId,
-        (requests, slots): (u64, u32),
+        (vertex, requests): (VertexId, u64),
+        slots: u32,
         policy: ConvoyPolicy,
     ) -> Option<u64> {
         let most = requests / (policy.rounds_left * u64::from(slots)).max(1);

@@ -65,9 +65,9 @@ impl Scheduler {
             return None;
         }
         let (rank, worker) = demand.choose(&self.workers)?;
-        let backlog = (demand.queue.plain_requests(), self.workers.total_slots());
-        let size = (rank.may_lead(&demand.queue))
-            .and_then(|vertex| demand.convoys.next_size(vertex, backlog, self.convoys));
+        let size = demand.queue.backlog(rank).and_then(|backlog| {
+            demand.convoys.next_size(backlog, self.workers.total_slots(), self.convoys)
+        });
         self.grants += 1;
         let (grant, now_ms, places) = (self.grants, self.now_ms, self.workers.places_of(worker));
         let granted = self.edit(job, out, |demand| {

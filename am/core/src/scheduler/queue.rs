@@ -37,11 +37,6 @@ impl Rank {
     fn new(AttemptId { task, number }: AttemptId, first_try: bool) -> Self {
         Self { vertex: task.vertex, first_try, index: task.index, number }
     }
-
-    /// A retry or a copy goes alone.
-    pub(super) fn may_lead(self, queue: &Queue) -> Option<VertexId> {
-        (self.first_try && queue.requests.contains_key(&self)).then_some(self.vertex)
-    }
 }
 
 impl Queue {
@@ -100,6 +95,15 @@ impl Queue {
             }
         }
         Some((request.attempt, request.cause))
+    }
+
+    /// The vertex of a request that may lead a convoy, and at most how many of its tasks wait from
+    /// that one on. A retry or a copy goes alone.
+    pub(super) fn backlog(&self, first: Rank) -> Option<(VertexId, u64)> {
+        (first.first_try && self.requests.contains_key(&first)).then_some(())?;
+        let end = Rank { index: u32::MAX, ..first };
+        let (last, _) = self.requests.range(first..=end).next_back()?;
+        Some((first.vertex, self.plain_requests().min(u64::from(last.index - first.index) + 1)))
     }
 
     /// Takes the next request for the convoy that `first` leads, on a worker that is at `places`.

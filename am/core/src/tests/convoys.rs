@@ -1,4 +1,5 @@
 use super::cluster::*;
+use heddle_proto::tenancy::Quotas;
 
 /// Lets all that runs succeed after this long. Returns how many attempts that was.
 fn round(cluster: &mut Cluster, ms: u64) -> usize {
@@ -62,4 +63,15 @@ fn a_convoy_takes_no_task_that_would_rather_run_elsewhere() {
     let hosts = [["host0"; 5], ["elsewhere"; 5]].concat().repeat(20);
     cluster.answer("initialize 0", Ok(tasks_on(&hosts)));
     assert_eq!([(); 3].map(|()| round(&mut cluster, 0)), [1, 2, 2]);
+}
+
+#[test]
+fn a_slot_that_is_taken_back_loses_its_whole_convoy_and_counts_once() {
+    let quotas = |slots| Quotas { slots: Some(slots), ..Quotas::default() };
+    let mut cluster = Cluster::running(&[3], Plan::new().vertex(2_000).of("acme", quotas(3)));
+    (0..4).for_each(|_| _ = round(&mut cluster, 0));
+    assert!(cluster.attempts().len() > 9);
+    cluster.push(Input::Quotas { tenant: "acme".into(), quotas: quotas(1) });
+    cluster.obey_kills();
+    assert_eq!(cluster.busy_slots(), 1);
 }

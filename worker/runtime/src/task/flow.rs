@@ -147,7 +147,6 @@ impl Flow {
             return Ok(());
         }
         if !guest.host().has_room(mailbox) {
-            // Or two consumers could each hold one producer back for the other's stale watermark.
             if self.max_drift_ms.is_some() {
                 guest.host().outputs.outlets().for_each(|outlet| outlet.flush_watermark());
             }

@@ -105,7 +105,8 @@ impl Outlet {
         (0..self.channels.all.len()).for_each(|at| self.channels.catch_up(at));
     }
 
-    /// Flushes only if some consumer has yet to be sent the watermark.
+    /// Comes before a wait for room. Under `max_drift`, two consumers could otherwise each hold one
+    /// producer back for the other's stale watermark.
     pub(super) fn flush_watermark(&mut self) {
         if self.channels.all.iter().any(|&(_, sent)| sent < self.channels.watermark) {
             self.flush();

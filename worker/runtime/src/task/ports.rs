@@ -243,6 +243,7 @@ impl TaskHost for Ports {
         if !self.outputs.is_overdrawn() {
             return None;
         }
+        self.outputs.outlets().for_each(|outlet| outlet.flush_watermark());
         Some(Box::pin(self.reporter.wait_for(poll_fn(|context| self.outputs.poll_room(context)))))
     }
 
