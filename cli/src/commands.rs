@@ -1,5 +1,6 @@
 //! What each command does, once its arguments are parsed.
 
+mod answer;
 mod bundles;
 pub(crate) mod check;
 pub(crate) mod completions;

@@ -21,7 +21,7 @@ pub(crate) struct ReplayArgs {
     pub(crate) save: Option<PathBuf>,
     /// The AM's address, or several with commas between
     #[arg(long, env = "HEDDLE_AM", value_name = "ADDR", value_delimiter = ',')]
-    #[arg(hide_env_values = true)]
+    #[arg(value_parser = super::host_and_port, hide_env_values = true)]
     pub(crate) am: Vec<String>,
     /// The identity file, such as admin.pem
     #[arg(long, env = "HEDDLE_IDENTITY", value_name = "FILE", hide_env_values = true)]

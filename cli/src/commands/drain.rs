@@ -1,6 +1,6 @@
 //! `heddle drain`.
 
-use super::query::print;
+use super::answer::print;
 use crate::args::DrainArgs;
 use crate::client::Client;
 use crate::error::{Error, Exit, Result};

@@ -1,12 +1,11 @@
 //! The commands that ask a cluster about its jobs and workers.
 
-use crate::args::{AuditArgs, ClientArgs, Format, JobRef, LogFilter, Patience, UiArgs, WhyArgs};
+use super::answer::{print, print_each, print_list};
+use crate::args::{AuditArgs, ClientArgs, JobRef, LogFilter, Patience, UiArgs, WhyArgs};
 use crate::error::{Error, Exit, Result, means_no_leader};
 use crate::link::{with_client, with_link};
 use crate::{follow, show, terminal};
 use heddle_proto::JobId;
-use serde::Serialize;
-use std::collections::BTreeMap;
 
 pub(crate) async fn jobs(args: ClientArgs) -> Result {
     with_client(&args, async |client| {
@@ -152,30 +151,4 @@ pub(crate) async fn events(JobRef { id, client: args }: JobRef) -> Result {
         client.events(id, |events| print_each(events, args.format, show::transition)).await
     })
     .await
-}
-
-pub(super) fn print<T: Serialize>(
-    value: &T,
-    format: Format,
-    as_text: impl Fn(&T) -> String,
-) -> Result {
-    if format.json { terminal::json(value) } else { terminal::result(&as_text(value)) }
-}
-
-/// In JSON a list is the field `name` of an object, which can gain others.
-pub(super) fn print_list<T: Serialize>(
-    name: &str,
-    values: &[T],
-    format: Format,
-    as_text: fn(&[T]) -> String,
-) -> Result {
-    print(&BTreeMap::from([(name, values)]), format, |_| as_text(values))
-}
-
-fn print_each<T: Serialize>(values: &[T], format: Format, as_text: fn(&T) -> String) -> Result {
-    match values {
-        [] => Ok(()),
-        _ if format.json => terminal::json_lines(values),
-        _ => terminal::result(&values.iter().map(as_text).collect::<Vec<_>>().join("\n")),
-    }
 }

@@ -1,7 +1,7 @@
 //! `heddle replay`.
 
+use super::answer::print;
 use super::bundles;
-use super::query::print;
 use crate::args::{ClientArgs, ReplayArgs};
 use crate::error::{Error, Exit, Result};
 use crate::link::with_client;

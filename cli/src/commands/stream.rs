@@ -1,6 +1,6 @@
 //! The commands for suspension, savepoints and state.
 
-use super::query::{print, print_list};
+use super::answer::{print, print_list};
 use crate::args::{JobRef, ResumeArgs, SavepointCommand, StateCommand};
 use crate::client::unexpected;
 use crate::error::Result;

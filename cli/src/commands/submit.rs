@@ -1,6 +1,6 @@
 //! `heddle submit` and `heddle upgrade`, which send a job file to a cluster.
 
-use super::query::print;
+use super::answer::print;
 use crate::args::{JobRef, SubmitArgs, UpgradeArgs};
 use crate::client::Token;
 use crate::error::{Error, Exit, Result, means_no_leader};

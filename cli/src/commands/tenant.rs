@@ -1,6 +1,6 @@
 //! `heddle tenant`. Credentials are signed here, so the cluster's key never reaches the AM.
 
-use super::query::{print, print_list};
+use super::answer::{print, print_list};
 use crate::args::{GrantArgs, QuotaArgs, TenantCommand, TenantRef, Terms};
 use crate::client::Client;
 use crate::error::{Error, Result};

@@ -31,7 +31,7 @@ fn patient_stream(lines: &str) -> Project {
 }
 
 #[test]
-fn a1_a2_output_is_in_order_between_open_and_close_with_so_many_pending() {
+fn output_is_in_order_between_open_and_close_with_so_many_pending() {
     let lines: String = (0..200).map(|it| format!("{it}a sleep:{} {it}b\n", it * 7 % 11)).collect();
     let project = job("framed = true", "max_concurrency = 8", &lines);
     let run = project.run(&["--json"]).succeeds();
@@ -55,7 +55,7 @@ fn unordered_output_leaves_as_records_complete() {
 }
 
 #[test]
-fn a4_windows_and_timers_run_alone_however_steady_the_input() {
+fn windows_and_timers_run_alone_however_steady_the_input() {
     let lines = "sleep:5 timer:1 x\n".repeat(300);
     let project = stream_job("stream.interval = '20ms'", "", "", "window = '10ms'", &lines);
     let run = project.run(&["--json"]).succeeds();
@@ -76,7 +76,7 @@ fn a_window_runs_while_there_is_no_input() {
 }
 
 #[test]
-fn a8_only_the_try_that_succeeds_counts_and_the_last_failure_names_the_record() {
+fn only_the_try_that_succeeds_counts_and_the_last_failure_names_the_record() {
     let policy = "retries = 2, backoff = '1ms', timeout = '2s'";
     let project = job("keyed = true", policy, "a count fail:2\nb count hang:1\nc count\n");
     let run = project.run(&["--json"]).succeeds().says("trying again: failing as asked");
@@ -93,7 +93,7 @@ fn a8_only_the_try_that_succeeds_counts_and_the_last_failure_names_the_record() 
 }
 
 #[test]
-fn a6_a_commit_that_is_asked_for_covers_the_records_before_it() {
+fn a_commit_that_is_asked_for_covers_the_records_before_it() {
     let project = patient_stream("sleep:300 slow\ncommit quick\n");
     let _run = project.start(&["run", "job.toml"]);
     assert_eq!(wait_for("a commit", || project.committed("out").pop()), "slow");
@@ -103,7 +103,7 @@ fn a6_a_commit_that_is_asked_for_covers_the_records_before_it() {
 }
 
 #[test]
-fn a6_a_shutdown_suspends_a_stream_where_it_can_go_on_and_ends_a_batch_task() {
+fn a_shutdown_suspends_a_stream_where_it_can_go_on_and_ends_a_batch_task() {
     let project = patient_stream("sleep:100 first\nshutdown second\n");
     project.run(&["--state", "state"]).succeeds().says("A plugin has stopped the job");
     assert_eq!(project.committed("out"), ["first", "second"]);
@@ -122,7 +122,7 @@ fn a6_a_shutdown_suspends_a_stream_where_it_can_go_on_and_ends_a_batch_task() {
 }
 
 #[test]
-fn a10_a_watermark_does_not_overtake_a_slow_record() {
+fn a_watermark_does_not_overtake_a_slow_record() {
     let project = Project::with_job(
         r#"
         stream.interval = "20ms"

@@ -4,7 +4,7 @@ use crate::support::stream::{events, tallies};
 use crate::support::{Cluster, Project, Signal, wait_for};
 
 #[test]
-fn t6_tasks_spread_to_a_worker_that_joins_and_leave_one_that_drains() {
+fn tasks_spread_to_a_worker_that_joins_and_leave_one_that_drains() {
     let project = Project::tally(0..500);
     let mut cluster = Cluster::start(&project, 1);
     let id = cluster.detach(&[]);

@@ -25,7 +25,7 @@ fn spoil_checkpoints(project: &Project, id: &str) {
 }
 
 #[test]
-fn t1_t2_a_standby_in_another_zone_takes_over_and_the_output_stays_exact() {
+fn a_standby_in_another_zone_takes_over_and_the_output_stays_exact() {
     let project = Project::tally(0..1_000);
     let [a, b] = ["a", "b"].map(|zone| ["--slots", "1", "--zone", zone]);
     let mut cluster = start(&project, &[&a, &a, &b]);
@@ -67,7 +67,7 @@ fn too_few_workers_are_a_warning_and_a_standby_is_read_as_stale_while_the_job_wa
 }
 
 #[test]
-fn t7_a_restarted_worker_uses_the_state_on_its_disk_and_rebuilds_it_if_it_is_damaged() {
+fn a_restarted_worker_uses_the_state_on_its_disk_and_rebuilds_it_if_it_is_damaged() {
     let project = Project::tally(0..60_000);
     let small = ["--slots", "1", "--state-memory", "1MiB"];
     let mut cluster = start(&project, &[&small]);

@@ -44,7 +44,7 @@ impl Cluster {
 }
 
 #[test]
-fn t3_each_split_has_one_running_task_through_a_promotion_and_a_rescaling() {
+fn each_split_has_one_running_task_through_a_promotion_and_a_rescaling() {
     let mut plan = Plan::new().source().streaming().with(|policy| policy.standbys = 1);
     plan.0.vertices[0].parallelism = Some(2);
     let mut cluster = Cluster::running(&[1, 1, 2], plan);
@@ -79,7 +79,7 @@ fn t3_each_split_has_one_running_task_through_a_promotion_and_a_rescaling() {
 }
 
 #[test]
-fn t4_a_running_task_is_given_new_splits_without_starting_again() {
+fn a_running_task_is_given_new_splits_without_starting_again() {
     let mut plan = Plan::new().source().streaming();
     let source = &mut plan.0.vertices[0].input.as_mut().unwrap().source;
     source.follow = true;
@@ -99,7 +99,7 @@ fn t4_a_running_task_is_given_new_splits_without_starting_again() {
 }
 
 #[test]
-fn t5_the_most_caught_up_standby_is_promoted_and_the_other_stays() {
+fn the_most_caught_up_standby_is_promoted_and_the_other_stays() {
     let mut cluster = streaming(&[1, 1, 1], 1, 2);
     let latest = cluster.take_checkpoint();
     cluster.catch_up(1, holding(0, 1, latest - 1));
@@ -115,7 +115,7 @@ fn t5_the_most_caught_up_standby_is_promoted_and_the_other_stays() {
 }
 
 #[test]
-fn t6_tasks_stay_until_their_capped_warm_ups_have_caught_up_and_then_settle() {
+fn tasks_stay_until_their_capped_warm_ups_have_caught_up_and_then_settle() {
     let mut cluster = streaming(&[12], 12, 0);
     cluster.join(12);
     let warmed_from = cluster.complete();
@@ -139,7 +139,7 @@ fn t6_tasks_stay_until_their_capped_warm_ups_have_caught_up_and_then_settle() {
 }
 
 #[test]
-fn t5_a_leaving_workers_task_commits_before_it_stops_and_goes_on_if_that_fails() {
+fn a_leaving_workers_task_commits_before_it_stops_and_goes_on_if_that_fails() {
     let mut cluster = streaming(&[1], 1, 0);
     cluster.say(WorkerId(0), FromWorker::Duty(Duty::Leaving));
     cluster.reply_to(cluster.attempts()[0], 2, Err(Failure::new(Code::CHECKPOINT, "no room")));
@@ -153,7 +153,7 @@ fn t5_a_leaving_workers_task_commits_before_it_stops_and_goes_on_if_that_fails()
 }
 
 #[test]
-fn t9_a_task_that_fails_as_it_closes_is_reported_once_the_rest_have_closed() {
+fn a_task_that_fails_as_it_closes_is_reported_once_the_rest_have_closed() {
     let mut cluster = streaming(&[3], 3, 0);
     let [first, second, third] = [0, 1, 2].map(|task| attempt(0, task, 0));
     cluster.end(first, Outcome::Failed(boom().fatal()));
@@ -166,7 +166,7 @@ fn t9_a_task_that_fails_as_it_closes_is_reported_once_the_rest_have_closed() {
 }
 
 #[test]
-fn t10_a_new_am_waits_for_the_worker_that_has_large_state_and_drops_copies_of_unknown_jobs() {
+fn a_new_am_waits_for_the_worker_that_has_large_state_and_drops_copies_of_unknown_jobs() {
     let mut cluster = streaming(&[1], 1, 0);
     let (id, task) = (cluster.trigger(), cluster.attempts()[0]);
     let mut snapshot = cluster.snapshot(task, id);

@@ -120,7 +120,7 @@ fn a_savepoint_is_a_new_checkpoint_and_waits_for_its_commit() {
 }
 
 #[test]
-fn a6_a_shutdown_that_a_task_asks_for_waits_until_a_checkpoint_can_be_taken() {
+fn a_shutdown_that_a_task_asks_for_waits_until_a_checkpoint_can_be_taken() {
     let mut cluster = Cluster::running(&[1], Plan::pipeline(1, 1).streaming());
     let [first, second] = cluster.attempts()[..] else { panic!("two tasks run") };
     cluster.ready(first);

@@ -18,7 +18,7 @@ fn catch_up(rig: &Rig, copy: &mut TaskState, id: u64, to: &Arc<TaskSnapshot>) ->
 }
 
 #[test]
-fn t2_a_standby_reads_only_what_is_new_and_an_active_goes_back_without_reading() {
+fn a_standby_reads_only_what_is_new_and_an_active_goes_back_without_reading() {
     for budget in [ROOMY, 200 << 10] {
         let mut rig = Rig::new(budget, 4);
         let (mut active, mut standby) = (rig.task(), rig.task());
@@ -41,7 +41,7 @@ fn t2_a_standby_reads_only_what_is_new_and_an_active_goes_back_without_reading()
 }
 
 #[test]
-fn t7_state_that_was_put_away_is_used_only_with_a_sound_marker_and_sound_files() {
+fn state_that_was_put_away_is_used_only_with_a_sound_marker_and_sound_files() {
     let mut rig = Rig::new(200 << 10, 4);
     let (mut task, shelf) = (rig.task(), rig.root.path().join("shelf"));
     put(&mut task, 0..20_000, &[1; 100], NEVER);

@@ -91,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn k6_an_input_that_gave_its_barrier_waits_for_the_others() {
+    fn an_input_that_gave_its_barrier_waits_for_the_others() {
         let mut aligner = Aligner::new(2, 0);
         aligner.arrive(0, barrier(1));
         aligner.begin(barrier(1));
@@ -106,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn k6_a_newer_barrier_aborts_the_alignment_and_frees_the_input() {
+    fn a_newer_barrier_aborts_the_alignment_and_frees_the_input() {
         let mut aligner = Aligner::new(3, 0);
         aligner.arrive(0, barrier(1));
         aligner.arrive(1, barrier(2));
@@ -118,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn k6_a_cancel_frees_the_input_and_a_stale_one_does_not() {
+    fn a_cancel_frees_the_input_and_a_stale_one_does_not() {
         let mut aligner = Aligner::new(2, 0);
         aligner.arrive(0, barrier(5));
         aligner.abort(4);
@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn k7_an_input_that_ends_counts_as_aligned_from_then_on() {
+    fn an_input_that_ends_counts_as_aligned_from_then_on() {
         let mut aligner = Aligner::new(2, 0);
         aligner.arrive(0, barrier(1));
         aligner.end();

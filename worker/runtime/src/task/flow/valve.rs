@@ -101,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn k9_the_watermark_is_the_least_once_each_input_has_one_and_never_decreases() {
+    fn the_watermark_is_the_least_once_each_input_has_one_and_never_decreases() {
         let mut valve = valve(&[None, None]);
         valve.advance(0, 10);
         assert_eq!(valve.watermark(), None);
@@ -114,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn k10_when_all_inputs_are_idle_the_highest_watermark_is_given() {
+    fn when_all_inputs_are_idle_the_highest_watermark_is_given() {
         let mut valve = valve(&[Some(5), Some(20)]);
         valve.set_idle(1, true);
         assert_eq!((valve.watermark(), valve.is_idle()), (Some(5), false));
@@ -123,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn k11_an_idle_input_that_resumes_behind_is_left_out_until_it_catches_up() {
+    fn an_idle_input_that_resumes_behind_is_left_out_until_it_catches_up() {
         let mut valve = valve(&[Some(5), Some(20)]);
         valve.set_idle(0, true);
         assert_eq!(valve.watermark(), Some(20));
