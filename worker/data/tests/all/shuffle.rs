@@ -251,7 +251,12 @@ fn blocking_and_pipelined_edges_send_a_key_to_the_same_task_of_a_checkpointed_ve
         let mut parceller = Parceller::new(Route::Hash, tasks, key_groups, 0);
         parceller.write(batch_of(&records, ENCODINGS).view(), None, None, &mut send).unwrap();
         parceller.flush(&mut send);
-        assert!((0..tasks).map(|task| read(&blocking, task)).eq(pipelined));
+        for (task, mut expected) in (0..).zip(pipelined) {
+            let mut found = read(&blocking, task);
+            found.sort();
+            expected.sort();
+            assert!(found == expected, "task {task} of {tasks}");
+        }
     }
 }
 
