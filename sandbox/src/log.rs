@@ -117,7 +117,7 @@ impl StdoutStream for Printed {
         Box::new(self.clone())
     }
 
-    fn stream(&self) -> Box<dyn OutputStream> {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
         Box::new(self.clone())
     }
 }
