@@ -457,6 +457,11 @@ impl Attempt {
 
     fn blamed(&mut self, complaint: Complaint, cx: &mut Context) {
         let Complaint { by, holder, certain, failure } = complaint;
+        // The AM that ran it may have had its data dropped, and died before the journal knew.
+        if certain && self.worker.is_none() {
+            return cx
+                .tell_vertex(self.id.task.vertex, VertexEvent::OutputSpoiled(self.id.task.index));
+        }
         let first = || Box::new(Complaints { tasks: Vec::new(), count: 0, first_at_ms: cx.now_ms });
         let heard = self.complaints.get_or_insert_with(first);
         heard.count += 1;

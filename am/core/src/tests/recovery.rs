@@ -64,6 +64,22 @@ fn work_whose_worker_does_not_come_back_is_done_again_after_a_while() {
 }
 
 #[test]
+fn data_that_an_earlier_am_left_and_that_is_gone_is_made_again_at_no_cost() {
+    let mut before = Cluster::running(
+        &[1],
+        Plan::new().vertex(1).max_attempts(1).vertex(1).reads(0, Route::Hash),
+    );
+    before.succeed(attempt(0, 0, 0));
+    let mut after = before.restart(&[]);
+    after.rejoin(&before.infos[0]);
+    after.answer_all("");
+    after.end(attempt(1, 0, 1), lost(attempt(0, 0, 0), true));
+    assert_eq!(after.attempts(), [attempt(0, 0, 1)]);
+    after.finish();
+    assert_eq!(after.state(), State::Succeeded);
+}
+
+#[test]
 fn a_returning_worker_is_told_to_drop_what_no_longer_counts() {
     let mut ended = Cluster::running(&[1], Plan::shuffle(1, 1));
     ended.finish();

@@ -130,11 +130,14 @@ impl World {
 
     pub(super) fn kill_attempt(&mut self, worker: usize, id: AttemptId) {
         let Some(attempt) = self.workers[worker].attempts.get(&id) else { return };
-        // An attempt that is all but done may finish all the same.
-        if !matches!(attempt.phase, Phase::Granted | Phase::Ending(_)) {
-            let delay_ms = pick(&mut self.rng, &[0, 0, 5, 200]);
-            self.enter(worker, id, Phase::Ending(Outcome::Killed), Some(delay_ms));
-        }
+        // An attempt that is all but done may finish all the same, though not much later.
+        let outcome = match &attempt.phase {
+            Phase::Granted => return,
+            Phase::Ending(outcome) => outcome.clone(),
+            _ => Outcome::Killed,
+        };
+        let delay_ms = pick(&mut self.rng, &[0, 0, 5, 200]);
+        self.enter(worker, id, Phase::Ending(outcome), Some(delay_ms));
     }
 
     pub(super) fn wake_readers(&mut self, worker: usize, job: JobId) {
